@@ -1,0 +1,57 @@
+"""A deterministic LLM stub server: it plays a script and logs every request.
+
+The names in ``__all__`` are the whole Python surface. They load on first use, because every
+pytest run and every command imports this module.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from llmstub.core.conversation import Message, ToolCall
+    from llmstub.core.errors import LlmstubError, ScriptError, UsageError
+    from llmstub.script.builders import error, fault, finish, hang, hold, reply, status, tool
+    from llmstub.sink.diff import Diff
+    from llmstub.sink.entry import Request
+    from llmstub.testing.stub import Stub, StubWarning
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Diff",
+    "LlmstubError",
+    "Message",
+    "Request",
+    "ScriptError",
+    "Stub",
+    "StubWarning",
+    "ToolCall",
+    "UsageError",
+    "error",
+    "fault",
+    "finish",
+    "hang",
+    "hold",
+    "reply",
+    "status",
+    "tool",
+]
+
+_HOMES = {
+    "core.conversation": ("Message", "ToolCall"),
+    "core.errors": ("LlmstubError", "ScriptError", "UsageError"),
+    "script.builders": ("error", "fault", "finish", "hang", "hold", "reply", "status", "tool"),
+    "sink.diff": ("Diff",),
+    "sink.entry": ("Request",),
+    "testing.stub": ("Stub", "StubWarning"),
+}
+
+if not TYPE_CHECKING:  # Seen by a type checker, this would make every misspelt name valid.
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"llmstub.{home}"), name)
+        raise AttributeError(f"module 'llmstub' has no attribute {name!r}")

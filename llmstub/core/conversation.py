@@ -1,0 +1,131 @@
+"""What an agent sent, in words that belong to no provider."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from llmstub.core import jsontext
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call to a tool, in an answer or in the history that an agent sent back."""
+
+    id: str
+    name: str
+    arguments: str
+    """The arguments as text, which need not be valid JSON."""
+    _at: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+
+    @property
+    def args(self) -> Any:
+        """The arguments parsed, or None if they are not JSON."""
+        return jsontext.loads_or(self.arguments)
+
+
+@dataclass(slots=True)
+class Message:
+    """One message of a request. Each tool result is a message of its own, in every dialect."""
+
+    role: str
+    """``system``, ``user``, ``assistant`` or ``tool``."""
+    text: str
+    """The text parts, joined by newlines."""
+    _at: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str | None = None
+    reasoning: str = ""
+    attachments: Sequence[str] = ()
+    """For each part that is not text, its type and a digest of it."""
+
+    @property
+    def content(self) -> str:
+        """Another name for ``text``."""
+        return self.text
+
+    def _add_call(self, call: ToolCall) -> None:
+        if isinstance(self.tool_calls, list):
+            self.tool_calls.append(call)
+        else:
+            self.tool_calls = [call]
+
+
+class Tool(NamedTuple):
+    """A tool that a request offers."""
+
+    name: str
+    description: str = ""
+    schema: Any = None
+    strict: bool = False
+    at: int = 0
+    is_function: bool = True
+
+
+class Refusal(NamedTuple):
+    """A request that the provider would refuse, in the provider's words."""
+
+    code: str
+    message: str
+    param: str | None = None
+    provider_code: str | None = None
+    always: bool = False
+    """Refused without ``strict`` too, because there is nothing to answer."""
+
+
+@dataclass(slots=True)
+class Conversation:
+    model: str
+    messages: list[Message]
+    tools: Sequence[Tool] = ()
+    stream: bool = False
+    choices: int = 1
+    options: Hashable = None
+    """Whatever else the dialect needs to render an answer. Equal options, equal bytes."""
+    ids: list[str] = field(default_factory=list)
+    """Every id in the history that an answer could have issued, oldest first."""
+    refusals: list[Refusal] = field(default_factory=list)
+    """Mistakes that only this dialect's shape allows; core/checks.py finds the rest."""
+    partial: bool = False
+    """Some of the history is held by the provider, so ``messages`` is not all of it."""
+    earlier_turns: int = 0
+    open_calls: Sequence[ToolCall] | None = ()
+    """Calls in the held history that await a result; None if there is no telling."""
+
+    @property
+    def turn(self) -> int:
+        """How many assistant turns came before this call. Consecutive messages are one turn."""
+        turns, last = self.earlier_turns, ""
+        for message in self.messages:
+            if message.role == "assistant" and last != "assistant":
+                turns += 1
+            last = message.role
+        return turns
+
+    def offers(self, name: str) -> bool:
+        return any(tool.name == name for tool in self.tools)
+
+    def latest(self) -> list[Message]:
+        """The messages after the last assistant turn."""
+        for index in range(len(self.messages), 0, -1):
+            if self.messages[index - 1].role == "assistant":
+                return self.messages[index:]
+        return self.messages
+
+    def estimate_tokens(self) -> int:
+        size = sum(len(text) for message in self.messages for text in texts_of(message))
+        for tool in self.tools:
+            size += len(tool.name) + len(tool.description) + len(jsontext.dumps(tool.schema))
+        return estimate_tokens(size) + 3 * len(self.messages)
+
+
+def estimate_tokens(characters: int) -> int:
+    return (characters + 3) // 4
+
+
+def texts_of(message: Message) -> list[str]:
+    texts = [message.reasoning, message.text]
+    for call in message.tool_calls:
+        texts += (call.name, call.arguments)
+    return [text for text in texts if text]

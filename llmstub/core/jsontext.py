@@ -1,0 +1,55 @@
+"""Exact JSON through the standard library, for all but the server's per-request path."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+_SURROGATE = "[\ud800-\udfff]"
+
+
+def dumps(value: Any, *, spaced: bool = False, indent: int | None = None) -> str:
+    """JSON that keeps non-ASCII text as it is and always encodes as UTF-8."""
+    separators = None if spaced or indent else (",", ":")
+    text = json.dumps(value, ensure_ascii=False, separators=separators, indent=indent)
+    if text.isascii():
+        return text
+    return re.sub(_SURROGATE, lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def loads(text: str | bytes) -> Any:
+    """Like ``json.loads``, but NaN and infinity are errors, and every error is a ValueError."""
+    try:
+        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def loads_or(text: str | bytes, default: Any = None) -> Any:
+    try:
+        return loads(text)
+    except ValueError:
+        return default
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if number - number != 0:
+        raise ValueError(f"{text[:40]} is not a JSON number")
+    return number
+
+
+def kind_of(value: Any) -> str:
+    """What JSON calls a value's type."""
+    return "null" if value is None else KINDS.get(type(value), type(value).__name__)
+
+
+KINDS: dict[type, str] = {
+    dict: "an object",
+    list: "an array",
+    str: "a string",
+    bool: "a boolean",
+    int: "an integer",
+    float: "a number",
+}

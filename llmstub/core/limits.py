@@ -1,0 +1,15 @@
+"""Every stated limit. docs/limits.md says what happens past each."""
+
+MB = 1024 * 1024
+
+BODY_MB = 64
+BODY_DEPTH = 254  # As deep as orjson writes; with the line around it, jq 1.6 still reads it.
+SCRIPT_BYTES = 16 * MB
+SCRIPT_DEPTH = 100
+ALIAS_VALUES = 1_000_000  # Values that YAML aliases may add to a file.
+STUBS = 1000
+CHOICES = 128
+PARALLEL_CALLS = 512
+EMBEDDING_INPUTS = 2048
+EMBEDDING_DIMENSIONS = 8192
+SECONDS = 10_000_000

@@ -1,0 +1,25 @@
+"""A stub's name is also a file name and part of a URL."""
+
+from __future__ import annotations
+
+import re
+
+from llmstub.core.errors import UsageError
+from llmstub.core.text import quote
+
+DEFAULT = "default"
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+def is_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
+def checked(name: str) -> str:
+    if not is_name(name):
+        raise UsageError(
+            f"{quote(name, 120)} is not a valid stub name.",
+            "Use up to 100 letters, digits, '.', '_' and '-', starting with a letter or digit.",
+        )
+    return name

@@ -1,0 +1,40 @@
+"""Other people's text, made fit for a message or a terminal."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+# Control characters, direction overrides and lone surrogates: all that a terminal acts on or that
+# cannot be encoded. Newline and tab are left to the caller.
+_UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def printable(text: str) -> str:
+    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text)
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    """The start and the end of a long text."""
+    if len(text) <= limit:
+        return text
+    head = limit * 2 // 3
+    return f"{text[:head]} … {text[head - limit :]}"
+
+
+def quote(text: str, limit: int = 200) -> str:
+    return repr(shorten(text, limit))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known words, or else lists them."""
+    import difflib
+
+    names = sorted(known)
+    if near := difflib.get_close_matches(str(word)[:200], names, n=3):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    return f"Known: {shorten(', '.join(names), 600)}." if names else ""
