@@ -1,0 +1,80 @@
+"""The short form of a step, such as ``tool:terminal:{"command": "ls"}``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from llmstub.core import jsontext
+from llmstub.core.text import quote, suggest
+from llmstub.script.document import Path, Wrong
+
+_USAGE = re.compile(r"@usage=([0-9]{1,15}),([0-9]{1,15})\Z")
+
+
+def parse_step(text: str, path: Path = ()) -> dict[str, Any]:
+    try:
+        if text.lstrip().startswith("{"):
+            step: dict[str, Any] = _json(text, "the step")
+            return step
+        kind, colon, rest = text.partition(":")
+        if kind not in _FORMS:
+            raise Wrong(path, f"{quote(kind, 60)} is not a kind of step.", suggest(kind, _FORMS))
+        parse, form = _FORMS[kind]
+        if not rest and "[" not in form.partition(":")[0] and not (kind == "reply" and colon):
+            raise ValueError(f"{kind} needs a value: {form}")
+        return parse(rest)
+    except ValueError as error:
+        raise Wrong(path, f"{error}.") from None
+
+
+def _json(text: str, what: str) -> Any:
+    try:
+        return jsontext.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{quote(text, 80)} is not valid JSON for {what}: {error}") from None
+
+
+def _number(text: str, pattern: str, wanted: str) -> str:
+    if not re.fullmatch(pattern, text.strip()):
+        raise ValueError(f"{wanted}, not {quote(text, 60)}")
+    return text
+
+
+def _reply(rest: str) -> dict[str, Any]:
+    if usage := _USAGE.search(rest):
+        return {"reply": rest[: usage.start()], "usage": [int(usage[1]), int(usage[2])]}
+    return {"reply": rest}
+
+
+def _tool(rest: str) -> dict[str, Any]:
+    name, _, text = rest.partition(":")
+    if not text:
+        return {"tool": name}
+    if not isinstance(args := _json(text, "the arguments"), dict):
+        raise ValueError(f"the arguments must be a JSON object, not {jsontext.kind_of(args)}")
+    return {"tool": name, "args": args}
+
+
+def _hang(rest: str) -> dict[str, Any]:
+    seconds = r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+    return {"hang": float(_number(rest, seconds, "hang needs a number of seconds"))}
+
+
+def _status(rest: str) -> dict[str, Any]:
+    code, _, text = rest.partition(":")
+    step = {"status": int(_number(code, "[0-9]{3}", "status needs a three-digit code"))}
+    return {**step, "body": _json(text, "the body")} if text else step
+
+
+_FORMS: dict[str, tuple[Callable[[str], dict[str, Any]], str]] = {
+    "reply": (_reply, "reply:TEXT"),
+    "tool": (_tool, "tool:NAME[:JSON]"),
+    "finish": (lambda rest: {"finish": rest or "done"}, "finish[:TEXT]"),
+    "hang": (_hang, "hang:SECS"),
+    "hold": (lambda rest: {"hold": rest or "default"}, "hold[:GATE]"),
+    "status": (_status, "status:CODE[:JSON]"),
+    "error": (lambda rest: {"error": rest}, "error:KIND"),
+    "fault": (lambda rest: {"fault": rest}, "fault:KIND"),
+}
