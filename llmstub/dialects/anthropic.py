@@ -1,0 +1,345 @@
+"""Anthropic Messages."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from llmstub.core import fastjson
+from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces
+from llmstub.core.checks import Rules
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.core.errors import BadRequest
+from llmstub.dialects import base
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Event, Json, Route, Target
+from llmstub.dialects.shapes import (
+    attachment,
+    content,
+    need,
+    objects,
+    one_of,
+    optional,
+    text_or_empty,
+    wrong,
+)
+
+_INVALID = "invalid_request_error"
+_ERRORS = {
+    "auth": ErrorRow(401, "authentication_error", "invalid x-api-key"),
+    "permission": ErrorRow(403, "permission_error", "Your API key may not use this resource."),
+    "model_not_found": ErrorRow(404, "not_found_error", "model: {model}"),
+    "context_length": ErrorRow(
+        400, _INVALID, "prompt is too long: {tokens} tokens > {window} maximum"
+    ),
+    "content_filter": ErrorRow(400, _INVALID, "Output blocked by content filtering policy"),
+    "too_large": ErrorRow(413, "request_too_large", "Request exceeds the maximum size"),
+    "rate_limit": ErrorRow(
+        429, "rate_limit_error", "This request would exceed your organization's rate limit."
+    ),
+    "insufficient_quota": ErrorRow(
+        400, _INVALID, "Your credit balance is too low to access the Anthropic API."
+    ),
+    "server_error": ErrorRow(500, "api_error", "Internal server error"),
+    "overloaded": ErrorRow(529, "overloaded_error", "Overloaded"),
+}
+
+_ORPHAN = Refusal(
+    "tool_result_orphaned",
+    "messages.{at}.content.{part}: unexpected `tool_use_id` found in `tool_result` blocks: {id}. "
+    "Each `tool_result` block must have a corresponding `tool_use` block in the previous message.",
+)
+_TOOL_NAME = Refusal(
+    "tool_name_invalid",
+    "tools.{at}.custom.name: String should match pattern '^[a-zA-Z0-9_-]{{1,128}}$'",
+)
+_WORDING = {
+    "call_unanswered": Refusal(
+        "tool_call_unanswered",
+        "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+        "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
+        "message.",
+    ),
+    "result_alone": _ORPHAN,
+    "result_unknown": _ORPHAN,
+    "call_id_repeated": Refusal(
+        "id_duplicated", "messages.{at}.content.{part}: `tool_use` ids must be unique"
+    ),
+    "call_id_invalid": Refusal(
+        "id_invalid",
+        "messages.{at}.content.{part}.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'",
+    ),
+    "tool_name_invalid": _TOOL_NAME,
+    "tool_name_too_long": _TOOL_NAME,
+    "tool_names_repeated": Refusal("tool_name_invalid", "tools: Tool names must be unique."),
+}
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+}
+
+
+class Anthropic(Dialect):
+    rules = Rules(_WORDING, longest_tool_name=128)
+    errors = _ERRORS
+    request_id_header = b"request-id"
+    content_keys = ("messages", "system", "tools", "cache_control")
+    own_quirks = ("whole_tool_calls", "text_after_tools")
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/messages", self, parse),
+            Route("/messages/count_tokens", self, _parse_history, _count_tokens),
+        ]
+
+    def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers
+
+    def render(self, answer: Answer, conversation: Conversation) -> Json:
+        refuses = answer.is_refusal and answer.finish_reason == "stop"
+        body = {
+            "id": generated_id("msg_", answer.stamp),
+            "type": "message",
+            "role": "assistant",
+            "model": conversation.model,
+            "content": [_block(answer, part) for part in _parts(answer)],
+            "stop_reason": "refusal" if refuses else _STOP_REASONS[answer.finish_reason],
+            "stop_sequence": None,
+        }
+        return {**body, "usage": _usage(answer.usage)} if answer.usage else body
+
+    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
+        done = self.render(answer, conversation)
+        begun: Json = {**done, "content": [], "stop_reason": None}
+        ending: Json = {"delta": {"stop_reason": done["stop_reason"], "stop_sequence": None}}
+        if answer.usage:
+            begun["usage"] = _usage(answer.usage._replace(completion=1, reasoning=0))
+            ending["usage"] = {k: v for k, v in done["usage"].items() if k != "service_tier"}
+        yield _event("message_start", message=begun)
+        for index, (part, block) in enumerate(zip(_parts(answer), done["content"], strict=True)):
+            yield from _block_events(answer, part, block, index)
+        yield _event("message_delta", **ending)
+        yield _event("message_stop")
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        return iter(()) if conversation.stream else base.unsendable_arguments(answer)
+
+    def model(self, name: str) -> Json:
+        born = {"created_at": "2026-01-01T00:00:00Z", "lifecycle": "active"}
+        return {"type": "model", "id": name, "display_name": name, **born}
+
+    def models(self) -> Json:
+        return {"data": [self.model(MODEL)], "has_more": False, "first_id": MODEL, "last_id": MODEL}
+
+    def envelope(self, row: ErrorRow, failure: Failure) -> Json:
+        error = {"type": row.type, "message": row.message}
+        return {"type": "error", "error": error, "request_id": failure.request_id}
+
+    def error_type(self, status: int) -> str:
+        rows = (row.type for row in _ERRORS.values() if row.status == status)
+        return next(rows, "api_error" if status >= 500 else _INVALID)
+
+    def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
+        return [Event(self.error(failure)[1], "error")]
+
+    def read_answer(self, body: Json) -> Answer:
+        conversation = Conversation("", [])
+        _read_blocks(body["content"], "assistant", 0, conversation)
+        message = conversation.messages[0]
+        answer = Answer(message.text, message.reasoning, message.tool_calls)
+        reasons = (k for k, word in _STOP_REASONS.items() if word == body.get("stop_reason"))
+        answer.finish_reason = next(reasons, "tool_calls" if answer.calls else "stop")
+        if answer.finish_reason == "content_filter" and answer.text and not answer.calls:
+            answer.is_refusal, answer.finish_reason = True, "stop"
+        if usage := body.get("usage"):
+            cached = usage.get("cache_read_input_tokens") or 0
+            fresh = (usage.get("input_tokens") or 0) + (
+                usage.get("cache_creation_input_tokens") or 0
+            )
+            thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
+            answer.usage = Usage(fresh + cached, usage.get("output_tokens") or 0, cached, thinking)
+        return answer
+
+    def assemble(self, events: list[Json]) -> Json:
+        body: Json = {"usage": {}}
+        blocks: dict[Any, Json] = {}
+        for event in events:
+            delta = event.get("delta") or {}
+            usage = (event.get("message") or event).get("usage") or {}
+            body["usage"] |= {key: value for key, value in usage.items() if value is not None}
+            body["stop_reason"] = delta.get("stop_reason") or body.get("stop_reason")
+            if event.get("type") == "content_block_start":
+                blocks[event["index"]] = dict(event["content_block"])
+            for key, into in (
+                ("text", "text"),
+                ("thinking", "thinking"),
+                ("partial_json", "input"),
+            ):
+                if delta.get(key):
+                    block = blocks[event["index"]]
+                    block[into] = text_or_empty(block.get(into)) + delta[key]
+        return {**body, "content": list(blocks.values())}
+
+    def ends_stream(self, data: Json | bytes) -> bool:
+        return isinstance(data, dict) and data.get("type") == "message_stop"
+
+    def saved_request(self, saved: Json | list[Any]) -> Json | None:
+        messages = saved.get("messages") if isinstance(saved, dict) else saved
+        blocks = [block for item in objects(messages) for block in objects(item.get("content"))]
+        own = any(block.get("type") in ("tool_use", "tool_result", "thinking") for block in blocks)
+        return {"messages": messages} if own else None
+
+
+def parse(target: Target, body: Json) -> Conversation:
+    conversation = _parse_history(target, body)
+    conversation.stream = optional(body.get("stream"), False, "stream")
+    refusals = conversation.refusals
+    if body.get("max_tokens") is None:
+        refusals.append(Refusal("max_tokens_missing", "max_tokens: Field required"))
+    else:
+        need(body["max_tokens"], int, "max_tokens")
+    if (marks := _cache_marks(body)) > 4:
+        words = f"A maximum of 4 blocks with cache_control may be provided. Found {marks}."
+        refusals.append(Refusal("too_many_cache_marks", words))
+    if (char := target.lone_surrogate_at) is not None:
+        words = f"no low surrogate in string: line 1 column {char + 1} (char {char})"
+        refusals.append(Refusal("lone_surrogate", f"The request body is not valid JSON: {words}"))
+    return conversation
+
+
+def _parse_history(target: Target, body: Json) -> Conversation:
+    conversation = Conversation(optional(body.get("model"), MODEL, "model"), [])
+    if system := content(body.get("system"), "system")[0]:
+        conversation.messages.append(Message("system", system))
+    if not (items := need(body.get("messages"), list, "messages")):
+        raise BadRequest("messages: at least one message is required")
+    for at, item in enumerate(items):
+        role = need(item, dict, "messages", at).get("role")
+        role = one_of(role, ("user", "assistant", "system"), "messages", at, "role")
+        said = item.get("content")
+        if type(said) not in (str, list):
+            raise wrong(said, "a string or an array", "messages", at, "content")
+        if not said and role == "user":
+            words = f"messages.{at}: user messages must have non-empty content"
+            conversation.refusals.append(Refusal("content_empty", words))
+        blocks = [{"type": "text", "text": said}] if type(said) is str and said else said or []
+        _read_blocks(blocks, role, at, conversation)
+    tools = optional(body.get("tools"), list[Any](), "tools")
+    conversation.tools = [_tool(need(tool, dict, "tools", at), at) for at, tool in enumerate(tools)]
+    return conversation
+
+
+def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversation) -> None:
+    """Each tool result becomes a message, and consecutive assistant messages become one."""
+    messages, first = conversation.messages, len(conversation.messages)
+
+    def current() -> Message:
+        goes_on = messages and (role == "assistant" or len(messages) > first)
+        if not goes_on or messages[-1].role != role:
+            messages.append(Message(role, "", (at, 0)))
+        return messages[-1]
+
+    if not blocks:
+        current()
+    for part, block in enumerate(blocks):
+        path = ("messages", at, "content", part)
+        kind = need(need(block, dict, *path).get("type"), str, *path, "type")
+        if kind == "tool_result":
+            id = need(block.get("tool_use_id"), str, *path, "tool_use_id")
+            text, attachments = content(block.get("content"), *path, "content")
+            messages.append(Message("tool", text, (at, part), (), id, "", attachments))
+            conversation.ids.append(id)
+            continue
+        message = current()
+        if kind == "text":
+            if not (text := need(block.get("text"), str, *path, "text")):
+                words = "messages: text content blocks must be non-empty"
+                conversation.refusals.append(Refusal("content_empty", words))
+            message.text = f"{message.text}\n{text}" if message.text else text
+        elif kind == "tool_use":
+            id, name = (need(block.get(key), str, *path, key) for key in ("id", "name"))
+            given = block.get("input", {})
+            arguments = given if type(given) is str else fastjson.dumps(given).decode()
+            message._add_call(ToolCall(id, name, arguments, (at, part)))
+            conversation.ids.append(id)
+        elif kind in ("thinking", "redacted_thinking"):
+            message.reasoning += text_or_empty(block.get("thinking"))
+        else:
+            message.attachments = (*message.attachments, attachment(kind, block))
+
+
+def _tool(tool: Json, at: int) -> Tool:
+    kind = optional(tool.get("type"), "custom", "tools", at, "type")
+    if kind != "custom":
+        return Tool(text_or_empty(tool.get("name")) or f"{kind} {at}", at=at, is_function=False)
+    name = need(tool.get("name"), str, "tools", at, "name")
+    return Tool(name, text_or_empty(tool.get("description")), tool.get("input_schema"), at=at)
+
+
+def _cache_marks(body: Json) -> int:
+    blocks = [block for item in body["messages"] for block in objects(item["content"])]
+    blocks += [inner for block in blocks for inner in objects(block.get("content"))]
+    blocks += objects(body.get("system")) + objects(body.get("tools"))
+    return sum(1 for block in blocks if block.get("cache_control"))
+
+
+def _count_tokens(conversation: Conversation) -> Json:
+    return {"input_tokens": conversation.estimate_tokens()}
+
+
+def _parts(answer: Answer) -> list[str | int]:
+    # An empty text block would be refused when the agent sends it back.
+    return [part for part in answer.order() if part != "text" or answer.text]
+
+
+def _block(answer: Answer, part: str | int) -> Json:
+    if isinstance(part, int):
+        call, id = answer.calls[part], answer.call_id("toolu_", part)
+        return {
+            "type": "tool_use",
+            "id": id,
+            "name": call.name,
+            "input": base.object_arguments(call),
+        }
+    if part == "reasoning":
+        signature = base64.b64encode(f"llmstub {answer.stamp}".encode()).decode()
+        return {"type": "thinking", "thinking": answer.reasoning, "signature": signature}
+    return {"type": "text", "text": answer.text}
+
+
+def _event(kind: str, is_piece: bool = False, **fields: Any) -> Event:
+    return Event({"type": kind, **fields}, kind, is_piece)
+
+
+def _block_events(answer: Answer, part: str | int, block: Json, index: int) -> Iterator[Event]:
+    empty: Json
+    texts: Sequence[str]
+    if isinstance(part, int):
+        empty, kind, key = {"input": {}}, "input_json_delta", "partial_json"
+        texts = answer.argument_pieces(answer.calls[part])
+    elif part == "reasoning":
+        empty, kind, key = {"thinking": "", "signature": ""}, "thinking_delta", "thinking"
+        texts = pieces(block["thinking"])
+    else:
+        empty, kind, key, texts = {"text": ""}, "text_delta", "text", answer.text_pieces()
+    yield _event("content_block_start", index=index, content_block={**block, **empty})
+    for text in texts:
+        yield _event("content_block_delta", True, index=index, delta={"type": kind, key: text})
+    if part == "reasoning":
+        delta = {"type": "signature_delta", "signature": block["signature"]}
+        yield _event("content_block_delta", index=index, delta=delta)
+    yield _event("content_block_stop", index=index)
+
+
+def _usage(usage: Usage) -> Json:
+    thinking = {"output_tokens_details": {"thinking_tokens": usage.reasoning}}
+    return {
+        "input_tokens": usage.prompt - usage.cached,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": usage.cached,
+        "output_tokens": usage.completion,
+        **(thinking if usage.reasoning else {}),
+        "service_tier": "standard",
+    }

@@ -1,0 +1,329 @@
+"""OpenAI Chat Completions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from llmstub.core import kinds, limits
+from llmstub.core.answer import CREATED, Answer, Usage, generated_id, pieces
+from llmstub.core.checks import Rules
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.dialects import openai
+from llmstub.dialects.base import Event, Json, Route, Target
+from llmstub.dialects.shapes import between, content, need, one_of, optional, text_or_empty
+
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_EMPTY = "empty array. Expected an array with minimum length 1, but got an empty array instead."
+_CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
+# What an assistant message may hold in place of content.
+_INSTEAD = ("tool_calls", "function_call", "refusal", "audio")
+
+_WORDING = {
+    **openai.tool_wording("tools[{at}].function"),
+    "call_unanswered": Refusal(
+        "tool_call_unanswered",
+        "An assistant message with 'tool_calls' must be followed by tool messages responding to "
+        "each 'tool_call_id'. The following tool_call_ids did not have response messages: {ids}",
+        "messages",
+    ),
+    "result_alone": Refusal(
+        "tool_result_orphaned",
+        "Invalid parameter: messages with role 'tool' must be a response to a preceeding message "
+        "with 'tool_calls'.",
+        "messages.[{at}].role",
+    ),
+    "result_unknown": Refusal(
+        "tool_result_orphaned",
+        "Invalid parameter: 'tool_call_id' of '{id}' not found in 'tool_calls' of previous "
+        "message.",
+        "messages.[{at}].tool_call_id",
+    ),
+    "result_repeated": Refusal(
+        "tool_result_duplicated",
+        "Invalid parameter: Duplicate value for 'tool_call_id' of '{id}', in messages[{first}] and "
+        "messages[{at}].",
+        "messages.[{at}].tool_call_id",
+    ),
+    "too_many_tools": Refusal(
+        "too_many_tools",
+        "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an "
+        "array with length {count} instead.",
+        "tools",
+        "array_above_max_length",
+    ),
+    "call_name_invalid": Refusal(
+        "tool_name_invalid",
+        f"Invalid '{_CALL_NAME}': {openai.NOT_PLAIN}",
+        _CALL_NAME,
+        "invalid_value",
+    ),
+}
+
+
+class Chat(openai.OpenAI):
+    rules = Rules(_WORDING)
+    content_keys = ("messages", "tools")
+    own_quirks = ("empty_choices", "no_tool_index", "whole_tool_calls", "text_after_tools")
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/chat/completions", self, parse),
+            Route("/embeddings", self, openai.parse_embeddings, openai.respond_embeddings),
+        ]
+
+    def render(self, answer: Answer, conversation: Conversation) -> Json:
+        body = _head("chat.completion", answer, conversation)
+        body["choices"] = [
+            _choice(index, "message", _whole(answer, index), answer.finish_reason)
+            for index in range(conversation.choices)
+        ]
+        if answer.usage:
+            body["usage"] = _usage(answer.usage)
+        return body
+
+    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
+        head = _head("chat.completion.chunk", answer, conversation)
+        usage = answer.usage if conversation.options else None
+        if usage:
+            head["usage"] = None
+        if "empty_choices" in answer.quirks:
+            yield Event({**head, "choices": []})
+        for index in range(conversation.choices):
+            for delta, is_piece in _deltas(answer, index):
+                yield Event({**head, "choices": [_choice(index, "delta", delta)]}, "", is_piece)
+        for index in range(conversation.choices):
+            yield Event({**head, "choices": [_choice(index, "delta", {}, answer.finish_reason)]})
+        if usage:
+            yield Event({**head, "choices": [], "usage": _usage(usage)})
+        yield Event(b"[DONE]")
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        if "text_after_tools" in answer.quirks and not conversation.stream:
+            yield "the quirk text_after_tools needs a stream here"
+
+    def read_answer(self, body: Json) -> Answer:
+        choice = body["choices"][0]
+        said = choice["message"]
+        message = _message({**said, "role": "assistant"}, 0, Conversation("", []))
+        reason = choice.get("finish_reason")
+        usual = "tool_calls" if message.tool_calls else "stop"
+        answer = Answer(
+            message.text, message.reasoning, message.tool_calls, bool(said.get("refusal"))
+        )
+        answer.finish_reason = reason if reason in kinds.FINISH_REASONS else usual
+        if usage := body.get("usage"):
+            answer.usage = Usage(
+                usage.get("prompt_tokens") or 0,
+                usage.get("completion_tokens") or 0,
+                (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            )
+        return answer
+
+    def assemble(self, events: list[Json]) -> Json:
+        message: Json = {}
+        calls: dict[Any, Json] = {}
+        choice: Json = {"message": message}
+        body: Json = {"choices": [choice]}
+        for event in events:
+            body["usage"] = event.get("usage") or body.get("usage")
+            for part in event.get("choices") or ():
+                if part.get("index"):
+                    continue
+                choice["finish_reason"] = part.get("finish_reason") or choice.get("finish_reason")
+                delta = part.get("delta") or {}
+                for key in ("content", "refusal", "reasoning_content", "reasoning"):
+                    message[key] = message.get(key, "") + text_or_empty(delta.get(key))
+                for piece in delta.get("tool_calls") or ():
+                    # Without an index, an id starts the next call.
+                    at = piece.get("index", len(calls) - (0 if piece.get("id") else 1))
+                    function = calls.setdefault(at, {"name": "", "arguments": ""})
+                    for key in function:
+                        function[key] += (piece.get("function") or {}).get(key) or ""
+        message["tool_calls"] = [{"id": "", "function": call} for call in calls.values()]
+        return body
+
+    def ends_stream(self, data: Json | bytes) -> bool:
+        return data == b"[DONE]"
+
+    def saved_request(self, saved: Json | list[Any]) -> Json | None:
+        return (
+            {"messages": saved}
+            if isinstance(saved, list)
+            else saved
+            if "messages" in saved
+            else None
+        )
+
+
+def parse(target: Target, body: Json) -> Conversation:
+    conversation = Conversation(openai.model_of(target, body), [])
+    items = need(body.get("messages"), list, "messages")
+    conversation.messages = [_message(item, at, conversation) for at, item in enumerate(items)]
+    if (tools := body.get("tools")) is not None:
+        conversation.tools = [_tool(tool, at) for at, tool in enumerate(need(tools, list, "tools"))]
+    conversation.stream = optional(body.get("stream"), False, "stream")
+    if "n" in body:
+        conversation.choices = between(body["n"], 1, limits.CHOICES, "n")
+    if (options := body.get("stream_options")) is not None:
+        conversation.options = need(options, dict, "stream_options").get("include_usage") is True
+    conversation.refusals += _refusals(body, conversation)
+    return conversation
+
+
+def _message(item: Any, at: int, conversation: Conversation) -> Message:
+    if type(item) is not dict:
+        need(item, dict, "messages", at)
+    role = item.get("role")
+    if type(role) is not str or role not in _ROLES:
+        one_of(role, _ROLES, "messages", at, "role")
+    said = item.get("content")
+    message = Message(_ROLES[role], said, (at, 0))
+    if type(said) is not str:
+        message.text, message.attachments = content(said, "messages", at, "content")
+        excused = role == "function" or (role == "assistant" and any(map(item.get, _INSTEAD)))
+        if said is None and not excused:
+            words = "Invalid value for 'content': expected a string, got null."
+            conversation.refusals.append(
+                Refusal("content_empty", words, f"messages.[{at}].content")
+            )
+    if role == "tool":
+        message.tool_call_id = need(item.get("tool_call_id"), str, "messages", at, "tool_call_id")
+        conversation.ids.append(message.tool_call_id)
+    elif role == "assistant":
+        message.text = message.text or text_or_empty(item.get("refusal"))
+        message.reasoning = text_or_empty(item.get("reasoning_content") or item.get("reasoning"))
+        if (calls := item.get("tool_calls")) is not None:
+            need(calls, list, "messages", at, "tool_calls")
+            message.tool_calls = [_call(call, at, part) for part, call in enumerate(calls)]
+            conversation.ids += [call.id for call in message.tool_calls]
+            if not calls:
+                param = f"messages[{at}].tool_calls"
+                words = f"Invalid '{param}': {_EMPTY}"
+                conversation.refusals.append(
+                    Refusal("tool_calls_empty", words, param, "empty_array")
+                )
+    return message
+
+
+def _call(call: Any, at: int, part: int) -> ToolCall:
+    path = ("messages", at, "tool_calls", part)
+    id = need(need(call, dict, *path).get("id"), str, *path, "id")
+    kind = optional(call.get("type"), "function", *path, "type")
+    if kind != "function":
+        inner = optional(call.get(kind), {"name": "unknown"}, *path, kind)
+        return ToolCall(
+            id, text_or_empty(inner.get("name")), text_or_empty(inner.get("input")), (at, part)
+        )
+    function = need(call.get("function"), dict, *path, "function")
+    name = need(function.get("name"), str, *path, "function", "name")
+    arguments = need(function.get("arguments"), str, *path, "function", "arguments")
+    return ToolCall(id, name, arguments, (at, part))
+
+
+def _tool(tool: Any, at: int) -> Tool:
+    kind = optional(need(tool, dict, "tools", at).get("type"), "function", "tools", at, "type")
+    if kind == "function":
+        function = need(tool.get("function"), dict, "tools", at, "function")
+        return openai.function_tool(function, at, "tools", at, "function")
+    inner = tool.get(kind)
+    name = text_or_empty(inner.get("name")) if type(inner) is dict else ""
+    return Tool(name or kind, schema=tool, at=at, is_function=False)
+
+
+def _refusals(body: Json, conversation: Conversation) -> Iterator[Refusal]:
+    if not conversation.messages:
+        yield Refusal(
+            "messages_empty", f"Invalid 'messages': {_EMPTY}", "messages", "empty_array", True
+        )
+    if body.get("tools") is None:
+        for key in ("tool_choice", "parallel_tool_calls"):
+            if body.get(key) is not None:
+                words = f"'{key}' is only allowed when 'tools' are specified."
+                words = f"Invalid value for '{key}': {words}"
+                yield Refusal("tool_choice_without_tools", words, key)
+    if conversation.options is not None and not conversation.stream:
+        words = "The 'stream_options' parameter is only allowed when 'stream' is enabled."
+        yield Refusal("stream_options_without_stream", words, "stream_options")
+    form = body.get("response_format")
+    wants_json = type(form) is dict and form.get("type") == "json_object"
+    if wants_json and not any("json" in message.text.lower() for message in conversation.messages):
+        words = (
+            "'messages' must contain the word 'json' in some form, to use 'response_format' of "
+            "type 'json_object'."
+        )
+        yield Refusal("json_mode_unprompted", words, "messages")
+
+
+def _head(kind: str, answer: Answer, conversation: Conversation) -> Json:
+    return {
+        "id": generated_id("chatcmpl-", answer.stamp),
+        "object": kind,
+        "created": CREATED,
+        "model": conversation.model,
+        "service_tier": "default",
+        "system_fingerprint": "fp_llmstub",
+    }
+
+
+def _choice(index: int, key: str, value: Json, finish_reason: str | None = None) -> Json:
+    return {"index": index, key: value, "logprobs": None, "finish_reason": finish_reason}
+
+
+def _tool_call(answer: Answer, index: int, choice: int, arguments: str) -> Json:
+    function = {"name": answer.calls[index].name, "arguments": arguments}
+    return {"id": answer.call_id("call_", index, choice), "type": "function", "function": function}
+
+
+def _whole(answer: Answer, choice: int) -> Json:
+    message: Json = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
+    message["refusal" if answer.is_refusal else "content"] = answer.text
+    if answer.reasoning:
+        message["reasoning_content"] = answer.reasoning
+    if answer.calls:
+        message["tool_calls"] = [
+            _tool_call(answer, at, choice, call.arguments) for at, call in enumerate(answer.calls)
+        ]
+    return message
+
+
+def _deltas(answer: Answer, choice: int) -> Iterator[tuple[Json, bool]]:
+    first: Json = {"role": "assistant", "content": None, "refusal": None}
+    key = "refusal" if answer.is_refusal else "content"
+    yield (first if answer.text is None else {**first, key: ""}), False
+    for part in answer.order():
+        if part == "reasoning":
+            yield from (({"reasoning_content": p}, True) for p in pieces(answer.reasoning or ""))
+        elif isinstance(part, str):
+            yield from (({key: piece}, True) for piece in answer.text_pieces())
+        else:
+            call = answer.calls[part]
+            index = {} if "no_tool_index" in answer.quirks else {"index": part}
+            whole = "whole_tool_calls" in answer.quirks
+            opening = _tool_call(answer, part, choice, call.arguments if whole else "")
+            yield {"tool_calls": [{**index, **opening}]}, whole
+            for piece in () if whole else answer.argument_pieces(call):
+                yield {"tool_calls": [{**index, "function": {"arguments": piece}}]}, True
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.completion,
+        "total_tokens": usage.prompt + usage.completion,
+        "prompt_tokens_details": {"cached_tokens": usage.cached, "audio_tokens": 0},
+        "completion_tokens_details": {
+            "reasoning_tokens": usage.reasoning,
+            "audio_tokens": 0,
+            "accepted_prediction_tokens": 0,
+            "rejected_prediction_tokens": 0,
+        },
+    }

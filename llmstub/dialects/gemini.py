@@ -1,0 +1,367 @@
+"""Google Gemini. Its REST API takes every field name in camelCase and in snake_case."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, cast
+
+from llmstub.core import fastjson, limits
+from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces
+from llmstub.core.checks import Rules
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.core.errors import BadRequest
+from llmstub.dialects import base
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Event, Json, Route, Target
+from llmstub.dialects.embeddings import embed
+from llmstub.dialects.shapes import (
+    At,
+    attachment,
+    between,
+    need,
+    objects,
+    one_of,
+    optional,
+    text_or_empty,
+)
+
+_INVALID = "INVALID_ARGUMENT"
+_ERRORS = {
+    "auth": ErrorRow(400, _INVALID, "API key not valid. Please pass a valid API key."),
+    "permission": ErrorRow(403, "PERMISSION_DENIED", "The caller does not have permission"),
+    "model_not_found": ErrorRow(
+        404, "NOT_FOUND", "models/{model} is not found, or is not supported for generateContent."
+    ),
+    "context_length": ErrorRow(
+        400,
+        _INVALID,
+        "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({window}).",
+    ),
+    "content_filter": ErrorRow(400, _INVALID, "The response was blocked."),
+    "too_large": ErrorRow(413, _INVALID, "Request payload size exceeds the limit."),
+    "rate_limit": ErrorRow(
+        429, "RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota)."
+    ),
+    "insufficient_quota": ErrorRow(
+        429,
+        "RESOURCE_EXHAUSTED",
+        "You exceeded your current quota, please check your plan and billing details.",
+    ),
+    "server_error": ErrorRow(500, "INTERNAL", "An internal error has occurred."),
+    "overloaded": ErrorRow(503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
+}
+_STATUSES = {row.status: row.type for row in _ERRORS.values()} | {
+    401: "UNAUTHENTICATED",
+    409: "ABORTED",
+    504: "DEADLINE_EXCEEDED",
+}
+_DETAILS: dict[str | None, tuple[str, Json]] = {
+    "auth": ("ErrorInfo", {"reason": "API_KEY_INVALID", "domain": "googleapis.com"}),
+    "insufficient_quota": (
+        "QuotaFailure",
+        {"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]},
+    ),
+}
+
+_MISCOUNTED = Refusal(
+    "tool_call_unanswered",
+    "Please ensure that the number of function response parts is equal to the number of function "
+    "call parts of the function call turn.",
+)
+_WORDING = {
+    "call_unanswered": _MISCOUNTED,
+    "result_unknown": _MISCOUNTED,
+    "result_repeated": _MISCOUNTED,
+    "result_alone": Refusal(
+        "tool_result_orphaned",
+        "Please ensure that function response turn comes immediately after a function call turn.",
+    ),
+}
+_NO_CONTENTS = "* GenerateContentRequest.contents: contents is not specified"
+_ROLES = {"user": "user", "model": "assistant", "function": "user", "tool": "user"}
+_FINISH = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
+
+
+class Gemini(Dialect):
+    rules = Rules(_WORDING)
+    errors = _ERRORS
+    content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
+    own_quirks = ("whole_tool_calls", "text_after_tools")
+
+    def routes(self) -> list[Route]:
+        return [
+            Route(":generateContent", self, parse),
+            Route(":streamGenerateContent", self, parse),
+            Route(":countTokens", self, parse, lambda c: {"totalTokens": c.estimate_tokens()}),
+            Route(":embedContent", self, _parse_embeddings, lambda c: {"embedding": _embed(c)[0]}),
+            Route(
+                ":batchEmbedContents", self, _parse_embeddings, lambda c: {"embeddings": _embed(c)}
+            ),
+        ]
+
+    def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        native = "/v1beta/" in path and "/openai/" not in path
+        return native or "x-goog-api-key" in headers or "&key=" in f"&{query}"
+
+    def render(self, answer: Answer, conversation: Conversation) -> Json:
+        def parts(choice: int) -> list[Json]:
+            return [part for at in answer.order() for part in _parts(answer, at, choice, False)]
+
+        return _body(answer, conversation, list(map(parts, range(conversation.choices))), True)
+
+    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
+        choices = range(conversation.choices)
+        for at in answer.order():
+            for parts in zip(*(_parts(answer, at, c, True) for c in choices), strict=True):
+                body = _body(answer, conversation, [[part] for part in parts], False)
+                yield Event(body, "", True)
+        yield Event(_body(answer, conversation, [[{"text": ""}] for _ in choices], True))
+
+    def streams_events(self, conversation: Conversation) -> bool:
+        return bool(conversation.options)
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        return base.unsendable_arguments(answer)
+
+    def model(self, name: str) -> Json:
+        methods = ["generateContent", "countTokens", "embedContent"]
+        return {
+            "name": f"models/{name}",
+            "displayName": name,
+            "supportedGenerationMethods": methods,
+        }
+
+    def models(self) -> Json:
+        return {"models": [self.model(MODEL)]}
+
+    def envelope(self, row: ErrorRow, failure: Failure) -> Json:
+        details = [_DETAILS[failure.kind]] if failure.kind in _DETAILS else []
+        if failure.retry_after is not None or failure.kind == "rate_limit":
+            seconds = 1 if failure.retry_after is None else failure.retry_after
+            details.append(("RetryInfo", {"retryDelay": f"{seconds:.12g}s"}))
+        error: Json = {"code": row.status, "message": row.message, "status": row.type}
+        if details:
+            error["details"] = [
+                {"@type": f"type.googleapis.com/google.rpc.{kind}", **rest}
+                for kind, rest in details
+            ]
+        return {"error": error}
+
+    def error_type(self, status: int) -> str:
+        return _STATUSES.get(status, "INTERNAL" if status >= 500 else _INVALID)
+
+    def retry_headers(self, seconds: float) -> dict[str, str]:
+        return {}  # It is in the body.
+
+    def read_answer(self, body: Json) -> Answer:
+        blocked: Any = [{"finishReason": "SAFETY"}] if "promptFeedback" in body else None
+        candidate: Json = (body.get("candidates") or blocked or body["candidates"])[0]
+        parts = (candidate.get("content") or {}).get("parts") or [{"text": ""}]
+        message = parse(Target(""), {"contents": [{"role": "model", "parts": parts}]}).messages[0]
+        answer = Answer(message.text, message.reasoning, message.tool_calls)
+        reasons = {"MAX_TOKENS": "length", "SAFETY": "content_filter"}
+        usual = "tool_calls" if answer.calls else "stop"
+        answer.finish_reason = reasons.get(candidate.get("finishReason", ""), usual)
+        if usage := body.get("usageMetadata"):
+            thoughts = usage.get("thoughtsTokenCount", 0)
+            answer.usage = Usage(
+                usage.get("promptTokenCount", 0),
+                usage.get("candidatesTokenCount", 0) + thoughts,
+                usage.get("cachedContentTokenCount", 0),
+                thoughts,
+            )
+        return answer
+
+    def assemble(self, events: list[Json]) -> Json:
+        parts: list[Json] = []
+        body: Json = {}
+        first: Json = {}
+        for event in events:
+            body |= event
+            for candidate in event.get("candidates", ()):
+                if not candidate.get("index"):
+                    first |= candidate
+                    parts += (candidate.get("content") or {}).get("parts") or ()
+        return {**body, "candidates": [{**first, "content": {"parts": parts}}]}
+
+    def ends_stream(self, data: Json | bytes) -> bool:
+        candidates = objects(data.get("candidates")) if isinstance(data, dict) else []
+        return any(candidate.get("finishReason") for candidate in candidates)
+
+    def saved_request(self, saved: Json | list[Any]) -> Json | None:
+        if isinstance(saved, dict):
+            return saved if "contents" in saved else None
+        return {"contents": saved} if any("parts" in item for item in objects(saved)) else None
+
+
+@cache
+def _snake(name: str) -> str:
+    return re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", name)
+
+
+def _get(holder: Json, name: str) -> Any:
+    return holder[name] if name in holder else holder.get(_snake(name))
+
+
+def _listed(value: Any, *path: At) -> list[Json]:
+    """A list of objects. The API takes one object where it wants a list of them."""
+    items = [value] if type(value) is dict else optional(value, list[Any](), *path)
+    return [need(item, dict, *path, at) for at, item in enumerate(items)]
+
+
+def _model(target: Target) -> str:
+    return target.path.rpartition(":")[0].rpartition("/")[2] or MODEL
+
+
+def _text(content: Any, *path: At) -> str:
+    parts = _listed(optional(content, Json(), *path).get("parts"), *path, "parts")
+    return "\n".join(text_or_empty(part.get("text")) for part in parts)
+
+
+def parse(target: Target, body: Json) -> Conversation:
+    body = optional(_get(body, "generateContentRequest"), body, "generateContentRequest")
+    conversation = Conversation(_model(target), [], stream=":stream" in target.path)
+    conversation.options = "alt=sse" in target.query.split("&")
+    config = optional(_get(body, "generationConfig"), Json(), "generationConfig")
+    conversation.choices = between(
+        _get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
+    )
+    if system := _text(_get(body, "systemInstruction"), "systemInstruction"):
+        conversation.messages.append(Message("system", system))
+    if body.get("contents") is None:
+        raise BadRequest(_NO_CONTENTS)
+    if not (contents := _listed(body["contents"], "contents")):
+        conversation.refusals.append(Refusal("messages_empty", _NO_CONTENTS))
+    waiting: list[ToolCall] = []
+    for at, content in enumerate(contents):
+        _read_content(content, at, conversation, waiting)
+    conversation.tools = [
+        tool
+        for at, group in enumerate(_listed(body.get("tools"), "tools"))
+        for tool in _tools(group, at)
+    ]
+    return conversation
+
+
+def _read_content(
+    content: Json, at: int, conversation: Conversation, waiting: list[ToolCall]
+) -> None:
+    role = _ROLES[one_of(content.get("role") or "user", _ROLES, "contents", at, "role")]
+    if not (parts := _listed(content.get("parts"), "contents", at, "parts")):
+        words = f"* GenerateContentRequest.contents[{at}].parts: contents.parts must not be empty."
+        conversation.refusals.append(Refusal("content_empty", words))
+    messages = conversation.messages
+    # SDKs keep a streamed answer as one content a chunk, so the model's contents join up.
+    joins = role == "assistant" and messages and messages[-1].role == role
+    message = messages[-1] if joins else Message(role, "", (at, 0))
+    if role == "assistant" and not joins:
+        waiting.clear()
+    results = []
+    for index, part in enumerate(parts):
+        path = ("contents", at, "parts", index)
+        if (result := _get(part, "functionResponse")) is not None:
+            results.append(_result(need(result, dict, *path, "functionResponse"), at, waiting))
+        elif (call := _get(part, "functionCall")) is not None:
+            name = need(need(call, dict, *path, "functionCall").get("name"), str, *path, "name")
+            id = text_or_empty(call.get("id")) or f"{name}#{message._at[0]}.{len(waiting)}"
+            arguments = fastjson.dumps(call.get("args") or {}).decode()
+            waiting.append(ToolCall(id, name, arguments, (at, index)))
+            message._add_call(waiting[-1])
+            conversation.ids.append(id)
+        elif (text := part.get("text")) is not None:
+            need(text, str, *path, "text")
+            if part.get("thought"):
+                message.reasoning += text
+            else:
+                message.text += f"\n{text}" if message.text and role == "user" else text
+        elif kind := next((key for key in part if not key.startswith("thought")), None):
+            message.attachments = (*message.attachments, attachment(kind, part))
+    messages += results
+    if not joins and (len(results) < len(parts) or not parts):
+        messages.append(message)
+
+
+def _result(result: Json, at: int, waiting: list[ToolCall]) -> Message:
+    """Gemini pairs by count, so a result takes the call it names or else the next one."""
+    id, name = text_or_empty(result.get("id")), text_or_empty(result.get("name"))
+    if waiting:
+        by_id = (index for index, call in enumerate(waiting) if call.id == id)
+        by_name = (index for index, call in enumerate(waiting) if call.name == name)
+        id = waiting.pop(next(by_id, next(by_name, 0))).id
+    response = result.get("response")
+    values = list(response.values()) if type(response) is dict else []
+    # A text result must be wrapped in an object here; unwrapped, it reads as in other dialects.
+    wrapped = len(values) == 1 and type(values[0]) is str
+    text = values[0] if wrapped else fastjson.dumps(response).decode()
+    return Message("tool", text, (at, 0), tool_call_id=id or f"{name}#{at}")
+
+
+def _tools(group: Json, at: int) -> Iterator[Tool]:
+    path = ("tools", at, "functionDeclarations")
+    for index, declared in enumerate(_listed(_get(group, "functionDeclarations"), *path)):
+        schema = declared.get("parameters") or _get(declared, "parametersJsonSchema")
+        name = need(declared.get("name"), str, *path, index, "name")
+        yield Tool(name, text_or_empty(declared.get("description")), schema, at=at)
+    yield from (Tool(key, is_function=False) for key in group if not key.startswith("function"))
+
+
+def _parse_embeddings(target: Target, body: Json) -> Conversation:
+    requests = _listed(body.get("requests", body), "requests")
+    between(len(requests), 1, limits.EMBEDDING_INPUTS, "requests")
+    sizes = tuple(
+        between(
+            _get(r, "outputDimensionality"),
+            3072,
+            limits.EMBEDDING_DIMENSIONS,
+            "outputDimensionality",
+        )
+        for r in requests
+    )
+    texts = (
+        _text(need(request.get("content"), dict, "content"), "content") for request in requests
+    )
+    return Conversation(_model(target), [Message("user", text) for text in texts], options=sizes)
+
+
+def _embed(conversation: Conversation) -> list[Json]:
+    pairs = zip(conversation.messages, cast(tuple[int, ...], conversation.options), strict=True)
+    return [{"values": embed(message.text, size)} for message, size in pairs]
+
+
+def _parts(answer: Answer, at: str | int, choice: int, in_pieces: bool) -> list[Json]:
+    if isinstance(at, int):
+        call, id = answer.calls[at], answer.call_id("call_", at, choice)
+        return [
+            {"functionCall": {"id": id, "name": call.name, "args": base.object_arguments(call)}}
+        ]
+    if at == "reasoning":
+        thought = answer.reasoning or ""
+        return [{"text": t, "thought": True} for t in (pieces(thought) if in_pieces else [thought])]
+    return [{"text": text} for text in (answer.text_pieces() if in_pieces else [answer.text])]
+
+
+def _body(answer: Answer, conversation: Conversation, parts: list[list[Json]], last: bool) -> Json:
+    refuses = answer.is_refusal and answer.finish_reason == "stop"
+    ending = (
+        {"finishReason": "SAFETY" if refuses else _FINISH[answer.finish_reason]} if last else {}
+    )
+    body: Json = {
+        "candidates": [
+            {"content": {"parts": own, "role": "model"}, **ending, "index": index}
+            for index, own in enumerate(parts)
+        ]
+    }
+    if last and (usage := answer.usage):
+        extra = {"cachedContentTokenCount": usage.cached, "thoughtsTokenCount": usage.reasoning}
+        body["usageMetadata"] = {
+            "promptTokenCount": usage.prompt,
+            "candidatesTokenCount": usage.completion - usage.reasoning,
+            "totalTokenCount": usage.prompt + usage.completion,
+            **{key: tokens for key, tokens in extra.items() if tokens},
+        }
+    return {
+        **body,
+        "modelVersion": conversation.model,
+        "responseId": generated_id("", answer.stamp),
+    }

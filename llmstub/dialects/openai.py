@@ -1,0 +1,166 @@
+"""What OpenAI's two APIs share: errors, tool rules, the model list and embeddings."""
+
+from __future__ import annotations
+
+import base64
+import re
+import struct
+from typing import Any, cast
+
+from llmstub.core import limits
+from llmstub.core.answer import CREATED, Failure
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, estimate_tokens
+from llmstub.core.errors import BadRequest
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Target
+from llmstub.dialects.embeddings import embed
+from llmstub.dialects.shapes import At, between, need, one_of, optional, text_or_empty, wrong
+
+_INVALID = "invalid_request_error"
+
+ERRORS = {
+    "auth": ErrorRow(
+        401, _INVALID, "Incorrect API key provided. Check the key and try again.", "invalid_api_key"
+    ),
+    "permission": ErrorRow(403, _INVALID, "You are not allowed to use the model `{model}`."),
+    "model_not_found": ErrorRow(
+        404,
+        _INVALID,
+        "The model `{model}` does not exist or you do not have access to it.",
+        "model_not_found",
+    ),
+    "context_length": ErrorRow(
+        400,
+        _INVALID,
+        "This model's maximum context length is {window} tokens. However, your messages resulted "
+        "in {tokens} tokens. Please reduce the length of the messages.",
+        "context_length_exceeded",
+    ),
+    "content_filter": ErrorRow(
+        400,
+        _INVALID,
+        "The response was filtered due to the prompt triggering the content management policy.",
+        "content_filter",
+    ),
+    "too_large": ErrorRow(413, _INVALID, "The request is larger than the maximum allowed size."),
+    "rate_limit": ErrorRow(
+        429,
+        "tokens",
+        "Rate limit reached for {model} on tokens per min (TPM). Please try again shortly.",
+        "rate_limit_exceeded",
+    ),
+    "insufficient_quota": ErrorRow(
+        429,
+        "insufficient_quota",
+        "You exceeded your current quota, please check your plan and billing details.",
+        "insufficient_quota",
+    ),
+    "server_error": ErrorRow(
+        500, "server_error", "The server had an error while processing your request."
+    ),
+    "overloaded": ErrorRow(
+        503,
+        "service_unavailable_error",
+        "Our servers are currently overloaded. Please try again later.",
+        "server_is_overloaded",
+    ),
+}
+
+NOT_PLAIN = (
+    "string does not match pattern. Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'."
+)
+
+
+def tool_wording(function: str) -> dict[str, Refusal]:
+    """The rules on tools, for an API that keeps a tool's name and schema under ``function``."""
+    name = f"{function}.name"
+
+    def schema(words: str) -> Refusal:
+        message = "Invalid schema for function '{name}': In context={path}, " + words
+        return Refusal(
+            "tool_schema_invalid", message, f"{function}.parameters", "invalid_function_parameters"
+        )
+
+    return {
+        "tool_name_invalid": Refusal(
+            "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
+        ),
+        "tool_name_too_long": Refusal(
+            "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
+        ),
+        "array_without_items": schema("array schema missing items."),
+        "object_left_open": schema(
+            "'additionalProperties' is required to be supplied and to be false."
+        ),
+        "property_not_required": schema(
+            "'required' is required to be supplied and to be an array including every key in "
+            "properties. Missing '{key}'."
+        ),
+    }
+
+
+class OpenAI(Dialect):
+    errors = ERRORS
+
+    def envelope(self, row: ErrorRow, failure: Failure) -> Json:
+        error = {"message": row.message, "type": row.type, "param": failure.param, "code": row.code}
+        return {"error": error}
+
+    def error_type(self, status: int) -> str:
+        return "server_error" if status >= 500 else _INVALID
+
+    def model(self, name: str) -> Json:
+        return {"id": name, "object": "model", "created": CREATED, "owned_by": "llmstub"}
+
+    def models(self) -> Json:
+        return {"object": "list", "data": [self.model(MODEL)]}
+
+
+def model_of(target: Target, body: Json) -> str:
+    if model := optional(body.get("model"), "", "model"):
+        return model
+    deployment = re.search(r"/deployments/([^/]+)/", target.path)  # Azure
+    return deployment[1] if deployment else MODEL
+
+
+def function_tool(function: Json, at: int, *path: At) -> Tool:
+    name = need(function.get("name"), str, *path, "name")
+    description = text_or_empty(function.get("description"))
+    return Tool(name, description, function.get("parameters"), function.get("strict") is True, at)
+
+
+def parse_embeddings(target: Target, body: Json) -> Conversation:
+    given = body.get("input")
+    if type(given) not in (str, list):
+        raise wrong(given, "a string or an array", "input")
+    inputs: list[Any] = (
+        given if type(given) is list and not (given and _is_tokens(given)) else [given]
+    )
+    if not 1 <= len(inputs) <= limits.EMBEDDING_INPUTS:
+        message = f"Invalid 'input': expected between 1 and {limits.EMBEDDING_INPUTS} items."
+        raise BadRequest(message, "input")
+    messages = [
+        Message("user", " ".join(map(str, i)) if _is_tokens(i) else need(i, str, "input", at))
+        for at, i in enumerate(inputs)
+    ]
+    model = model_of(target, body)
+    usual = 3072 if model.endswith("-large") else 1536
+    dimensions = between(body.get("dimensions"), usual, limits.EMBEDDING_DIMENSIONS, "dimensions")
+    form = one_of(body.get("encoding_format") or "float", ("float", "base64"), "encoding_format")
+    return Conversation(model, messages, options=(dimensions, form))
+
+
+def _is_tokens(value: Any) -> bool:
+    return type(value) is list and all(type(item) is int for item in value)
+
+
+def respond_embeddings(conversation: Conversation) -> Json:
+    dimensions, form = cast(tuple[int, str], conversation.options)
+    data = []
+    for index, message in enumerate(conversation.messages):
+        vector = embed(message.text, dimensions)
+        packed = form == "base64" and base64.b64encode(struct.pack(f"<{dimensions}f", *vector))
+        embedding = packed.decode() if packed else vector
+        data.append({"object": "embedding", "index": index, "embedding": embedding})
+    tokens = sum(estimate_tokens(len(message.text)) for message in conversation.messages)
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return {"object": "list", "data": data, "model": conversation.model, "usage": usage}

@@ -1,0 +1,240 @@
+"""OpenAI Responses: the routes, and the answers. responses_input.py reads the requests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+from llmstub.core import jsontext
+from llmstub.core.answer import CREATED, Answer, Failure, Usage, generated_id, pieces
+from llmstub.core.checks import Rules
+from llmstub.core.conversation import Conversation, Message, Refusal
+from llmstub.dialects import openai, response_ids
+from llmstub.dialects.base import Event, Json, Route, Target
+from llmstub.dialects.responses_input import Echo, parse
+from llmstub.dialects.shapes import objects
+
+_WORDING = {
+    **openai.tool_wording("tools[{at}]"),
+    "call_unanswered": Refusal(
+        "tool_call_unanswered", "No tool output found for function call {id}.", "input"
+    ),
+    "result_alone": Refusal(
+        "tool_result_orphaned",
+        "No tool call found for function call output with call_id {id}.",
+        "input",
+    ),
+    "call_name_invalid": Refusal(
+        "tool_name_invalid",
+        f"Invalid 'input[{{at}}].name': {openai.NOT_PLAIN}",
+        "input[{at}].name",
+        "invalid_value",
+    ),
+}
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+_Told = tuple[str, Json]  # An event's type, without "response.", and its fields.
+
+
+class Responses(openai.OpenAI):
+    rules = Rules(_WORDING, results_come="anywhere")
+    content_keys = ("input", "instructions", "tools", "previous_response_id")
+    own_quirks = ("whole_tool_calls", "text_after_tools")
+    errors = openai.ERRORS | {
+        "context_length": openai.ERRORS["context_length"]._replace(
+            message="Your input exceeds the context window of this model. "
+            "Please adjust your input and try again."
+        )
+    }
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/responses", self, parse),
+            Route("/responses/input_tokens", self, parse, _count_tokens),
+        ]
+
+    def render(self, answer: Answer, conversation: Conversation) -> Json:
+        echo = cast(Echo, conversation.options)
+        reason = _INCOMPLETE.get(answer.finish_reason)
+        output = [_item(answer, part, echo) for part in answer.order()]
+        if reason and "status" in output[-1]:
+            output[-1]["status"] = "incomplete"
+        body = {
+            "id": response_ids.response_id(answer, conversation.turn, echo.store),
+            "object": "response",
+            "created_at": CREATED,
+            "status": "incomplete" if reason else "completed",
+            "background": False,
+            "error": None,
+            "incomplete_details": {"reason": reason} if reason else None,
+            # Not echoed: a prompt with today's date in it must not change the answer's bytes.
+            "instructions": None,
+            "model": conversation.model,
+            "output": output,
+            "service_tier": "default",
+            "store": echo.store,
+            **jsontext.loads(echo.settings),
+        }
+        return {**body, "usage": _usage(answer.usage)} if answer.usage else body
+
+    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
+        done = self.render(answer, conversation)
+        begun: Json = {**done, "status": "in_progress", "incomplete_details": None, "output": []}
+        begun.pop("usage", None)
+        told: list[_Told] = [("created", {"response": begun}), ("in_progress", {"response": begun})]
+        for index, (part, item) in enumerate(zip(answer.order(), done["output"], strict=True)):
+            told += _item_events(answer, part, item, index)
+        told.append((done["status"], {"response": done}))
+        for number, (kind, fields) in enumerate(told):
+            yield _event(f"response.{kind}", number, fields)
+
+    def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
+        status, body = self.error(failure)
+        error = body["error"]
+        # A failed response has fewer codes to choose from than an error event.
+        code = {429: "rate_limit_exceeded", 400: "invalid_prompt"}.get(status, "server_error")
+        response = cast(Json, sent[0].data)["response"] | {
+            "status": "failed",
+            "error": {"code": code, "message": error["message"]},
+        }
+        # The API reference has the fields at the top; the SDKs raise on those under `error`.
+        fields = {key: error[key] for key in ("code", "message", "param")}
+        return [
+            _event(
+                "error", len(sent), {**fields, "error": {**error, "code": error["code"] or code}}
+            ),
+            _event("response.failed", len(sent) + 1, {"response": response}),
+        ]
+
+    def read_answer(self, body: Json) -> Answer:
+        messages = parse(Target(""), {"input": body["output"]}).messages
+        message = messages[0] if messages else Message("assistant", "")
+        parts = [part for item in body["output"] for part in objects(item.get("content"))]
+        refused = any(part.get("type") == "refusal" for part in parts)
+        answer = Answer(message.text, message.reasoning, message.tool_calls, refused)
+        why = (body.get("incomplete_details") or {}).get("reason")
+        usual = "tool_calls" if answer.calls else "stop"
+        answer.finish_reason = next((k for k, word in _INCOMPLETE.items() if word == why), usual)
+        if usage := body.get("usage"):
+            answer.usage = Usage(
+                usage.get("input_tokens") or 0,
+                usage.get("output_tokens") or 0,
+                (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+                (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+            )
+        return answer
+
+    def assemble(self, events: list[Json]) -> Json:
+        items: dict[Any, Json] = {}
+        response: Json = {}
+        for event in events:
+            kind, at = event.get("type", "").removeprefix("response."), event.get("output_index")
+            response = event.get("response", response)
+            if kind in ("output_item.added", "output_item.done"):
+                items[at] = dict(event["item"])
+            elif kind == "function_call_arguments.delta":
+                items[at]["arguments"] += event["delta"]
+            elif kind in _DELTAS:
+                holder, part, key = _DELTAS[kind]
+                items[at][holder] = items[at].get(holder) or [{"type": part, key: ""}]
+                items[at][holder][-1][key] += event["delta"]
+        return {**response, "output": response.get("output") or list(items.values())}
+
+    def ends_stream(self, data: Json | bytes) -> bool:
+        return isinstance(data, dict) and data.get("type") in _LAST_EVENTS
+
+    def error_in(self, data: Json) -> Json | None:
+        if data.get("type") == "error":
+            return super().error_in(data) or data
+        return super().error_in(data.get("response") or data)
+
+    def saved_request(self, saved: Json | list[Any]) -> Json | None:
+        if isinstance(saved, dict):
+            items = saved.get("input", saved.get("output"))
+            return None if items is None else {"input": items}
+        parts = [part for item in objects(saved) for part in [item, *objects(item.get("content"))]]
+        own = ("function_call", "reasoning", "input_text", "output_text")
+        return {"input": saved} if any(part.get("type") in own for part in parts) else None
+
+
+_DELTAS = {
+    "output_text.delta": ("content", "output_text", "text"),
+    "refusal.delta": ("content", "refusal", "refusal"),
+    "reasoning_summary_text.delta": ("summary", "summary_text", "text"),
+}
+
+
+def _count_tokens(conversation: Conversation) -> Json:
+    return {"object": "response.input_tokens", "input_tokens": conversation.estimate_tokens()}
+
+
+def _event(kind: str, number: int, fields: Json) -> Event:
+    return Event({"type": kind, "sequence_number": number, **fields}, kind, kind.endswith(".delta"))
+
+
+def _item(answer: Answer, part: str | int, echo: Echo) -> Json:
+    if isinstance(part, int):
+        return {
+            "id": response_ids.item_id(answer, part),
+            "type": "function_call",
+            "status": "completed",
+            "call_id": answer.call_id("call_", part),
+            "name": answer.calls[part].name,
+            "arguments": answer.calls[part].arguments,
+        }
+    if part == "reasoning":
+        summary = [{"type": "summary_text", "text": answer.reasoning}]
+        item = {"id": generated_id("rs_", answer.stamp), "type": "reasoning", "summary": summary}
+        return {**item, "encrypted_content": f"gAAAA{answer.stamp}"} if echo.encrypts else item
+    content: Json = {"type": "output_text", "annotations": [], "logprobs": [], "text": answer.text}
+    return {
+        "id": generated_id("msg_", answer.stamp),
+        "type": "message",
+        "status": "completed",
+        "role": "assistant",
+        "content": [{"type": "refusal", "refusal": answer.text} if answer.is_refusal else content],
+    }
+
+
+def _item_events(answer: Answer, part: str | int, item: Json, index: int) -> Iterator[_Told]:
+    at = {"item_id": item["id"], "output_index": index}
+    empty: Json
+    if isinstance(part, int):
+        empty = {"status": "in_progress", "arguments": ""}
+        deltas = answer.argument_pieces(answer.calls[part])
+        done = {**at, "name": item["name"], "arguments": item["arguments"]}
+        inner = _text_events("function_call_arguments", at, deltas, done)
+    elif part == "reasoning":
+        empty, at = {"summary": []}, {**at, "summary_index": 0}
+        done = {**at, "text": answer.reasoning}
+        inner = _text_events("reasoning_summary_text", at, pieces(answer.reasoning or ""), done)
+        inner = _in_part("reasoning_summary_part", at, item["summary"][0], "text", inner)
+    else:
+        empty, at = {"status": "in_progress", "content": []}, {**at, "content_index": 0}
+        kind, key = ("refusal", "refusal") if answer.is_refusal else ("output_text", "text")
+        each = at if answer.is_refusal else {**at, "logprobs": []}
+        inner = _text_events(kind, each, answer.text_pieces(), {**each, key: answer.text})
+        inner = _in_part("content_part", at, item["content"][0], key, inner)
+    yield "output_item.added", {"output_index": index, "item": {**item, **empty}}
+    yield from inner
+    yield "output_item.done", {"output_index": index, "item": item}
+
+
+def _text_events(kind: str, at: Json, deltas: Sequence[str], done: Json) -> list[_Told]:
+    return [*((f"{kind}.delta", {**at, "delta": d}) for d in deltas), (f"{kind}.done", done)]
+
+
+def _in_part(kind: str, at: Json, part: Json, key: str, inner: list[_Told]) -> list[_Told]:
+    opening = (f"{kind}.added", {**at, "part": {**part, key: ""}})
+    return [opening, *inner, (f"{kind}.done", {**at, "part": part})]
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.prompt + usage.completion,
+    }

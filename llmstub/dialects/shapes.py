@@ -1,0 +1,90 @@
+"""Reading a request that may be of any shape. A wrong one is a BadRequest that names the place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from llmstub.core import fastjson, jsontext
+from llmstub.core.errors import BadRequest
+from llmstub.core.text import quote
+
+T = TypeVar("T")
+At = str | int
+
+
+def place(path: Sequence[At]) -> str:
+    return "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).lstrip(".")
+
+
+def wrong(value: Any, wanted: str, *path: At) -> BadRequest:
+    at = place(path)
+    if value is None:
+        return BadRequest(f"Missing required parameter: '{at}'.", at)
+    got = jsontext.kind_of(value)
+    return BadRequest(f"Invalid type for '{at}': expected {wanted}, but got {got} instead.", at)
+
+
+def need(value: Any, kind: type[T], *path: At) -> T:
+    if type(value) is kind:
+        return value
+    raise wrong(value, jsontext.KINDS[kind], *path)
+
+
+def optional(value: Any, default: T, *path: At) -> T:
+    """A value of the default's type, or the default for null."""
+    if type(value) is type(default):
+        return value
+    if value is None:
+        return default
+    raise wrong(value, jsontext.KINDS[type(default)], *path)
+
+
+def between(value: Any, default: int, most: int, *path: At) -> int:
+    if not 1 <= (number := optional(value, default, *path)) <= most:
+        at = place(path)
+        raise BadRequest(f"Invalid '{at}': expected a value between 1 and {most}.", at)
+    return number
+
+
+def one_of(value: Any, known: Collection[str], *path: At) -> str:
+    if (word := need(value, str, *path)) not in known:
+        supported = ", ".join(map(repr, known))
+        message = f"Invalid value: {quote(word, 60)}. Supported values are: {supported}."
+        raise BadRequest(message, place(path))
+    return word
+
+
+def attachment(kind: str, part: dict[str, Any]) -> str:
+    """A part that is not text, in a form that is short and tells two of them apart."""
+    content = {key: value for key, value in part.items() if key != "cache_control"}
+    return f"{kind} {blake2b(fastjson.dumps(content), digest_size=4).hexdigest()}"
+
+
+_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+def content(value: Any, *path: At) -> tuple[str, Sequence[str]]:
+    """The text and attachments of content that is a string, null or a list of typed parts."""
+    if type(value) is str or value is None:
+        return value or "", ()
+    if type(value) is not list:
+        raise wrong(value, "a string or an array of objects", *path)
+    texts, others = [], []
+    for index, part in enumerate(value):
+        kind = need(need(part, dict, *path, index).get("type"), str, *path, index, "type")
+        if key := _TEXT_KEYS.get(kind):
+            texts.append(need(part.get(key), str, *path, index, key))
+        else:
+            others.append(attachment(kind, part))
+    return "\n".join(texts), tuple(others)
+
+
+def text_or_empty(value: Any) -> str:
+    return value if type(value) is str else ""
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    """The objects in what should be a list of them, for a look that must not fail."""
+    return [item for item in value if type(item) is dict] if type(value) is list else []
