@@ -28,6 +28,16 @@ class Unavailable(LlmstubError):
     """The environment is in the way: a port, a disk, a server that does not answer."""
 
 
+class NotFound(Unavailable):
+    """There is no stub, or no log, of that name."""
+
+
+class Failed(LlmstubError):
+    """What a test asked for did not happen."""
+
+    exit_code = 1
+
+
 class BadRequest(Exception):
     """A request of a shape that no provider would read."""
 

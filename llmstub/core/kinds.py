@@ -68,6 +68,7 @@ OWN_CODES = (
     "stub_unknown",
     "tool_not_offered",
     "step_not_applicable",
+    "internal_error",
 )
 
 CODES = PROVIDER_CODES + OWN_CODES

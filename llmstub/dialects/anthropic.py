@@ -12,7 +12,7 @@ from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base
-from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Event, Json, Route, Target
+from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Event, Json, Route, Target
 from llmstub.dialects.shapes import (
     attachment,
     content,
@@ -84,8 +84,13 @@ _STOP_REASONS = {
 class Anthropic(Dialect):
     rules = Rules(_WORDING, longest_tool_name=128)
     errors = _ERRORS
-    request_id_header = b"request-id"
+    request_id_header = "request-id"
     content_keys = ("messages", "system", "tools", "cache_control")
+    variables = {
+        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "{url}"),
+        "ANTHROPIC_API_KEY": KEY,
+        "ANTHROPIC_AUTH_TOKEN": None,
+    }
     own_quirks = ("whole_tool_calls", "text_after_tools")
 
     def routes(self) -> list[Route]:

@@ -14,6 +14,7 @@ from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.errors import BadRequest
 
 MODEL = "qa-stub"
+KEY = "llmstub-key"
 
 Json = dict[str, Any]
 
@@ -58,11 +59,14 @@ class Dialect(ABC):
     rules: Rules
     errors: Mapping[str, ErrorRow]
     """A row for each error kind but ``bad_gateway``, which is a proxy's and not the provider's."""
-    request_id_header = b"x-request-id"
+    request_id_header = "x-request-id"
     content_keys: Collection[str]
     """The keys of a request that hold messages and tools. A diff calls the rest parameters."""
     own_quirks: Collection[str] = ()
     """The quirks it renders, beyond those that only change how bytes are framed."""
+
+    variables: Mapping[str, str | None] = {}
+    """The environment that points its clients at ``{url}``, with keys that work nowhere else."""
 
     # Requests
 

@@ -106,7 +106,8 @@ class Chat(openai.OpenAI):
         yield Event(b"[DONE]")
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
-        if "text_after_tools" in answer.quirks and not conversation.stream:
+        reorders = "text_after_tools" in answer.quirks and answer.text and answer.calls
+        if reorders and not conversation.stream:
             yield "the quirk text_after_tools needs a stream here"
 
     def read_answer(self, body: Json) -> Answer:

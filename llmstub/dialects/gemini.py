@@ -13,7 +13,7 @@ from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base
-from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Event, Json, Route, Target
+from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Event, Json, Route, Target
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.shapes import (
     At,
@@ -87,6 +87,12 @@ class Gemini(Dialect):
     rules = Rules(_WORDING)
     errors = _ERRORS
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
+    variables = {
+        "GOOGLE_GEMINI_BASE_URL": "{url}",
+        "GEMINI_API_BASE": "{url}/v1beta",
+        **dict.fromkeys(("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), KEY),
+        "GOOGLE_GENAI_USE_VERTEXAI": None,
+    }
     own_quirks = ("whole_tool_calls", "text_after_tools")
 
     def routes(self) -> list[Route]:

@@ -55,7 +55,7 @@ class Responses(openai.OpenAI):
         ]
 
     def render(self, answer: Answer, conversation: Conversation) -> Json:
-        echo = cast(Echo, conversation.options)
+        echo = cast(Echo, conversation.options or Echo(True, False, b"{}"))
         reason = _INCOMPLETE.get(answer.finish_reason)
         output = [_item(answer, part, echo) for part in answer.order()]
         if reason and "status" in output[-1]:
@@ -94,18 +94,15 @@ class Responses(openai.OpenAI):
         error = body["error"]
         # A failed response has fewer codes to choose from than an error event.
         code = {429: "rate_limit_exceeded", 400: "invalid_prompt"}.get(status, "server_error")
-        response = cast(Json, sent[0].data)["response"] | {
-            "status": "failed",
-            "error": {"code": code, "message": error["message"]},
-        }
         # The API reference has the fields at the top; the SDKs raise on those under `error`.
         fields = {key: error[key] for key in ("code", "message", "param")}
-        return [
-            _event(
-                "error", len(sent), {**fields, "error": {**error, "code": error["code"] or code}}
-            ),
-            _event("response.failed", len(sent) + 1, {"response": response}),
-        ]
+        fields["error"] = {**error, "code": error["code"] or code}
+        events = [_event("error", len(sent), fields)]
+        if sent:
+            failed = {"status": "failed", "error": {"code": code, "message": error["message"]}}
+            response = cast(Json, sent[0].data)["response"] | failed
+            events.append(_event("response.failed", len(sent) + 1, {"response": response}))
+        return events
 
     def read_answer(self, body: Json) -> Answer:
         messages = parse(Target(""), {"input": body["output"]}).messages

@@ -1,0 +1,32 @@
+"""Values that arrive as text, from a flag, a variable or a query."""
+
+from __future__ import annotations
+
+from llmstub.core import limits
+from llmstub.core.errors import UsageError
+from llmstub.core.text import quote
+
+
+def flag(text: str, name: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise UsageError(f"{name} must be true or false, not {quote(text, 60)}.")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def seconds(text: str | float, name: str) -> float:
+    try:
+        if 0 <= (value := float(text)) <= limits.SECONDS:
+            return value
+    except (ValueError, TypeError):
+        pass
+    raise UsageError(f"{name} must be a number of seconds, not {quote(str(text), 60)}.")
+
+
+def whole(text: str, name: str, least: int = 0, most: int = 10**18) -> int:
+    try:
+        if least <= (value := int(text)) <= most:
+            return value
+    except ValueError:
+        pass
+    span = f" from {least} to {most}" if most < 10**18 else f" from {least} up" * (least >= 0)
+    raise UsageError(f"{name} must be a whole number{span}, not {quote(text, 60)}.")

@@ -1,0 +1,264 @@
+"""What changed between two calls, in terms of messages rather than bytes."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise, takewhile
+from typing import Any
+
+from llmstub.core import jsontext, search
+from llmstub.core.conversation import Conversation, Message
+from llmstub.core.errors import Failed, UsageError
+from llmstub.core.text import count, quote
+from llmstub.dialects import spoken_by
+from llmstub.sink.entry import Request
+
+
+@dataclass
+class Diff:
+    """From call ``a`` to call ``b``. The system prompt is told apart from the other messages."""
+
+    a: int
+    b: int
+    kept: list[Message] = field(default_factory=list)
+    added: list[Message] = field(default_factory=list)
+    lost: list[Message] = field(default_factory=list)
+    changed: list[tuple[Message, Message]] = field(default_factory=list)
+    duplicated: list[Message] = field(default_factory=list)
+    """User messages and tool results that ``b`` repeats and ``a`` did not."""
+    reordered: bool = False
+    is_prefix: bool = False
+    """Whether ``b`` begins with all of ``a``'s messages."""
+    partial: bool = False
+    """A call refers to a history that it does not hold, so what was lost cannot be told."""
+    system: tuple[str, str] | None = None
+    tools: dict[str, list[str]] = field(default_factory=dict)
+    """Names under ``added``, ``removed`` and ``changed``."""
+    parameters: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+
+    def expect_prefix(self) -> None:
+        """Raise AssertionError unless ``b`` begins with all of ``a``'s messages."""
+        if self.partial:
+            raise AssertionError(
+                f"Cannot tell whether call {self.b} begins with call {self.a}'s messages: "
+                "they leave the history with the provider."
+            )
+        if not self.is_prefix:
+            raise AssertionError(
+                f"Call {self.b} does not begin with call {self.a}'s messages: "
+                f"{self._losses() or 'they are all there, but not first and in order'}."
+            )
+
+    def expect_no_duplicates(self) -> None:
+        """Raise AssertionError if ``b`` repeats a user message or tool result anew."""
+        if self.duplicated:
+            raise AssertionError(f"Call {self.b} repeats {_listed(self.duplicated)}.")
+
+    def _losses(self) -> str:
+        before = [old for old, _ in self.changed]
+        parts = (("lost", self.lost), ("changed", before))
+        return " and ".join(f"it {verb} {_listed(which)}" for verb, which in parts if which)
+
+    def _as_json(self) -> dict[str, Any]:
+        def pair(values: Iterable[Any]) -> dict[str, Any]:
+            return dict(zip(("before", "after"), values, strict=True))
+
+        lists = {"added": self.added, "lost": self.lost, "duplicated": self.duplicated}
+        return {
+            "a": self.a,
+            "b": self.b,
+            "kept": len(self.kept),
+            **{key: list(map(_message_json, messages)) for key, messages in lists.items()},
+            "changed": [pair(map(_message_json, messages)) for messages in self.changed],
+            "reordered": self.reordered,
+            "is_prefix": self.is_prefix,
+            "partial": self.partial,
+            "system": self.system and pair(self.system),
+            "tools": self.tools,
+            "parameters": {key: pair(values) for key, values in self.parameters.items()},
+        }
+
+
+def _message_json(message: Message) -> dict[str, Any]:
+    calls = [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in message.tool_calls]
+    return {
+        "role": message.role,
+        "text": message.text,
+        "tool_calls": calls,
+        "tool_call_id": message.tool_call_id,
+    }
+
+
+def _listed(messages: Sequence[Message]) -> str:
+    def one(message: Message) -> str:
+        calls = ", ".join(call.name for call in message.tool_calls)
+        return f"{message.role}: {quote(message.text, 80) if message.text or not calls else calls}"
+
+    more = ", ..." if len(messages) > 3 else ""
+    return f"{count(len(messages), 'message')} ({', '.join(map(one, messages[:3]))}{more})"
+
+
+def pick(requests: Iterable[Request], a: int | None, b: int | None) -> tuple[Request, Request]:
+    """The calls with those numbers, or else the last two of the conversation."""
+    if (a is None) != (b is None):
+        raise UsageError("Give two call numbers, or none for the last two.")
+    if a is not None and b is not None:
+        found = {request.call: request for request in requests if request.call in (a, b)}
+        if absent := [call for call in (a, b) if call not in found]:
+            raise UsageError(f"There is no call {absent[0]}.", "Calls count from 0.")
+        return found[a], found[b]
+    threads, pair = Threads(), None
+    for request in requests:
+        if request._is_turn:
+            latest = threads.latest
+            before = threads.add(request) or latest
+            pair = (before, request) if before else None
+    if pair is None:
+        raise Failed("There are not two calls to compare.", "`llmstub sink show` lists the calls.")
+    return pair
+
+
+class Threads:
+    """Tells interleaved conversations apart by their first user message."""
+
+    _REMEMBERED = 256
+
+    def __init__(self) -> None:
+        self.latest: Request | None = None
+        self._by_opening: dict[Hashable, Request] = {}
+
+    def add(self, request: Request) -> Request | None:
+        """The call before this one in its conversation."""
+        conversation = request._conversation
+        assert conversation is not None
+        opening = next((_key(m) for m in conversation.messages if m.role == "user"), None)
+        before = self._by_opening.pop(opening, None)
+        if conversation.partial or (before is None and conversation.turn):
+            before = self.latest
+        self.latest = self._by_opening[opening] = request
+        if len(self._by_opening) > self._REMEMBERED:
+            del self._by_opening[next(iter(self._by_opening))]
+        return before
+
+
+def compare(a: Request, b: Request) -> Diff:
+    old, new = _conversation(a), _conversation(b)
+    diff = Diff(a.call, b.call, partial=old.partial or new.partial)
+    (old_system, before), (new_system, after) = split_system(old), split_system(new)
+    if old_system != new_system:
+        diff.system = old_system, new_system
+    diff.tools = _tool_changes(old, new)
+    first, second = _parameters(a), _parameters(b)
+    diff.parameters = {
+        key: (first.get(key), second.get(key))
+        for key in first | second
+        if not search.same_json(first.get(key), second.get(key))
+    }
+    _align([] if new.partial else before, after, diff)
+    if diff.partial:
+        diff.is_prefix = False
+    return diff
+
+
+def _conversation(request: Request) -> Conversation:
+    if request._conversation is None:
+        raise UsageError(f"Call {request.call} ({request.path}) holds no conversation.")
+    return request._conversation
+
+
+def split_system(conversation: Conversation) -> tuple[str, list[Message]]:
+    system = list(takewhile(lambda message: message.role == "system", conversation.messages))
+    return "\n".join(message.text for message in system), conversation.messages[len(system) :]
+
+
+def _key(message: Message) -> Hashable:
+    """What a message means. Reasoning is left out: clients drop it from a history as they like."""
+    calls = [(c.id, c.name, canonical(c.arguments)) for c in message.tool_calls]
+    return message.role, message.text, message.tool_call_id, *calls, *message.attachments
+
+
+@lru_cache(maxsize=4096)
+def canonical(arguments: str) -> str:
+    value = jsontext.loads_or(arguments, search.MISSING)
+    return arguments if value is search.MISSING else json.dumps(value, sort_keys=True)
+
+
+def _align(before: list[Message], after: list[Message], diff: Diff) -> None:
+    old, new = list(map(_key, before)), list(map(_key, after))
+    diff.is_prefix = new[: len(old)] == old
+    if diff.is_prefix:
+        diff.kept = after[: len(old)]
+        rest = list(range(len(old), len(new)))
+    else:
+        rest = _match_up(before, after, old, new, diff)
+    unmatched = set(rest)
+    seen = Counter(_identity(m, new[at]) for at, m in enumerate(after) if at not in unmatched)
+    for at in rest:
+        identity = _identity(after[at], new[at])
+        repeated = seen[identity] and after[at].role in ("user", "tool")
+        (diff.duplicated if repeated else diff.added).append(after[at])
+        seen[identity] += 1
+
+
+def _identity(message: Message, key: Hashable) -> Hashable:
+    """A second result for one call is a repeat, whatever it says."""
+    return message.tool_call_id or key
+
+
+def _match_up(
+    before: list[Message],
+    after: list[Message],
+    old: list[Hashable],
+    new: list[Hashable],
+    diff: Diff,
+) -> list[int]:
+    """Fills in kept, lost and changed, and returns the places in ``after`` that are left."""
+    places: dict[Hashable, deque[int]] = defaultdict(deque)
+    for at, key in enumerate(new):
+        places[key].append(at)
+    partner = [places[key].popleft() if places[key] else None for key in old]
+    kept = [at for at in partner if at is not None]
+    diff.kept = [after[at] for at in kept]
+    diff.reordered = any(x > y for x, y in pairwise(kept))
+    # A message was changed if one like it now follows the same kept message.
+    taken, known, anchor = set(kept), set(old), -1
+    places.clear()
+    for at, message in enumerate(after):
+        if at in taken:
+            anchor = at
+        elif new[at] not in known:
+            places[_slot(message, anchor)].append(at)
+    anchor = -1
+    for message, found in zip(before, partner, strict=True):
+        if found is not None:
+            anchor = found
+        elif similar := places[_slot(message, anchor)]:
+            taken.add(similar[0])
+            diff.changed.append((message, after[similar.popleft()]))
+        else:
+            diff.lost.append(message)
+    return [at for at in range(len(after)) if at not in taken]
+
+
+def _slot(message: Message, anchor: int) -> Hashable:
+    return message.role, message.tool_call_id or anchor
+
+
+def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
+    before, after = ({t.name: t._replace(at=0) for t in c.tools} for c in (old, new))
+    changes = {
+        "added": [name for name in after if name not in before],
+        "removed": [name for name in before if name not in after],
+        "changed": [name for name in after if before.get(name, after[name]) != after[name]],
+    }
+    return {key: names for key, names in changes.items() if names}
+
+
+def _parameters(request: Request) -> dict[str, Any]:
+    content = spoken_by(request.path, "", {}).content_keys
+    others = {key: value for key, value in request.body.items() if key not in content}
+    return {**others, "model": request.model}

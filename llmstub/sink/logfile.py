@@ -1,0 +1,100 @@
+"""The log as a file that holds whole lines only."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+from io import FileIO
+from typing import Any
+
+_BLOCK = 1 << 16
+
+
+class LogFile:
+    """Opening reads the last line alone, so it takes as long on a huge log as on an empty one."""
+
+    def __init__(self, path: str, torn_path: str) -> None:
+        self._path = path
+        self._file = FileIO(path, "a+")
+        try:
+            self._mend(torn_path)
+            self.last = self._last_entry()
+            self.calls: int = self.last["call"] + 1 if self.last else self._count_lines()
+        except BaseException:
+            self._file.close()
+            raise
+        status = os.fstat(self._file.fileno())
+        self._inode, self._size = status.st_ino, status.st_size
+
+    def is_current(self) -> bool:
+        """False once the file was deleted, moved or changed: a write would then go nowhere."""
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return False
+        return status.st_size == self._size and status.st_ino == self._inode
+
+    def append(self, line: bytes) -> None:
+        """No fsync: a finished write outlives the process, which is the crash that matters."""
+        try:
+            written = self._file.write(line)
+            while written < len(line):
+                written += self._file.write(memoryview(line)[written:])
+        except OSError:
+            self._file.truncate(self._size)
+            raise
+        self._size += written
+        self.calls += 1
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _read(self, start: int, end: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(end - start)
+
+    def _line_start(self, end: int) -> int:
+        while end:
+            start = max(0, end - _BLOCK)
+            if (found := self._read(start, end).rfind(b"\n")) >= 0:
+                return start + found + 1
+            end = start
+        return 0
+
+    def _mend(self, torn_path: str) -> None:
+        if b"\0" in self._read(0, 4):
+            raise OSError(errno.EILSEQ, "it is not UTF-8; --fresh sets it aside", self._path)
+        size = self._file.seek(0, os.SEEK_END)
+        if (start := self._line_start(size)) == size:
+            return
+        if _entry(tail := self._read(start, size)):
+            self._file.write(b"\n")
+            return
+        with open(torn_path, "ab") as torn:
+            torn.write(tail + b"\n")
+        self._file.truncate(start)
+
+    def _last_entry(self) -> dict[str, Any] | None:
+        end = self._file.seek(0, os.SEEK_END)
+        while end:
+            start = self._line_start(end - 1)
+            if (line := self._read(start, end)).strip():
+                return _entry(line)
+            end = start
+        return None
+
+    def _count_lines(self) -> int:
+        with open(self._path, "rb") as file:
+            return sum(1 for line in file if line.strip())
+
+
+def _entry(line: bytes) -> dict[str, Any] | None:
+    """A line without its body, which may be large."""
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if type(entry) is not dict or type(entry.get("call")) is not int:
+        return None
+    return {key: entry.get(key) for key in ("call", "load", "next")}
