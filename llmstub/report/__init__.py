@@ -1,0 +1,1 @@
+"""A log made plain for people: in the terminal and as a page."""

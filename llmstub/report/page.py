@@ -1,0 +1,93 @@
+"""The trace as one HTML file that needs no network. page.js builds it from data, as text only."""
+
+from __future__ import annotations
+
+import base64
+import threading
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+from llmstub.core import jsontext
+from llmstub.report import words
+from llmstub.report.trace import Trace
+from llmstub.sink.reader import Reader, Since
+from llmstub.sink.source import Source
+
+_TRACES_KEPT = 4
+
+
+class Story:
+    """A trace that is brought up to date by reading only the new lines."""
+
+    def __init__(self, source: Source, since: Since = None) -> None:
+        self._reader, self._trace, self._restarts = Reader(source, since), Trace(), 0
+
+    def data(self) -> dict[str, Any]:
+        reader = self._reader
+        events, requests = reader.source.events(), reader.new()
+        if reader.restarts != self._restarts:
+            self._trace, self._restarts = Trace(), reader.restarts
+        for request in requests:
+            self._trace.add(request)
+        events = [event for event in events if event["call"] >= reader.first_call()]
+        ended = [event for event in events if event.get("event") == "ended"]
+        return {
+            "name": reader.source.name,
+            "version": f"{reader.marks.epoch}.{reader.offset}.{len(events)}.{reader.marks.missing}",
+            "missing": reader.marks.missing,
+            "texts": self._trace.texts,
+            "turns": self._trace.turns,
+            "ended": {str(event["call"]): words.ending(event) for event in ended},
+            "marks": [[e["call"], words.event(e)] for e in events if e.get("event") != "ended"],
+        }
+
+
+class Live:
+    """The page of a running server. Its methods run in worker threads."""
+
+    def __init__(self) -> None:
+        self._stories: dict[str, Story] = {}
+        self._lock = threading.Lock()
+
+    def page(self, source: Source, stubs: list[str]) -> str:
+        with self._lock:
+            return render(self._data(source, stubs))
+
+    def data(self, source: Source, stubs: list[str], seen: str | None) -> str:
+        """Empty if the page has this version already."""
+        with self._lock:
+            data = self._data(source, stubs)
+            return "" if data["version"] == seen else jsontext.dumps(data)
+
+    def _data(self, source: Source, stubs: list[str]) -> dict[str, Any]:
+        story = self._stories.pop(source.name, None) or Story(source)
+        data = story.data()
+        self._stories[source.name] = story
+        if len(self._stories) > _TRACES_KEPT:
+            del self._stories[next(iter(self._stories))]
+        return data | {"stubs": stubs, "version": f"{data['version']}.{hash(tuple(stubs))}"}
+
+
+def render(data: dict[str, Any]) -> str:
+    before, after = _shell("stubs" in data)
+    return before + jsontext.dumps(data).replace("<", "\\u003c") + after
+
+
+@cache
+def _shell(live: bool) -> tuple[str, str]:
+    html, style, script = (
+        files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+    policy += "; img-src data:" + "; connect-src 'self'" * live
+    for name, text in (("policy", policy), ("style", style), ("script", script)):
+        html = html.replace(f"@{name}@", text)
+    before, _, after = html.partition("@data@")
+    return before, after
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(sha256(text.encode()).digest()).decode()}'"
