@@ -1,0 +1,50 @@
+"""Who may use the control routes. The log holds prompts, and any web page can reach loopback."""
+
+from __future__ import annotations
+
+import hmac
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+
+from llmstub.core.text import quote
+from llmstub.server.host import Host
+
+Refused = tuple[int, str, str]
+
+
+def refusal(request: Request, host: Host) -> Refused | None:
+    headers, token = request.headers, host.settings.token
+    named = headers.get("host", "")
+    if _is_loopback(host.settings.host or "127.0.0.1") and not _is_loopback(_hostname(named)):
+        hint = "Use 127.0.0.1, or serve with --host 0.0.0.0 to be reached by other names."
+        return 403, f"The Host {quote(named, 80)} is not a name of this machine.", hint
+    if (origin := headers.get("origin")) is not None and origin.partition("://")[2] != named:
+        return 403, f"Pages from {quote(origin, 80)} may not use the control routes.", ""
+    if headers.get("x-llmstub-server", host.id) != host.id:
+        return 410, "The server that was on this port is gone.", ""
+    path = request.url.path.rstrip("/")
+    if not token or path == "/_llmstub/health":
+        return None
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":  # A browser cannot send a header with the page's address.
+        given = request.query_params.get("token", "") if path == "/_llmstub" else ""
+    if hmac.compare_digest(given.encode(errors="replace"), token.encode()):
+        return None
+    hint = "Give the server's token with --token or LLMSTUB_TOKEN, or as a bearer token."
+    return 401, "The token is wrong." if given else "This server needs a token.", hint
+
+
+def _hostname(named: str) -> str:
+    try:
+        return urlsplit(f"//{named}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return ip_address(name).is_loopback
+    except ValueError:
+        return f".{name}".endswith(".localhost")

@@ -1,0 +1,28 @@
+"""How a server is asked to run."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from llmstub.core import limits, names
+from llmstub.sink.files import DEFAULT_DIR
+
+DEFAULT_PORT = 8911
+
+
+class Settings(NamedTuple):
+    name: str = names.DEFAULT
+    dir: str = DEFAULT_DIR
+    host: str | None = None
+    port: int | None = None
+    """None for the usual one, which for a detached server is the one it had last."""
+    steps_dir: str | None = None
+    token: str | None = None
+    cors: bool = False
+    quiet: bool = True
+    detached: bool = False
+    resume: bool = False
+    fresh: bool = False
+    max_body_mb: int = limits.BODY_MB
+    options: dict[str, Any] = {}
+    """``strict`` and ``seed``, also for any script loaded later that does not set its own."""

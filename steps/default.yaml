@@ -1,0 +1,3 @@
+description: Answer every call with the same text.
+steps:
+  - reply: stub reply
