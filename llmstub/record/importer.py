@@ -1,0 +1,99 @@
+"""Steps from a saved conversation or a VCR.py cassette."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmstub.core import jsontext, limits
+from llmstub.core.answer import Answer
+from llmstub.core.conversation import Conversation
+from llmstub.core.credentials import is_credential
+from llmstub.core.errors import BadRequest, ScriptError
+from llmstub.dialects import DIALECTS, route_for
+from llmstub.dialects.base import Target
+from llmstub.record.steps import Heard, Step, scrubbed, secrets_in, step_of
+from llmstub.script import document
+
+_LIMIT = limits.BODY_MB * limits.MB
+_EXPECTED = (
+    "Expected JSON or YAML that holds a list of messages, a request body (OpenAI Chat or "
+    "Responses, Anthropic or Gemini), one line of an llmstub log, or a VCR.py cassette."
+)
+
+
+def steps_from(path: str) -> list[Step]:
+    try:
+        saved = document.read_file(path, _LIMIT, foreign=True).data
+    except ScriptError as error:
+        raise ScriptError(error.message, _EXPECTED) from None
+    if isinstance(saved, dict) and "interactions" in saved:
+        if not (steps := list(_from_cassette(saved["interactions"], path))):
+            raise ScriptError(f"The cassette {path} holds no call to a model.", _EXPECTED)
+        return steps
+    if isinstance(saved, dict) and isinstance(saved.get("body"), dict):
+        saved = saved["body"]
+    if not (steps := list(_from_conversation(saved, path))):
+        raise ScriptError(f"{path} has no assistant turn to make a step of.", _EXPECTED)
+    return steps
+
+
+def _from_conversation(saved: Any, path: str) -> Iterator[Step]:
+    bodies = ((d, d.saved_request(saved)) for d in DIALECTS if isinstance(saved, dict | list))
+    if (found := next(((d, body) for d, body in bodies if body), None)) is None:
+        raise ScriptError(f"{path} is not a conversation.", _EXPECTED)
+    try:
+        messages = found[0].routes()[0].read(Target(""), found[1]).messages
+    except (BadRequest, TypeError) as error:
+        raise ScriptError(f"{path} is not a conversation: {error}", _EXPECTED) from None
+    for role, group in groupby(messages, lambda message: message.role):
+        if role == "assistant":
+            turn = list(group)
+            calls = [call for message in turn for call in message.tool_calls]
+            text = "\n".join(filter(None, (message.text for message in turn)))
+            reasoning = "\n".join(filter(None, (message.reasoning for message in turn)))
+            yield step_of(
+                Answer(text, reasoning, calls, finish_reason="tool_calls" if calls else "stop")
+            )
+
+
+def _from_cassette(interactions: Any, path: str) -> Iterator[Step]:
+    for number, interaction in enumerate(interactions if isinstance(interactions, list) else (), 1):
+        try:
+            if step := _from_interaction(interaction["request"], interaction["response"]):
+                yield step
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            message = f"{path}, interaction {number} is not as VCR.py writes one: {error!r}."
+            raise ScriptError(message, _EXPECTED) from None
+
+
+def _from_interaction(request: dict[str, Any], response: dict[str, Any]) -> Step | None:
+    url = urlsplit(request["uri"])
+    route = route_for(url.path)
+    if request["method"].upper() != "POST" or route is None or route.respond:
+        return None
+    try:
+        asked = route.read(
+            Target(url.path, url.query), jsontext.loads_or(request.get("body") or "")
+        )
+    except BadRequest:  # Cassettes are often saved with the request's body filtered out.
+        asked = Conversation("", [])
+    # Older cassettes of httpx calls spell these differently.
+    status = response["status"]["code"] if "status" in response else response["status_code"]
+    body = response["body"]["string"] if "body" in response else response["content"]
+    body = body if isinstance(body, bytes) else (body or "").encode()
+    headers = _headers(response)
+    if body[:1] not in (b"\x1f", b"\x78"):  # It was saved decompressed.
+        headers.pop("content-encoding", None)
+    heard = Heard(route.dialect, asked, status, headers)
+    heard.add(body)
+    sent = [value for name, value in _headers(request).items() if is_credential(name)]
+    step: Step = scrubbed(heard.step(), secrets_in(sent))
+    return step
+
+
+def _headers(message: dict[str, Any]) -> dict[str, str]:
+    pairs = (message.get("headers") or {}).items()
+    return {name.lower(): str(v[0] if isinstance(v, list) else v) for name, v in pairs if v}

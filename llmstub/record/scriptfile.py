@@ -1,0 +1,51 @@
+"""A script file that is valid at every moment while it is written."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from llmstub.core import jsontext
+from llmstub.core.errors import ScriptError, Unavailable, UsageError, reason
+from llmstub.script import loader
+from llmstub.script.yamlfile import dump_yaml
+
+
+class ScriptFile:
+    def __init__(self, path: str, force: bool) -> None:
+        self.path = os.path.abspath(path)
+        if os.path.lexists(path) and not force:
+            raise UsageError(
+                f"{path} already exists.", "Give another --out, or --force to replace it."
+            )
+        self._is_json = path.lower().endswith(".json")
+        self._steps: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def put(self, order: int, step: dict[str, Any]) -> None:
+        """Steps are kept in the order their calls came, whichever was answered first."""
+        try:
+            loader.from_steps([step])
+        except ScriptError as error:
+            raise ScriptError(f"An answer cannot be made a step. {error.message}") from None
+        self._steps[order] = (
+            jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
+        )
+
+    def save(self) -> None:
+        steps = [self._steps[order] for order in sorted(self._steps)]
+        if not steps:
+            text = '{"steps": [], "then": "fail"}\n'
+        elif self._is_json:
+            text = "[\n  " + ",\n  ".join(steps) + "\n]\n"
+        else:
+            text = "".join(steps)
+        try:
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            with open(temporary := f"{self.path}.{os.getpid()}.new", "wb") as file:
+                file.write(text.encode())
+            os.replace(temporary, self.path)
+        except OSError as error:
+            raise Unavailable(f"Cannot write {self.path}: {reason(error)}.") from None

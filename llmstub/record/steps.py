@@ -1,0 +1,194 @@
+"""From what a provider answered to the step that answers the same. No I/O."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from llmstub.core import jsontext, kinds, limits
+from llmstub.core.answer import Answer, Failure, Usage
+from llmstub.core.conversation import Conversation, ToolCall
+from llmstub.core.credentials import REDACTED
+from llmstub.dialects.base import Dialect, Json
+from llmstub.script.model import Played, Script
+from llmstub.server.plan import BAD_GATEWAY
+
+Step = dict[str, Any]
+
+# What reading an answer of an unexpected shape can raise.
+_UNREADABLE = (LookupError, TypeError, AttributeError, ValueError)
+
+
+def step_of(answer: Answer) -> Step:
+    step: Step = {"reasoning": answer.reasoning} if answer.reasoning else {}
+    if answer.text or not answer.calls:
+        step["refusal" if answer.is_refusal and answer.text and not answer.calls else "reply"] = (
+            answer.text or ""
+        )
+    calls = list(map(_call, answer.calls))
+    step |= calls[0] if len(calls) == 1 else {"tools": calls} if calls else {}
+    if answer.finish_reason != ("tool_calls" if calls else "stop"):
+        step["finish_reason"] = answer.finish_reason
+    if (usage := answer.usage) and usage != Usage():
+        parts = min(usage.cached, usage.prompt), min(usage.reasoning, usage.completion)
+        counts = Usage(usage.prompt, usage.completion, *parts)._asdict()
+        named = {key: n for key, n in counts.items() if n or key in ("prompt", "completion")}
+        step["usage"] = named if any(parts) else list(usage[:2])
+    return step
+
+
+def _call(call: ToolCall) -> Step:
+    args = call.args if type(call.args) is dict else call.arguments
+    return {"tool": call.name or "unnamed", **({} if args == {} else {"args": args})}
+
+
+class Heard:
+    """An answer as it comes in, which can be made a step at any point."""
+
+    def __init__(
+        self, dialect: Dialect, asked: Conversation, status: int, headers: Mapping[str, str]
+    ) -> None:
+        self._dialect, self._asked = dialect, asked
+        self._status, self._headers = status, headers
+        packed = headers.get("content-encoding", "").lower() in ("gzip", "deflate")
+        self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if packed else None
+        self._is_events = status == 200 and "event-stream" in headers.get("content-type", "")
+        self._body = bytearray()
+        self._events: list[Json] = []
+        self._garbled = False
+        self.is_over = False
+        """The stream's last event has come."""
+
+    def add(self, chunk: bytes) -> None:
+        try:
+            self._body += self._inflater.decompress(chunk) if self._inflater else chunk
+        except zlib.error:
+            self._garbled = True
+        if self._is_events and (b"\n" in chunk or self._inflater):
+            *events, rest = re.split(rb"\r?\n\r?\n", self._body)
+            self._body = bytearray(rest)
+            for event in events:
+                self._event(event)
+
+    def _event(self, event: bytes) -> None:
+        data = b"\n".join(re.findall(rb"(?m)^data: ?([^\r\n]*)", event))
+        value = jsontext.loads_or(data)
+        if self._dialect.ends_stream(value if type(value) is dict else data):
+            self.is_over = True
+        elif data and type(value) is not dict:
+            self._garbled = True
+        if type(value) is dict:
+            self._events.append(value)
+
+    def step(self, broke: Step | None = None) -> Step:
+        """``broke`` holds the keys for how the delivery ended, if not cleanly."""
+        if self._status != 200:
+            return self._error()
+        if self._is_events and self._body.rstrip().endswith((b"}", b"]")) and not broke:
+            self._event(bytes(self._body))  # The blank line after the last event may be missing.
+            self._body.clear()
+        try:
+            if not self._is_events and self._body.lstrip().startswith(b"["):
+                return self._streamed(_array(bytes(self._body)), broke)
+            return self._streamed(self._events, broke) if self._is_events else self._plain(broke)
+        except _UNREADABLE:
+            body = jsontext.loads_or(bytes(self._body))
+            return {"status": 200, "body": body} if body else {"fault": "malformed"}
+
+    def _plain(self, broke: Step | None) -> Step:
+        if broke:
+            return {**broke, "after": 0}
+        if not self._body and not self._garbled:
+            return {"fault": "empty"}
+        body = jsontext.loads(bytes(self._body))
+        if self._dialect.error_in(body):
+            return {"status": 200, "body": body}
+        answer = self._dialect.read_answer(body)
+        return step_of(answer) | ({} if answer.usage else {"quirks": ["no_usage"]})
+
+    def _streamed(self, events: list[Json], broke: Step | None) -> Step:
+        dialect = self._dialect
+        if not events and not broke:
+            return {"fault": "malformed" if self._garbled or self._body else "empty"}
+        error = next(filter(None, map(dialect.error_in, events)), None)
+        said = [event for event in events if not dialect.error_in(event)]
+        answer = dialect.read_answer(dialect.assemble(said))
+        is_over = self.is_over or any(map(dialect.ends_stream, said))
+        if is_over and not error and not self._garbled:
+            return step_of(answer)
+        answer.usage = None
+        if error:
+            ending = {"error": self._kind_in_stream(error)}
+        else:
+            ending = {"fault": "malformed"} if self._garbled else broke or {"fault": "truncate"}
+        step = step_of(answer)
+        return step | ending | {"after": self.pieces(step)}
+
+    def pieces(self, step: Step) -> int:
+        """As many as a replay will send, however the provider cut them."""
+        answer = Played(step).answer(self._asked, Script({}), Answer().stamp)
+        return sum(event.is_piece for event in self._dialect.stream(answer, self._asked))
+
+    def _kind_in_stream(self, error: Json) -> str:
+        words = {value for value in error.values() if type(value) is str}
+
+        def likeness(kind: str) -> int:
+            row = self._dialect.errors[kind]
+            alike = any(word.startswith(row.message.partition("{")[0][:60]) for word in words)
+            return 4 * alike + 2 * (row.code in words) + (row.type in words)
+
+        return max(("server_error", *self._dialect.errors), key=likeness)
+
+    def _error(self) -> Step:
+        text = self._body.decode(errors="replace")
+        body, retry = jsontext.loads_or(text, text), self._retry_after()
+        step: Step = {"status": self._status, "body": body}
+        for kind in kinds.ERRORS:
+            failure = Failure(kind, model=self._asked.model, retry_after=retry)
+            ours = (
+                BAD_GATEWAY.decode() if kind == "bad_gateway" else self._dialect.error(failure)[1]
+            )
+            status = 502 if kind == "bad_gateway" else self._dialect.errors[kind].status
+            if status == self._status and self._gist(ours) == self._gist(body):
+                step = {"error": kind}
+        if self._status in (204, 304):
+            del step["body"]
+        return step if retry is None else step | {"retry_after": retry}
+
+    def _gist(self, body: Any) -> Any:
+        return self._dialect.error_in(body) if type(body) is dict else body
+
+    def _retry_after(self) -> float | None:
+        for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+            with suppress(KeyError, ValueError):
+                if 0 <= (seconds := float(self._headers[name]) / scale) <= limits.SECONDS:
+                    return int(seconds) if seconds.is_integer() else seconds
+        return None
+
+
+def _array(body: bytes) -> list[Json]:
+    """A stream that is a JSON array, whole or cut between two of its items."""
+    items = jsontext.loads_or(body) or jsontext.loads_or(body.rstrip(b", \r\n") + b"]") or []
+    return [item for item in items if type(item) is dict]
+
+
+def scrubbed(value: Any, secrets: Sequence[str]) -> Any:
+    """A provider's error may quote the key it was given, whole or with its middle starred out."""
+    if isinstance(value, dict):
+        return {scrubbed(key, secrets): scrubbed(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [scrubbed(item, secrets) for item in value]
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, REDACTED)
+        return re.sub(r"\bsk-[\w-]{0,40}\*{3,}[\w-]*", REDACTED, value)
+    return value
+
+
+def secrets_in(values: Sequence[str]) -> list[str]:
+    """A short one, such as ``test``, is a placeholder, and replacing it would garble the text."""
+    words = {word for value in values for word in re.split(r"[\s;,]+", value) if len(word) >= 8}
+    return sorted(words, key=len, reverse=True)
