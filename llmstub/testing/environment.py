@@ -1,0 +1,36 @@
+"""The variables that send an agent's SDKs to a stub, and nowhere else."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from llmstub.dialects import DIALECTS
+
+# These libraries call their makers whatever the base URL is.
+_STAY_HOME = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LANGSMITH_TRACING": "false",
+}
+
+
+def variables(url: str) -> dict[str, str | None]:
+    """None stands for a variable to remove."""
+    changes: dict[str, str | None] = dict(_STAY_HOME)
+    for dialect in DIALECTS:
+        changes |= {
+            name: value and value.format(url=url) for name, value in dialect.variables.items()
+        }
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if direct != "*":
+        hosts = [*(direct.split(",") if direct else ()), urlsplit(url).hostname or ""]
+        changes |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(dict.fromkeys(hosts)))
+    return changes
+
+
+def changed(changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
