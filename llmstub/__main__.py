@@ -1,0 +1,5 @@
+import sys
+
+from llmstub.cli import main
+
+sys.exit(main())

@@ -1,0 +1,95 @@
+"""The commands: parse flags, call one function, print.
+
+Only the chosen command's module is imported and only its parser is built, to start quickly.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from llmstub import __version__
+from llmstub.cli import output
+from llmstub.cli.parsing import Command, Parser
+from llmstub.core.errors import LlmstubError, Unavailable, UsageError, reason
+from llmstub.core.text import quote, suggest
+
+# Each command's module, its name in there, and a line of help.
+COMMANDS = {
+    "serve": ("serving", "SERVE", "play a script at a URL, or swap the script of a running stub"),
+    "fixture llm-stub": ("serving", "FIXTURE", "the same as serve --detach"),
+    "load": ("stubs", "LOAD", "swap or create a stub on a running server"),
+    "release": ("stubs", "RELEASE", "free the calls that are held at a gate"),
+    "list": ("stubs", "LIST", "show the stubs and the scripts"),
+    "stop": ("stubs", "STOP", "unload a stub; its log stays"),
+    "sink read": ("sink", "READ", "count and assert on the logged requests"),
+    "sink check": ("sink", "CHECK", "fail on any problem since the stub started"),
+    "sink show": ("sink", "SHOW", "print the log as a transcript"),
+    "sink diff": ("sink", "DIFF", "show what changed between two calls"),
+    "sink report": ("sink", "REPORT", "write the log as one HTML page"),
+    "run": ("running", "RUN", "run a command against a fresh stub, then check"),
+    "crashtest": ("running", "CRASHTEST", "kill and restart a command at every step"),
+    "record": ("recording", "RECORD", "pass calls on to a provider and write them as a script"),
+    "import": ("recording", "IMPORT", "make a script from a conversation or a VCR.py cassette"),
+    "lint": ("scripts", "LINT", "check script files"),
+    "schema": ("scripts", "SCHEMA", "print the JSON Schema of scripts, for editors"),
+}
+
+_EXAMPLE = """example:
+  llmstub serve --name qa-f31-tool --detach
+  llmstub sink read --name qa-f31-tool --contains hello --expect-min 1
+
+`llmstub COMMAND --help` says more. Exit codes: 0 fine, 1 an assertion failed,
+2 wrong usage or a bad script, 3 environment."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        code = _dispatch(words)
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As with `| head`. No verdict was given, so this is no success.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
+    except LlmstubError as error:
+        return output.failure(error, words)
+    except OSError as error:
+        return output.failure(Unavailable(f"{error.filename or 'Failed'}: {reason(error)}."), words)
+    except Exception as error:
+        if os.environ.get("LLMSTUB_DEBUG"):
+            raise
+        hint = "This is a bug in llmstub. LLMSTUB_DEBUG=1 shows where."
+        return output.failure(LlmstubError(f"Unexpected {error!r}.", hint), words)
+
+
+def _dispatch(words: list[str]) -> int:
+    name = next((name for name in COMMANDS if words[: name.count(" ") + 1] == name.split()), None)
+    if name is None:
+        return _no_command(words)
+    module, attribute, summary = COMMANDS[name]
+    command: Command = getattr(import_module(f"llmstub.cli.{module}"), attribute)
+    parser = Parser(f"llmstub {name}", summary, command.example)
+    command.options(parser)
+    return command.run(parser.parse(words[name.count(" ") + 1 :]))
+
+
+def _no_command(words: list[str]) -> int:
+    if words == ["--version"]:
+        print(f"llmstub {__version__}")
+        return 0
+    group = [name for name in COMMANDS if words and name.startswith(f"{words[0]} ")]
+    rest = words[1:] if group else words
+    if rest[:1] in (["--help"], ["-h"], ["help"]) or not rest:
+        lines = "".join(f"  {name:18}{COMMANDS[name][2]}\n" for name in group or COMMANDS)
+        usage = f"usage: llmstub COMMAND [OPTIONS] | --version\n\ncommands:\n{lines}\n{_EXAMPLE}"
+        print(usage, file=sys.stdout if rest else sys.stderr)
+        if rest:
+            return 0
+        raise UsageError("No command was given.", "`llmstub --help` lists them.")
+    typed = " ".join(words[: 2 if group else 1])
+    raise UsageError(f"{quote(typed, 60)} is not a command.", suggest(typed, COMMANDS))

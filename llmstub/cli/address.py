@@ -1,0 +1,78 @@
+"""Which stub a command means, and how to reach it: by URL, or through the files in DIR."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from llmstub.cli.parsing import Args, Parser
+from llmstub.core import names
+from llmstub.core.errors import NotFound, UsageError
+from llmstub.sink.files import DEFAULT_DIR, Files, logged_names
+from llmstub.sink.source import LocalSource, Source
+
+if TYPE_CHECKING:
+    from llmstub.client import Remote
+
+
+def options(parser: Parser) -> None:
+    parser.value("--name", "NAME", "the stub (default: default, or the server's own)", env=True)
+    parser.value("--dir", "DIR", f"the folder of the logs (default: {DEFAULT_DIR})", env=True)
+    parser.value("--url", "URL", "a running server, in place of --dir", env=True)
+    parser.value("--token", "TOKEN", "the server's token", env=True)
+
+
+def url(args: Args) -> str | None:
+    if {"url", "dir"} <= args.flags:
+        raise UsageError("Give --url or --dir, not both.")
+    return None if "dir" in args.flags else args.url or None
+
+
+def files(args: Args, name: str | None = None) -> Files:
+    return Files(args.dir or DEFAULT_DIR, name or args.name or names.DEFAULT)
+
+
+def source(args: Args) -> Source:
+    if given := url(args):
+        from llmstub.client import Remote
+
+        return Remote(given, args.name, args.token)
+    return LocalSource(files(args))
+
+
+def remote(args: Args) -> Remote:
+    from llmstub.client import Remote
+
+    if given := url(args):
+        return Remote(given, args.name, args.token)
+    if found := running(stub := files(args), args.token):
+        return found
+    raise NotFound(
+        f"The stub {stub.name!r} is not being served from {stub.dir}.",
+        "Start it with `llmstub serve`; `llmstub list` shows what runs.",
+    )
+
+
+def running(stub: Files, token: str | None) -> Remote | None:
+    """The server that has this stub now. The address on disk may be a dead server's."""
+    from llmstub.client import Gone, Remote
+
+    state = stub.state_or_empty()
+    if state.get("unloaded") or not (server := state.get("server")):
+        return None
+    try:
+        found = Remote(server["url"], stub.name, token, server["id"])
+        found.status()
+    except (Gone, NotFound):
+        return None
+    return found
+
+
+def all_files(args: Args) -> list[Files]:
+    """Also a stub whose log was deleted while it runs."""
+
+    dir = files(args).dir
+    states = os.listdir(folder) if os.path.isdir(folder := os.path.join(dir, "_state")) else []
+    return [
+        Files(dir, name) for name in sorted({*logged_names(dir), *filter(names.is_name, states)})
+    ]

@@ -1,0 +1,98 @@
+"""The options that choose a script and set up a server, for each command that has them."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from llmstub.cli.parsing import Args, Parser, from_environment
+from llmstub.core import jsontext, limits, names, values
+from llmstub.core.errors import UsageError
+from llmstub.server.settings import DEFAULT_PORT, Settings
+from llmstub.sink.files import DEFAULT_DIR
+
+if TYPE_CHECKING:
+    from llmstub.script.model import Script
+
+
+def script_options(parser: Parser) -> None:
+    parser.many("--step", "STEP", "a step, such as reply:hi; repeat it for more [LLMSTUB_STEP]")
+    parser.value("--script", "FILE", "a YAML or JSON script", env=True)
+    parser.value("--steps-dir", "DIR", "where to look a name up, before ./steps", env=True)
+    parser.switch("--strict", "refuse what a real provider would refuse", env=True)
+    parser.value(
+        "--seed", "N", "changes ids and chances", partial(values.whole, least=-(10**18)), True
+    )
+
+
+def server_options(parser: Parser, port: str = f"default: {DEFAULT_PORT}; 0 takes any") -> None:
+    parser.value("--name", "NAME", "the stub's name, and with no steps its script's", env=True)
+    parser.value("--dir", "DIR", f"the folder of the logs (default: {DEFAULT_DIR})", env=True)
+    parser.value("--host", "HOST", "the address to bind (default: 127.0.0.1)", env=True)
+    parser.value("--port", "PORT", port, partial(values.whole, most=65535), True)
+    parser.value("--token", "TOKEN", "demand this on the control routes", env=True)
+    parser.switch("--cors", "let any web page call the model routes", env=True)
+    megabytes = partial(values.whole, least=1)
+    parser.value(
+        "--max-body", "MB", f"the largest request (default: {limits.BODY_MB})", megabytes, True
+    )
+    parser.switch("--quiet", "print no line for each call", env=True)
+
+
+def settings(args: Args, **fixed: Any) -> Settings:
+    if args.token:
+        from llmstub.client import checked_token
+
+        checked_token(args.token)
+    chosen = Settings(
+        name=names.checked(args.name or names.DEFAULT),
+        dir=os.path.abspath(args.dir or DEFAULT_DIR),
+        host=args.host,
+        port=args.port,
+        steps_dir=getattr(args, "steps_dir", None),
+        token=args.token,
+        cors=bool(args.cors),
+        quiet=bool(args.quiet),
+        max_body_mb=args.max_body or limits.BODY_MB,
+        options=script_flags(args),
+    )
+    return chosen._replace(**fixed)
+
+
+def script_flags(args: Args) -> dict[str, Any]:
+    given = {key: getattr(args, key, None) for key in ("strict", "seed")}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def given_script(args: Args, **more: Any) -> Script | None:
+    """The script of ``--step`` or ``--script``, or of their variables."""
+    from llmstub.script import document, loader
+
+    options = script_flags(args) | more
+    steps, file = args.step, args.script
+    if steps and "script" not in args.flags:
+        file = None
+    elif not steps and "script" not in args.flags and (text := from_environment("--step")):
+        listed = jsontext.loads_or(text) if text.lstrip().startswith("[") else None
+        steps = listed or [line.strip() for line in text.split("\n") if line.strip()]
+    if steps and file:
+        raise UsageError("Give --step or --script, not both.")
+    if steps:
+        return loader.from_steps(steps, options)
+    # A service container often can mount nothing, so the variable may hold the script itself.
+    inline = (
+        file
+        and "script" not in args.flags
+        and ("\n" in file or file.startswith(("[", "{", "- ", "steps:")))
+    )
+    if inline:
+        return loader.load(document.parse(os.fsencode(file), "LLMSTUB_SCRIPT"), options)
+    return loader.from_file(file, options) if file else None
+
+
+def named_script(args: Args, name: str | None = None, **more: Any) -> Script:
+    from llmstub.script import library, loader
+
+    path = library.require(names.checked(name or args.name or names.DEFAULT), args.steps_dir)
+    return loader.from_file(path, script_flags(args) | more)

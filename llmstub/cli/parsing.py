@@ -1,0 +1,118 @@
+"""argparse, made strict: no abbreviations, no flag that silently beats its twin."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from llmstub.core import values
+from llmstub.core.errors import UsageError
+from llmstub.core.text import suggest
+
+Args = argparse.Namespace
+Convert = Callable[[str, str], Any]
+
+
+class Command(NamedTuple):
+    options: Callable[[Parser], None]
+    run: Callable[[Args], int]
+    example: str
+
+
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, args: Args, value: Any, flag: str | None = None) -> None:
+        if getattr(args, self.dest) is not None:
+            parser.error(f"{flag} is given more than once")
+        setattr(args, self.dest, value)
+
+
+class _Help(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=26, width=96)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, summary: str, example: str) -> None:
+        super().__init__(
+            prog,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog="example:\n" + "\n".join(f"  {line}" for line in example.splitlines()),
+            formatter_class=_Help,
+            allow_abbrev=False,
+        )
+        self.takes_command = False
+        self._values: dict[str, tuple[str, Convert | None, bool]] = {}
+
+    def value(
+        self, flag: str, metavar: str, help: str, convert: Convert | None = None, env: bool = False
+    ) -> None:
+        action = self.add_argument(flag, metavar=metavar, help=_told(help, flag, env), action=_Once)
+        self._values[action.dest] = flag, convert, env
+
+    def switch(self, flag: str, help: str, env: bool = False) -> None:
+        """One that has a variable also has ``--no-...``, so that a flag can beat it."""
+        if not env:
+            self.add_argument(flag, action="store_true", help=help)
+            return
+        action = self.add_argument(
+            flag, action="store_const", const="1", help=_told(help, flag, env)
+        )
+        negated = flag.replace("--", "--no-")
+        self.add_argument(
+            negated, dest=action.dest, action="store_const", const="0", help=argparse.SUPPRESS
+        )
+        self._values[action.dest] = flag, values.flag, env
+
+    def many(self, flag: str, metavar: str, help: str) -> None:
+        self.add_argument(flag, metavar=metavar, help=help, action="append")
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}.", f"See `{self.prog} --help`.")
+
+    def parse(self, words: Sequence[str]) -> Args:
+        """``args.flags`` names the options that came as flags and not from variables."""
+        at = words.index("--") if self.takes_command and "--" in words else len(words)
+        args, unknown = self.parse_known_args(words[:at])
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            hint = suggest(flag, self._option_string_actions) if flag.startswith("-") else ""
+            if self.takes_command and not hint:
+                hint = "Put -- before the command to run."
+            raise UsageError(
+                f"`{self.prog}` does not take {flag}.", hint or f"See `{self.prog} --help`."
+            )
+        args.command, args.flags = list(words[at + 1 :]), set()
+        if self.takes_command and not args.command:
+            raise UsageError(
+                "There is no command to run.", f"As in: {self.prog} -- python agent.py"
+            )
+        for dest, (flag, convert, env) in self._values.items():
+            text, origin = getattr(args, dest), flag
+            if text is not None:
+                args.flags.add(dest)
+                if not text and env:  # Most often a shell variable that was never set.
+                    raise UsageError(f"{flag} is empty.")
+            elif env:
+                text, origin = from_environment(flag), variable(flag)
+            setattr(args, dest, convert(text, origin) if convert and text is not None else text)
+        return args
+
+
+def variable(flag: str) -> str:
+    return "LLMSTUB_" + flag.removeprefix("--").replace("-", "_").upper()
+
+
+def from_environment(flag: str) -> str | None:
+    text = os.environ.get(variable(flag)) or None
+    # Kubernetes and Docker links set LLMSTUB_PORT=tcp://... for a service named llmstub, and Docker
+    # links LLMSTUB_NAME=/web/llmstub.
+    linked = text and (
+        (flag, text[:6]) == ("--port", "tcp://") or (flag, text[0]) == ("--name", "/")
+    )
+    return None if linked else text
+
+
+def _told(help: str, flag: str, env: bool) -> str:
+    return f"{help} [{variable(flag)}]" if env else help

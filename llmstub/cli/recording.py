@@ -1,0 +1,68 @@
+"""``record`` and ``import``."""
+
+from __future__ import annotations
+
+import os
+from urllib.parse import urlsplit
+
+from llmstub.cli import choosing, launch, output
+from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.core.errors import UsageError
+from llmstub.record.importer import steps_from
+from llmstub.record.scriptfile import ScriptFile
+from llmstub.script.model import Script
+
+
+def _record_options(parser: Parser) -> None:
+    parser.value("--upstream", "URL", "the provider to pass each call on to", env=True)
+    parser.value("--out", "FILE", "the script to write (default: steps/NAME.yaml)")
+    parser.switch("--force", "replace that file if it exists")
+    parser.switch("--timing", "also record how long the answers took")
+    choosing.server_options(parser)
+    parser.switch("--fresh", "set the old log aside")
+
+
+def _record(args: Args) -> int:
+    from llmstub.record.relay import Relay, checked_upstream
+    from llmstub.server.process import Server
+
+    # With no name, the recording would become what a bare `llmstub serve` plays.
+    if not args.upstream or not (args.name or args.out):
+        raise UsageError("record needs --name and --upstream.", f"As in: {RECORD.example}")
+    upstream, settings = checked_upstream(args.upstream), choosing.settings(args, fresh=args.fresh)
+    file = ScriptFile(args.out or os.path.join("steps", f"{settings.name}.yaml"), args.force)
+    server = Server(settings, Script({"then": "fail"}))
+    if (
+        urlsplit(upstream).netloc.replace("localhost", "127.0.0.1")
+        == urlsplit(server.host.url).netloc
+    ):
+        raise UsageError("--upstream is the recorder's own address.")
+    file.save()
+    server.relay = Relay(
+        upstream, file, args.timing, server.console.say if server.console else output.say
+    )
+    answer = server.host.describe(server.own, False) | {"out": file.path}
+    launch.until_stopped(server, lambda: output.emit(answer))
+    return 0
+
+
+def _import_options(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="messages, a request body or a cassette")
+    parser.value("--out", "SCRIPT", "the script to write")
+    parser.switch("--force", "replace that file if it exists")
+
+
+def _import(args: Args) -> int:
+    if not args.out:
+        raise UsageError("import needs --out.", f"As in: {IMPORT.example}")
+    file = ScriptFile(args.out, args.force)
+    for order, step in enumerate(steps_from(args.file)):
+        file.put(order, step)
+    file.save()
+    return output.result({"ok": True, "path": file.path, "steps": len(file)})
+
+
+RECORD = Command(
+    _record_options, _record, "llmstub record --name checkout --upstream https://api.openai.com/v1"
+)
+IMPORT = Command(_import_options, _import, "llmstub import incident.json --out steps/incident.yaml")

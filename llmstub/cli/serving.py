@@ -1,0 +1,59 @@
+"""``serve`` and ``fixture llm-stub``."""
+
+from __future__ import annotations
+
+import os
+
+from llmstub.cli import choosing, launch, output
+from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.core.errors import UsageError
+from llmstub.sink.files import Files
+
+
+def _options(parser: Parser) -> None:
+    choosing.script_options(parser)
+    choosing.server_options(parser)
+    parser.switch("--detach", "return once it listens, and serve in the background")
+    parser.add_argument(
+        "--print-url", "--print-path", action="store_true", help="detach, and print only the URL"
+    )
+    parser.switch("--resume", "go on with the script and position it had", env=True)
+    parser.switch("--fresh", "set the old log aside", env=True)
+
+
+def _serve(args: Args) -> int:
+    if args.resume and args.fresh and {"resume", "fresh"} <= args.flags:
+        raise UsageError("Give --resume or --fresh, not both.")
+    fresh = bool(args.fresh) and not (args.resume and "resume" in args.flags)
+    resume, detached = bool(args.resume) and not fresh, args.detach or args.print_url
+    settings = choosing.settings(args, fresh=fresh, resume=resume, detached=detached)
+    script = choosing.given_script(args)
+    swaps = detached or script is not None
+    if script is None and not (
+        resume and os.path.exists(Files(settings.dir, settings.name).script)
+    ):
+        script = choosing.named_script(args)
+
+    def announce(answer: launch.Answer) -> None:
+        output.result(answer, on_stdout=not args.print_url)
+        if args.print_url:
+            print(answer["url"], flush=True)
+
+    (launch.detach if detached else launch.serve)(settings, script, swaps, announce)
+    return 0
+
+
+def _fixture(args: Args) -> int:
+    args.detach = True
+    return _serve(args)
+
+
+SERVE = Command(
+    _options,
+    _serve,
+    """llmstub serve --name qa-f31-tool
+llmstub serve --detach --step 'tool:terminal:{"command":"ls"}' --step finish:done""",
+)
+FIXTURE = Command(
+    _options, _fixture, "URL=$(llmstub fixture llm-stub --name slow --step hang:300 --print-url)"
+)

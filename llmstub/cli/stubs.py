@@ -1,0 +1,137 @@
+"""``load``, ``release``, ``list`` and ``stop``."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from llmstub.cli import address, choosing, output
+from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.client import Gone, Remote
+from llmstub.core import values
+from llmstub.core.errors import LlmstubError, NotFound, UsageError
+from llmstub.core.text import suggest
+from llmstub.script import library
+from llmstub.sink.files import Files
+
+
+def _load_options(parser: Parser) -> None:
+    address.options(parser)
+    choosing.script_options(parser)
+    parser.switch("--keep-position", "do not go back to the first step")
+    parser.switch("--fresh", "set the old log aside")
+
+
+def _load(args: Args) -> int:
+    script = choosing.given_script(args)
+    if script is None and args.name:
+        script = choosing.named_script(args)
+    remote = _server_for(args)
+    script = script or choosing.named_script(args, remote.name)
+    return output.result(remote.load(script.data, args.fresh, args.keep_position))
+
+
+def _server_for(args: Args) -> Remote:
+    """A new stub goes to the one server that runs from this folder."""
+    try:
+        return address.remote(args)
+    except NotFound:
+        found = () if address.url(args) or not args.name else address.all_files(args)
+        running = filter(None, (address.running(files, args.token) for files in found))
+        if not (urls := sorted({remote.server_url for remote in running})):
+            raise
+        if len(urls) > 1:
+            hint = f"Choose with --url: {', '.join(urls)}."
+            raise UsageError(f"{len(urls)} servers run from this folder.", hint) from None
+        return Remote(urls[0], args.name, args.token)
+
+
+def _release_options(parser: Parser) -> None:
+    parser.add_argument(
+        "gate", nargs="?", default="default", metavar="GATE", help="default: default"
+    )
+    address.options(parser)
+    parser.value("--timeout", "SECS", "how long to wait for a call (default: 10)", values.seconds)
+
+
+def _release(args: Args) -> int:
+    released = address.remote(args).release(args.gate, 10 if args.timeout is None else args.timeout)
+    return output.result({"ok": True, "gate": args.gate, "released": released})
+
+
+def _list_options(parser: Parser) -> None:
+    address.options(parser)
+    parser.value("--steps-dir", "DIR", "a further folder of scripts", env=True)
+
+
+def _list(args: Args) -> int:
+    if address.url(args):
+        listed = (remote := address.remote(args)).stubs()
+        stubs = [_served(remote, listed["own"], status) for status in listed["stubs"]]
+        scripts = listed["scripts"]
+    else:
+        stubs = [
+            _found(files, args.token) for files in address.all_files(args) if files.state_or_empty()
+        ]
+        scripts = sorted(library.available(args.steps_dir))
+    stubs = [stub for stub in stubs if "name" not in args.flags or stub["name"] == args.name]
+    return output.result({"ok": True, "stubs": stubs, "scripts": scripts})
+
+
+def _served(remote: Remote, own: str, status: dict[str, Any]) -> dict[str, Any]:
+    url = remote.server_url + f"/stubs/{status['name']}" * (status["name"] != own)
+    return {**status, "running": True, "url": url}
+
+
+def _found(files: Files, token: str | None) -> dict[str, Any]:
+    stub = {"name": files.name, "running": False, "requests_log": files.log}
+    try:
+        if remote := address.running(files, token):
+            listed = remote.stubs()
+            status = next((s for s in listed["stubs"] if s["name"] == files.name), None)
+            return _served(remote, listed["own"], status) if status else stub
+    except LlmstubError as error:
+        return {**stub, "running": True, "error": error.message}
+    return stub
+
+
+def _stop_options(parser: Parser) -> None:
+    address.options(parser)
+    parser.switch("--all", "every stub of the folder, or of the server")
+
+
+def _stop(args: Args) -> int:
+    """A stub that has stopped already is fine, so that a clean-up can always run."""
+    if args.all and "name" in args.flags:
+        raise UsageError("Give --name or --all, not both.")
+    if url := address.url(args):
+        remotes = [address.remote(args)]
+        if args.all:
+            listed = remotes[0].stubs()
+            order = sorted((s["name"] for s in listed["stubs"]), key=lambda n: n == listed["own"])
+            remotes = [Remote(url, name, args.token) for name in order]
+    else:
+        chosen = address.all_files(args) if args.all else [address.files(args)]
+        remotes = list(filter(None, (address.running(files, args.token) for files in chosen)))
+    stopped = []
+    for remote in remotes:
+        # Stopping a server's own stub stops the others on it.
+        with suppress(NotFound, *([Gone] if args.all else [])):
+            remote.unload()
+            stopped.append(remote.name)
+    if args.all:
+        stopped = [remote.name for remote in remotes]
+    elif not stopped:
+        known = [] if url else [files.name for files in address.all_files(args)]
+        name = remotes[0].name if remotes else address.files(args).name
+        near = suggest(name, known) if name not in known else ""
+        output.say(f"llmstub: the stub {name!r} was not running. {near}".rstrip())
+    return output.result({"ok": True, "stopped": stopped})
+
+
+LOAD = Command(
+    _load_options, _load, "llmstub load --name demo --step error:rate_limit --step reply:hi"
+)
+RELEASE = Command(_release_options, _release, "llmstub release --name demo before-answer")
+LIST = Command(_list_options, _list, "llmstub list | jq '.stubs[] | select(.running).url'")
+STOP = Command(_stop_options, _stop, "llmstub stop --name demo\nllmstub stop --all")
