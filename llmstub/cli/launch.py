@@ -6,6 +6,7 @@ number of ``serve --detach`` at once make one server. Run as a module, this is t
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import signal
@@ -64,6 +65,11 @@ def until_stopped(server: Server, announce: Callable[[], None]) -> None:
         signal.signal(number, lambda *_: server.stop())
     with suppress(BrokenPipeError):  # Whoever started it has gone; agents may still come.
         announce()
+    # A request is thousands of short-lived objects and makes no cycle; collecting them is waste.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # Once glibc has freed a large block it keeps that much, and stops faulting pages in per request.
+    bytes(4 << 20)
     server.run()
 
 

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from llmstub.core import fastjson, jsontext
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 
 Mistake = tuple[str, dict[str, Any]]
@@ -27,10 +29,15 @@ class Rules(NamedTuple):
 
 def refusals(conversation: Conversation, rules: Rules) -> list[Refusal]:
     """All that the provider would refuse in a request, once for each rule."""
-    pairing = _pair_next if rules.results_come == "next" else _pair_anywhere
-    mistakes = [*pairing(conversation), *_history(conversation, rules)]
+    mistakes: list[Mistake] = []
+    if conversation.ids:  # Without any, the history has no call and no result.
+        pairing = _pair_next if rules.results_come == "next" else _pair_anywhere
+        mistakes += (*pairing(conversation), *_history(conversation, rules))
     if conversation.tools:
-        mistakes += _tools(conversation.tools, rules)
+        spelt = fastjson.dumps([tool[:] for tool in conversation.tools])
+        mistakes += _known_tools(
+            spelt, rules.longest_tool_name, "array_without_items" in rules.wording
+        )
     if not mistakes:
         return conversation.refusals
     worded: dict[str, Refusal] = {}
@@ -62,19 +69,21 @@ def _pair_next(conversation: Conversation) -> Iterator[Mistake]:
             if waiting:
                 missed.update(call.id for call in waiting)
                 yield _unanswered(waiting)
-            waiting = list(message.tool_calls)
+            waiting = [*message.tool_calls]
             answered = {} if waiting else None
             continue
         if (id := message.tool_call_id) is None:
             continue
-        found = next((at for at, call in enumerate(waiting) if call.id == id), None)
-        if answered is not None and found is not None:
-            del waiting[found]
-            answered[id] = message._at[0]
-        elif answered and id in answered:
-            yield _result("result_repeated", message, first=answered[id])
-        elif id not in missed:  # A result that comes late is one mistake, and already told.
-            yield _result("result_alone" if answered is None else "result_unknown", message)
+        for at, call in enumerate(waiting):
+            if call.id == id and answered is not None:
+                del waiting[at]
+                answered[id] = message._at[0]
+                break
+        else:
+            if answered and id in answered:
+                yield _result("result_repeated", message, first=answered[id])
+            elif id not in missed:  # A result that comes late is one mistake, and already told.
+                yield _result("result_alone" if answered is None else "result_unknown", message)
     if waiting:
         yield _unanswered(waiting)
 
@@ -93,33 +102,44 @@ def _pair_anywhere(conversation: Conversation) -> Iterator[Mistake]:
 
 
 def _history(conversation: Conversation, rules: Rules) -> Iterator[Mistake]:
-    seen: set[str] = set()
-    checks_ids = "call_id_invalid" in rules.wording
-    for message in conversation.messages:
-        for call in message.tool_calls:
-            broken = (
-                ("call_id_repeated", call.id in seen),
-                ("call_id_invalid", checks_ids and not _is_plain(call.id)),
-                ("call_name_invalid", not _is_plain(call.name)),
-            )
-            for rule, applies in broken:
-                if applies:
-                    yield rule, {"at": call._at[0], "part": call._at[1]}
+    calls = [call for message in conversation.messages for call in message.tool_calls]
+    if "call_name_invalid" in rules.wording:
+        wrong = {name for name in {call.name for call in calls} if not _is_plain(name)}
+        if wrong:
+            yield _in_call("call_name_invalid", next(c for c in calls if c.name in wrong))
+    if "call_id_invalid" in rules.wording:
+        seen: set[str] = set()
+        for call in calls:
+            if call.id in seen:
+                yield _in_call("call_id_repeated", call)
+            elif not _is_plain(call.id):
+                yield _in_call("call_id_invalid", call)
             seen.add(call.id)
 
 
-def _tools(tools: Sequence[Tool], rules: Rules) -> Iterator[Mistake]:
+def _in_call(rule: str, call: ToolCall) -> Mistake:
+    return rule, {"at": call._at[0], "part": call._at[1]}
+
+
+@lru_cache(maxsize=8)
+def _known_tools(spelt: bytes, longest_name: int, checks_schemas: bool) -> list[Mistake]:
+    """An agent offers the same tools on every call, and walking their schemas is slow."""
+    return list(
+        _tools([Tool(*tool) for tool in jsontext.loads(spelt)], longest_name, checks_schemas)
+    )
+
+
+def _tools(tools: Sequence[Tool], longest_name: int, checks_schemas: bool) -> Iterator[Mistake]:
     if len(tools) > _MAX_TOOLS:
         yield "too_many_tools", {"count": len(tools)}
     if len({tool.name for tool in tools}) < len(tools):
         yield "tool_names_repeated", {}
-    checks_schemas = "array_without_items" in rules.wording
     for tool in tools:
         if not tool.is_function:
             continue
         if not _is_plain(tool.name):
             yield "tool_name_invalid", {"at": tool.at}
-        elif len(tool.name) > rules.longest_tool_name:
+        elif len(tool.name) > longest_name:
             yield "tool_name_too_long", {"at": tool.at, "length": len(tool.name)}
         if checks_schemas and type(tool.schema) is dict:
             for rule, facts in _schema(tool.schema, (), tool.strict):

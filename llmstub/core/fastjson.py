@@ -7,7 +7,7 @@ gets the bytes that came, never a value that went through it.
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -17,12 +17,7 @@ from llmstub.core import jsontext, limits
 _ESCAPES = re.compile(rb'\\(?:\\|[u/](?:[^"\\]++|\\.)*+)')
 _LONE_SURROGATE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
-
-class Parsed(NamedTuple):
-    value: Any
-    text: bytes
-    """The JSON as it came, on one line, with no character escaped that need not be."""
-    lone_surrogate_at: int | None = None
+Parsed = tuple[Any, bytes, int | None]
 
 
 def dumps(value: Any) -> bytes:
@@ -32,16 +27,20 @@ def dumps(value: Any) -> bytes:
         return jsontext.dumps(value).encode()
 
 
-def parse(raw: bytes, *, exact_integers: bool = False) -> Parsed:
-    """Read a request body, or raise ValueError."""
+def parse(raw: bytes, exact_integers: bool = False) -> Parsed:
+    """Read a request body, or raise ValueError.
+
+    Returns its value; its text on one line, with no character escaped that need not be; and where
+    it has a lone surrogate, if it does.
+    """
     try:
         value = orjson.loads(raw)
         # Most clients write what orjson would, which settles depth, escapes and integers at once.
         if orjson.dumps(value) == raw:
-            return Parsed(value, raw)
+            return value, raw, None
     except (ValueError, TypeError):
         return _parse_slowly(raw)
-    return Parsed(jsontext.loads(raw) if exact_integers else value, _one_spelling(raw))
+    return jsontext.loads(raw) if exact_integers else value, _one_spelling(raw), None
 
 
 def _parse_slowly(raw: bytes) -> Parsed:
@@ -53,7 +52,7 @@ def _parse_slowly(raw: bytes) -> Parsed:
             raise ValueError(f"it is nested more than {limits.BODY_DEPTH} levels deep")
         level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]
     halves = (found.end() for found in _LONE_SURROGATE.finditer(text) if found[1])
-    return Parsed(value, _one_spelling(raw), next(halves, None))
+    return value, _one_spelling(raw), next(halves, None)
 
 
 def _one_spelling(raw: bytes) -> bytes:

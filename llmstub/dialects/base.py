@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -19,7 +20,8 @@ KEY = "llmstub-key"
 Json = dict[str, Any]
 
 
-class Target(NamedTuple):
+@dataclass(slots=True)
+class Target:
     """What a parser may know about a request besides its body."""
 
     path: str

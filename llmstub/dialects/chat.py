@@ -11,7 +11,7 @@ from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.dialects import openai
 from llmstub.dialects.base import Event, Json, Route, Target
-from llmstub.dialects.shapes import between, content, need, one_of, optional, text_or_empty
+from llmstub.dialects.shapes import between, content, need, one_of, optional, text_or_empty, wrong
 
 _ROLES = {
     "system": "system",
@@ -25,6 +25,8 @@ _EMPTY = "empty array. Expected an array with minimum length 1, but got an empty
 _CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
 # What an assistant message may hold in place of content.
 _INSTEAD = ("tool_calls", "function_call", "refusal", "audio")
+# Those that `_refusals` looks at.
+_SETTINGS = frozenset(("tool_choice", "parallel_tool_calls", "stream_options", "response_format"))
 
 _WORDING = {
     **openai.tool_wording("tools[{at}].function"),
@@ -166,75 +168,93 @@ class Chat(openai.OpenAI):
 
 
 def parse(target: Target, body: Json) -> Conversation:
-    conversation = Conversation(openai.model_of(target, body), [])
-    items = need(body.get("messages"), list, "messages")
-    conversation.messages = [_message(item, at, conversation) for at, item in enumerate(items)]
+    conversation = Conversation(openai.model_of(target, body), messages := [])
+    for at, item in enumerate(need(body.get("messages"), list, "messages")):
+        messages.append(_message(item, at, conversation))
     if (tools := body.get("tools")) is not None:
         conversation.tools = [_tool(tool, at) for at, tool in enumerate(need(tools, list, "tools"))]
-    conversation.stream = optional(body.get("stream"), False, "stream")
+    if "stream" in body:
+        conversation.stream = optional(body["stream"], False, "stream")
     if "n" in body:
         conversation.choices = between(body["n"], 1, limits.CHOICES, "n")
     if (options := body.get("stream_options")) is not None:
         conversation.options = need(options, dict, "stream_options").get("include_usage") is True
-    conversation.refusals += _refusals(body, conversation)
+    if not (messages and _SETTINGS.isdisjoint(body)):
+        conversation.refusals += _refusals(body, conversation)
     return conversation
 
 
 def _message(item: Any, at: int, conversation: Conversation) -> Message:
-    if type(item) is not dict:
-        need(item, dict, "messages", at)
-    role = item.get("role")
-    if type(role) is not str or role not in _ROLES:
-        one_of(role, _ROLES, "messages", at, "role")
-    said = item.get("content")
-    message = Message(_ROLES[role], said, (at, 0))
+    # This runs for every message of every call, so a right shape costs no call to `need`.
+    try:
+        role = _ROLES[item["role"]]
+    except (KeyError, TypeError):
+        role = one_of(need(item, dict, "messages", at).get("role"), _ROLES, "messages", at, "role")
+    message = Message(role, said := item.get("content"), (at, 0))
     if type(said) is not str:
-        message.text, message.attachments = content(said, "messages", at, "content")
-        excused = role == "function" or (role == "assistant" and any(map(item.get, _INSTEAD)))
-        if said is None and not excused:
-            words = "Invalid value for 'content': expected a string, got null."
-            conversation.refusals.append(
-                Refusal("content_empty", words, f"messages.[{at}].content")
-            )
-    if role == "tool":
-        message.tool_call_id = need(item.get("tool_call_id"), str, "messages", at, "tool_call_id")
-        conversation.ids.append(message.tool_call_id)
-    elif role == "assistant":
-        message.text = message.text or text_or_empty(item.get("refusal"))
-        message.reasoning = text_or_empty(item.get("reasoning_content") or item.get("reasoning"))
+        _read_parts(item, message, conversation)
+    if role == "assistant":
         if (calls := item.get("tool_calls")) is not None:
-            need(calls, list, "messages", at, "tool_calls")
-            message.tool_calls = [_call(call, at, part) for part, call in enumerate(calls)]
-            conversation.ids += [call.id for call in message.tool_calls]
-            if not calls:
-                param = f"messages[{at}].tool_calls"
-                words = f"Invalid '{param}': {_EMPTY}"
-                conversation.refusals.append(
-                    Refusal("tool_calls_empty", words, param, "empty_array")
-                )
+            _read_calls(calls, message, conversation)
+        if reasoning := item.get("reasoning_content") or item.get("reasoning"):
+            message.reasoning = text_or_empty(reasoning)
+        if not message.text:
+            message.text = text_or_empty(item.get("refusal"))
+    elif item["role"] == "tool":
+        if type(id := item.get("tool_call_id")) is not str:
+            raise wrong(id, "a string", "messages", at, "tool_call_id")
+        message.tool_call_id = id
+        conversation.ids.append(id)
     return message
 
 
-def _call(call: Any, at: int, part: int) -> ToolCall:
+def _read_parts(item: Json, message: Message, conversation: Conversation) -> None:
+    said, role, at = item.get("content"), item["role"], message._at[0]
+    message.text, message.attachments = content(said, "messages", at, "content")
+    excused = role == "function" or (role == "assistant" and any(map(item.get, _INSTEAD)))
+    if said is None and not excused:
+        words = "Invalid value for 'content': expected a string, got null."
+        conversation.refusals.append(Refusal("content_empty", words, f"messages.[{at}].content"))
+
+
+def _read_calls(calls: Any, message: Message, conversation: Conversation) -> None:
+    at = message._at[0]
+    if type(calls) is not list or not calls:
+        need(calls, list, "messages", at, "tool_calls")
+        param = f"messages[{at}].tool_calls"
+        words = f"Invalid '{param}': {_EMPTY}"
+        conversation.refusals.append(Refusal("tool_calls_empty", words, param, "empty_array"))
+    message.tool_calls = read = []
+    for part, item in enumerate(calls):
+        try:
+            function = item["function"]
+            call = ToolCall(item["id"], function["name"], function["arguments"], (at, part))
+            usual = type(call.id) is type(call.name) is type(call.arguments) is str
+        except (KeyError, TypeError):
+            usual = False
+        read.append(call := call if usual else _unusual_call(item, at, part))
+        conversation.ids.append(call.id)
+
+
+def _unusual_call(call: Any, at: int, part: int) -> ToolCall:
+    """A call to something other than a function, or else an error that names what is wrong."""
     path = ("messages", at, "tool_calls", part)
     id = need(need(call, dict, *path).get("id"), str, *path, "id")
-    kind = optional(call.get("type"), "function", *path, "type")
-    if kind != "function":
-        inner = optional(call.get(kind), {"name": "unknown"}, *path, kind)
-        return ToolCall(
-            id, text_or_empty(inner.get("name")), text_or_empty(inner.get("input")), (at, part)
-        )
-    function = need(call.get("function"), dict, *path, "function")
-    name = need(function.get("name"), str, *path, "function", "name")
-    arguments = need(function.get("arguments"), str, *path, "function", "arguments")
-    return ToolCall(id, name, arguments, (at, part))
+    if (kind := optional(call.get("type"), "function", *path, "type")) == "function":
+        function = need(call.get("function"), dict, *path, "function")
+        for key in ("name", "arguments"):
+            need(function.get(key), str, *path, "function", key)
+    inner = optional(call.get(kind), {"name": "unknown"}, *path, kind)
+    name, given = (text_or_empty(inner.get(key)) for key in ("name", "input"))
+    return ToolCall(id, name, given, (at, part))
 
 
 def _tool(tool: Any, at: int) -> Tool:
+    if type(tool) is dict and type(function := tool.get("function")) is dict:
+        return openai.function_tool(function, at, "tools", at, "function")
     kind = optional(need(tool, dict, "tools", at).get("type"), "function", "tools", at, "type")
     if kind == "function":
-        function = need(tool.get("function"), dict, "tools", at, "function")
-        return openai.function_tool(function, at, "tools", at, "function")
+        raise wrong(tool.get("function"), "an object", "tools", at, "function")
     inner = tool.get(kind)
     name = text_or_empty(inner.get("name")) if type(inner) is dict else ""
     return Tool(name or kind, schema=tool, at=at, is_function=False)

@@ -284,6 +284,7 @@ def _read_content(
         elif kind := next((key for key in part if not key.startswith("thought")), None):
             message.attachments = (*message.attachments, attachment(kind, part))
     messages += results
+    conversation.ids += [result.tool_call_id or "" for result in results]
     if not joins and (len(results) < len(parts) or not parts):
         messages.append(message)
 

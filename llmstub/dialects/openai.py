@@ -124,14 +124,16 @@ class OpenAI(Dialect):
 
 
 def model_of(target: Target, body: Json) -> str:
-    if model := optional(body.get("model"), "", "model"):
+    if type(model := body.get("model")) is str and model:
         return model
+    optional(model, "", "model")
     deployment = re.search(r"/deployments/([^/]+)/", target.path)  # Azure
     return deployment[1] if deployment else MODEL
 
 
 def function_tool(function: Json, at: int, *path: At) -> Tool:
-    name = need(function.get("name"), str, *path, "name")
+    if type(name := function.get("name")) is not str:
+        raise wrong(name, "a string", *path, "name")
     description = text_or_empty(function.get("description"))
     return Tool(name, description, function.get("parameters"), function.get("strict") is True, at)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from hashlib import blake2b
 from itertools import accumulate
 from typing import Any
 
@@ -27,7 +28,8 @@ class Played:
             ToolCall(call.get("id", ""), call["tool"], _arguments(call.get("args", {})))
             for call in ([keys] if "tool" in keys else keys.get("tools", []))
         ]
-        self.signature = repr([(call.name, call.arguments) for call in self.calls])
+        called = ascii([(call.name, call.arguments) for call in self.calls])
+        self.signature = blake2b(called.encode(), digest_size=8).hexdigest()
 
     def answer(self, conversation: Conversation, script: Script, stamp: str) -> Answer:
         keys = self.keys

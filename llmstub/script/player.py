@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
-from typing import NamedTuple
 
 from llmstub.core.answer import STAMP_LENGTH
 from llmstub.core.conversation import Conversation
@@ -15,7 +16,8 @@ from llmstub.core.text import count, quote
 from llmstub.script.model import Played, Script, Step
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """All that a stub remembers between calls. Every log line holds it, for ``--resume``."""
 
     position: int = 0
@@ -33,7 +35,7 @@ class Move:
     rule: int | None = None
     stamp: str = ""
     reusable: bool = True
-    problems: list[Finding] = field(default_factory=list)
+    problems: Sequence[Finding] = ()
 
 
 def choose(script: Script, place: Place, sent: Sent, conversation: Conversation) -> Move:
@@ -59,7 +61,7 @@ def choose(script: Script, place: Place, sent: Sent, conversation: Conversation)
             return Move(place, problems=move.problems)
     move.played = played = step.played(conversation, values)
     move.reusable = not values and played.keys.get("usage", script.usage) != "estimate"
-    move.stamp = _stamp(f"{script.seed} {move.position} {move.rule} {turn}", played, conversation)
+    move.stamp = _stamp((script.seed, move.position, move.rule, turn), played, conversation.ids)
     return move
 
 
@@ -71,7 +73,7 @@ def _by_rule(script: Script, place: Place, sent: Sent) -> Move:
             rule.when and not rule.when.matches(sent)
         ):
             continue
-        plays = rule.chance is None or _roll(f"{script.seed} {index} {matched}") < rule.chance
+        plays = rule.chance is None or _roll(script.seed, index, matched) < rule.chance
         counts[index] = matched + 1, played + plays
         if plays:
             return Move(Place(place.position, tuple(counts)), rule=index)
@@ -97,24 +99,24 @@ def _unmet(
     return problems
 
 
-def _stamp(point: str, played: Played, conversation: Conversation) -> str:
+def _stamp(point: tuple[object, ...], played: Played, ids: list[str]) -> str:
     """The digits that an answer's ids are made of. They depend on no text that the agent wrote.
 
     A tool call's also follow from the newest id in the history, so an agent that trims its history
     to a fixed length still never sees one twice.
     """
-    ids = conversation.ids
     if played.calls:
-        point += f" {played.signature} {ids[-1:]}"
-    taken = " ".join(ids)
-    while (stamp := _digest(point)) in taken:
-        point = stamp
+        point += played.signature, ids[-1][-200:] if ids else None
+    stamp, taken = _digest(point), " ".join(ids)
+    while stamp in taken:
+        stamp = _digest((stamp,))
     return stamp
 
 
-def _digest(text: str) -> str:
-    return blake2b(text.encode(), digest_size=STAMP_LENGTH // 2).hexdigest()
+@lru_cache(maxsize=256)
+def _digest(point: tuple[object, ...]) -> str:
+    return blake2b(ascii(point).encode(), digest_size=STAMP_LENGTH // 2).hexdigest()
 
 
-def _roll(text: str) -> float:
-    return int(_digest(text)[:12], 16) / (1 << 48)
+def _roll(*point: int) -> float:
+    return int(_digest(point)[:12], 16) / (1 << 48)

@@ -61,15 +61,15 @@ class App:
             return None
         stub, call, plan = taken
         headers = plan.headers + _CORS if self._cors else plan.headers
+        connection = scope["state"]["connection"]
         if plan.whole is not None:
+            connection.output.holds_next = scope["method"] != "HEAD"
             await send({"type": "http.response.start", "status": plan.status, "headers": headers})
             await send({"type": "http.response.body", "body": plan.whole})
         elif stub and call is not None:
-            key, delivery = (
-                stub.began(call),
-                Delivery(plan, stub.waits, scope["state"]["connection"]),
-            )
-            stub.ended(key, how := await delivery.play(headers, scope, receive, send))
+            key = stub.began(call)
+            how = await Delivery(plan, stub.waits, connection).play(headers, scope, receive, send)
+            stub.ended(key, how)
             if how != ANSWERED:
                 return self._console.ended(stub.name, call, how) if self._console else None
         if stub and stub.trap and call is not None:
@@ -87,7 +87,7 @@ class App:
                 await self._relay.forward(incoming, b"", scope, send)
                 return None
             return None, None, self._unlogged(name, incoming)
-        body, defect = await _body(scope, receive, headers, self._limit)
+        body, defect = await _body(scope, receive, headers.get("content-length", ""), self._limit)
         if (stub := self._host.stubs.get(name) or self._find(name, incoming, scope)) is None:
             scope["state"]["connection"].abort()  # The server is closing.
             return None
@@ -97,7 +97,7 @@ class App:
             if body is not None:
                 incoming.keep_raw(body)
         elif body is not None:
-            incoming.read(body, self._limit, stub.script.matches_fields)
+            incoming.read(body, self._limit, stub.decider.script.matches_fields)
         relay = None if defect or stub.name != name else self._relay
         call, outcome = stub.take(incoming, relay.decide if relay else stub.decider.decide)
         if self._console:
@@ -141,11 +141,10 @@ def _unknown(error: LlmstubError) -> BadRequest:
 
 
 async def _body(
-    scope: Scope, receive: Receive, headers: dict[str, str], limit: int
+    scope: Scope, receive: Receive, declared: str, limit: int
 ) -> tuple[bytes | None, tuple[str, BadRequest] | None]:
     """The body as far as it is kept, and what is wrong with it."""
     chunks, size = [], 0
-    declared = headers.get("content-length", "")
     over = len(declared) > 6 and declared.isdecimal() and int(declared) > limit
     while not over:
         message = await receive()

@@ -26,6 +26,26 @@ _SILENT = logging.Logger("llmstub.http", logging.CRITICAL)
 _BEFORE_RESET = 0.05
 
 
+class Output:
+    """The transport as an answer sees it. It can send the headers in one packet with the body."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._write, self.close, self.is_closing = (
+            transport.write,
+            transport.close,
+            transport.is_closing,
+        )
+        self.holds_next = False
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self.holds_next:
+            self.holds_next, self._held = False, data
+        elif not self.is_closing():
+            self._write(self._held + data)
+            self._held = b""
+
+
 class Connection(HttpToolsProtocol):
     def __init__(self, config: Config, state: ServerState, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(config, state, {"connection": self}, loop)
@@ -35,15 +55,26 @@ class Connection(HttpToolsProtocol):
         self.on_leave: Callable[[], object] | None = None
         self._active: RequestResponseCycle | None = None
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.output = Output(transport)
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._active = cycle
-        super()._start_asgi_task(cycle, app)
+        cycle.transport = self.output  # type: ignore[assignment]
+        self._task = self.loop.create_task(cycle.run_asgi(app))
+
+    def on_response_complete(self) -> None:
+        # No keep-alive timer: closing an idle connection races with the client's pool.
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
 
     def _should_upgrade(self) -> bool:
         return True  # Makes uvicorn skip a request that asks for one; `_decline` reads it again.
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserError:
@@ -80,7 +111,6 @@ class Connection(HttpToolsProtocol):
                 cycle.disconnected = True
                 cycle.message_event.set()
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
         self._leave()
         for cycle, app in queued:
             self._start_asgi_task(cycle, app)

@@ -30,7 +30,7 @@ class Outcome:
     def __init__(self, place: Place, allow: frozenset[str]) -> None:
         self.place, self.allow = place, allow
         self.played: Played | None = None
-        self.fields: dict[str, Any] = {}
+        self.fields: dict[str, Any] = {"index": None}
         """Its keys in the log line."""
 
     def find(self, kind: str, code: str, message: str) -> None:
@@ -109,7 +109,7 @@ class Decider:
         if move.rule is None:
             fields["index"], fields["position"] = move.index, move.position
         else:
-            fields["index"], fields["rule"] = None, move.rule
+            fields["rule"] = move.rule
         if plan.usage:
             fields["usage"] = plan.usage[:2]
         for sentence in plan.unapplied:

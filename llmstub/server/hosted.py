@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -34,6 +35,7 @@ class Hosted:
         self.place = Place()
         self.waits = Waits()
         self.trap: Trap | None = None
+        self._log_seen = False
         self._slow: dict[tuple[str, int], float] = {}
 
     @property
@@ -58,14 +60,13 @@ class Hosted:
         except Exception as error:
             outcome = self._bug(incoming, error)
         fields, played = outcome.fields, outcome.played
-        if "index" not in fields:
-            fields["index"] = None
         if outcome.plan.status != 200:
             fields["status"] = outcome.plan.status
-        fields["next"] = outcome.place[:]
-        fields.update(incoming.fields)
+        fields["next"] = outcome.place.position, outcome.place.rules
+        fields |= incoming.fields
         try:
-            writer.refresh(self.place)
+            if not self._log_seen:
+                self._look_at_log()
             call, load = writer.log.calls, writer.state["load"]
             step = played.logged if played else b"null"
             writer.log.append(
@@ -82,6 +83,12 @@ class Hosted:
         if "problems" in fields:
             writer.problems += len(fields["problems"])
         return call, outcome
+
+    def _look_at_log(self) -> None:
+        """Once for each turn of the loop is enough: all its calls had come before the look."""
+        self.writer.refresh(self.place)
+        self._log_seen = True
+        asyncio.get_running_loop().call_soon(setattr, self, "_log_seen", False)
 
     def _bug(self, incoming: Incoming, error: Exception) -> Outcome:
         message = f"llmstub could not answer, which is its own bug: {error!r}"

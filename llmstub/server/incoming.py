@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from llmstub.core import fastjson, limits
@@ -61,7 +62,7 @@ class Incoming:
         try:
             if "content-encoding" in self.headers:
                 data = _decoded(data, self.headers["content-encoding"].lower(), limit)
-            self.body, self.text, lone = fastjson.parse(data, exact_integers=exact_integers)
+            self.body, self.text, lone = fastjson.parse(data, exact_integers)
         except (BadRequest, ValueError) as error:
             self.keep_raw(data)
             not_json = BadRequest(f"The request body is not valid JSON: {error}.")
@@ -81,15 +82,19 @@ class Incoming:
 
 def redacted_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     headers: dict[str, str] = {}
-    for raw_name, raw_value in pairs:
-        name, value = raw_name.decode("latin-1"), raw_value.decode("utf-8", "replace")
-        if is_credential(name) or value.startswith(("Bearer ", "Basic ", "sk-")):
-            value = REDACTED
-        elif "?" in value:  # A referrer, or the URL that a proxy was asked for.
-            start, _, query = value.partition("?")
-            value = f"{start}?{redact_query(query)}"
+    for pair in pairs:
+        name, value = _redacted(pair)
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
+
+
+@lru_cache(maxsize=256)  # A client sends nearly the same headers every time.
+def _redacted(pair: tuple[bytes, bytes]) -> tuple[str, str]:
+    name, value = pair[0].decode("latin-1"), pair[1].decode("utf-8", "replace")
+    if is_credential(name) or value.startswith(("Bearer ", "Basic ", "sk-")):
+        return name, REDACTED
+    start, mark, query = value.partition("?")  # A referrer, or the URL that a proxy was asked for.
+    return name, f"{start}?{redact_query(query)}" if mark else value
 
 
 def no_route(method: str, path: str) -> BadRequest:

@@ -28,8 +28,6 @@ from llmstub.sink.writer import Writer
 T = TypeVar("T")
 
 _BACKLOG = 16384
-# uvicorn's 5 s races with clients' pools, which then send into a closing socket.
-_KEEP_ALIVE = 3600
 _GRACE = 0.3
 
 
@@ -109,7 +107,6 @@ class Server:
             interface="asgi3",
             log_config=None,
             proxy_headers=False,
-            timeout_keep_alive=_KEEP_ALIVE,
         )
         config.load()
         state = self._state

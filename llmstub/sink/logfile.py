@@ -25,7 +25,7 @@ class LogFile:
             self._file.close()
             raise
         status = os.fstat(self._file.fileno())
-        self._inode, self._size = status.st_ino, status.st_size
+        self._inode, self.size = status.st_ino, status.st_size
 
     def is_current(self) -> bool:
         """False once the file was deleted, moved or changed: a write would then go nowhere."""
@@ -33,7 +33,7 @@ class LogFile:
             status = os.stat(self._path)
         except OSError:
             return False
-        return status.st_size == self._size and status.st_ino == self._inode
+        return status.st_size == self.size and status.st_ino == self._inode
 
     def append(self, line: bytes) -> None:
         """No fsync: a finished write outlives the process, which is the crash that matters."""
@@ -42,9 +42,9 @@ class LogFile:
             while written < len(line):
                 written += self._file.write(memoryview(line)[written:])
         except OSError:
-            self._file.truncate(self._size)
+            self._file.truncate(self.size)
             raise
-        self._size += written
+        self.size += written
         self.calls += 1
 
     def close(self) -> None:

@@ -171,11 +171,11 @@ class Writer:
             lost = self._lock
             self._take_lock()
             lost.release()
-        written = self.log.calls if hasattr(self, "log") else 0
+        calls, size = (self.log.calls, self.log.size) if hasattr(self, "log") else (0, 0)
         log = LogFile(self.files.log, self.files.path("torn"))
         try:
-            if log.calls < written:
-                self._start_over(written - log.calls, place)
+            if log.size < size:
+                self._start_over(max(1, calls - log.calls), place)
         except OSError:
             log.close()
             raise
@@ -224,7 +224,9 @@ class Writer:
 
     def note(self, event: str, call: int, **facts: Any) -> None:
         """What happened between calls. It explains a log, and is not worth failing a call for."""
-        line = dumps({"at": timestamp(int(time.time())), "event": event, "call": call, **facts})
+        line = dumps(
+            {"at": timestamp(int(time.time())).decode(), "event": event, "call": call, **facts}
+        )
         with suppress(OSError), open(self.files.events, "ab") as file:
             file.write(line + b"\n")
 
