@@ -29,7 +29,7 @@ class Delivery:
         if plan.status is None:
             await connection.reset()
             return ANSWERED
-        if plan.is_events and plan.pauses:
+        if plan.is_events and plan.flows:
             from llmstub.server.paced import PacedEvents
 
             await PacedEvents(self._chunks(), headers)(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Server-sent events that take time. Imported on first use, as it is slow to load and to run."""
+"""Server-sent events that flow over time. Imported on first use: it is slow to load and run."""
 
 from __future__ import annotations
 

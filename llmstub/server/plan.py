@@ -46,12 +46,14 @@ class Plan:
     """A sentence for each part of the step that this call has no room for."""
     whole: bytes | None = field(init=False)
     """The body, if it can be sent in one go."""
-    pauses: bool = field(init=False)
+    flows: bool = field(init=False)
+    """Bytes go out as time passes, rather than at once or around one silence."""
 
     def __post_init__(self) -> None:
         chunks = [part for part in self.parts if isinstance(part, bytes)]
-        self.pauses = len(chunks) < len(self.parts)
-        at_once = not (self.pauses or self.before) and self.ending == "clean"
+        pauses = [part for part in self.parts if isinstance(part, Pause)]
+        self.flows = any(pause.is_pace or pause.ping for pause in pauses)
+        at_once = not (pauses or self.before) and self.ending == "clean"
         self.whole = b"".join(chunks) if at_once else None
 
     def paused_halfway(self, pause: Pause) -> Plan:

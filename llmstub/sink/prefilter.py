@@ -8,7 +8,8 @@ string (tool arguments), whose encoder may have escaped it. No encoder escapes A
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 _NEVER_ESCAPED = r"[A-Za-z0-9 _.,:;!?()#$%*@-]+"
 _PLAIN_IN_THE_LOG = '[^"\\\\\x00-\x1f\ud800-\udfff]+'
@@ -37,8 +38,12 @@ class Prefilter:
 
     def lines(self, block: bytes) -> Iterator[tuple[int, int]]:
         """The start and end of each line that may match."""
-        escaped = self._escaped if self._escaped and any(g in block for g in self._gates) else None
-        end, plain, hidden = 0, -1, -1 if escaped else len(block)
+        holds, escaped = _searcher(block), self._escaped
+        if escaped and not any(map(holds, self._gates)):
+            escaped = None
+        end = 0
+        plain = -1 if holds(self._needle) else len(block)
+        hidden = -1 if escaped else len(block)
         while True:
             if plain < end:
                 plain = found if (found := block.find(self._needle, end)) >= 0 else len(block)
@@ -49,3 +54,22 @@ class Prefilter:
             start = block.rfind(b"\n", 0, at) + 1
             end = block.find(b"\n", at) + 1 or len(block)
             yield start, end
+
+
+def _searcher(block: bytes) -> Callable[[bytes], bool]:
+    """``needle in block``, by the C library if it can: its search uses vector instructions."""
+    if (strstr := _strstr()) is None or b"\0" in block:
+        return block.__contains__
+    return lambda needle: strstr(block, needle) is not None
+
+
+@cache
+def _strstr() -> Callable[[bytes, bytes], int | None] | None:
+    try:
+        import ctypes
+
+        strstr = ctypes.CDLL(None).strstr
+    except (ImportError, OSError, TypeError, AttributeError):
+        return None
+    strstr.restype = ctypes.c_void_p
+    return strstr

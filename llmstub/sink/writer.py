@@ -41,11 +41,10 @@ class Writer:
         self._script = b""
 
     def _take_lock(self) -> None:
-        if not os.path.isdir(self.files.dir):
-            os.makedirs(self.files.dir, exist_ok=True)
-        if not os.listdir(self.files.dir):  # A folder with other files in it is not ours to hide.
-            with open(os.path.join(self.files.dir, ".gitignore"), "w") as file:
-                file.write("*\n")
+        os.makedirs(dir := self.files.dir, exist_ok=True)
+        # A folder with other files in it is not ours to hide from git.
+        if not os.path.isdir(os.path.dirname(self.files.folder)) and not os.listdir(dir):
+            _write(os.path.join(dir, ".gitignore"), b"*\n")
         os.makedirs(self.files.folder, exist_ok=True)
         lock = FileLock(
             self.files.lock, thread_local=False, fallback_to_soft=False, preserve_lock_file=True
