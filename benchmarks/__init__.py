@@ -1,0 +1,1 @@
+"""``scripts/bench`` runs these. docs/performance.md has the method and the figures."""
