@@ -1,0 +1,3 @@
+- {tool: terminal, args: {command: make}}
+- {tool: terminal, args: {command: cat build.log}}
+- reply: A header is missing.
