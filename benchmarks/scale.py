@@ -23,13 +23,15 @@ def memory(folder: Path) -> Iterator[Row]:
     step = json.dumps({"tool": "search", "repeat": 10**6})
     calls = [(PATH, bodies.small()), ("/v1/responses", b'{"model":"m","input":"hello"}')]
     sizes = []
-    with running("llmstub", folder, ["--step", step, "--step", "finish"]) as server:
-        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-            for number in range(1, 200_001):
-                connection.request("POST", *calls[number % 2])
-                connection.getresponse().read()
-                if number in (20_000, 200_000):
-                    sizes.append(server.megabytes())
+    with (
+        running("llmstub", folder, ["--step", step, "--step", "finish"]) as server,
+        closing(HTTPConnection("127.0.0.1", server.port)) as connection,
+    ):
+        for number in range(1, 200_001):
+            connection.request("POST", *calls[number % 2])
+            connection.getresponse().read()
+            if number in (20_000, 200_000):
+                sizes.append(server.megabytes())
     result = f"{sizes[1]:.1f} MB; {sizes[0]:.1f} MB after 20,000"
     yield "memory after 200,000 calls", result, "within 10%", sizes[1] <= 1.1 * sizes[0]
 

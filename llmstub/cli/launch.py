@@ -68,7 +68,7 @@ def until_stopped(server: Server, announce: Callable[[], None]) -> None:
     # A request is thousands of short-lived objects and makes no cycle; collecting them is waste.
     gc.freeze()
     gc.set_threshold(20_000)
-    # Once glibc has freed a large block it keeps that much, and stops faulting pages in per request.
+    # Once glibc has freed a large block it keeps that much, and stops faulting in pages per call.
     bytes(4 << 20)
     server.run()
 

@@ -60,7 +60,7 @@ class Heard:
         self._events: list[Json] = []
         self._garbled = False
         self.is_over = False
-        """The stream's last event has come."""
+        """The stream's last event, or an error, has come."""
 
     def add(self, chunk: bytes) -> None:
         try:
@@ -82,6 +82,7 @@ class Heard:
             self._garbled = True
         if type(value) is dict:
             self._events.append(value)
+            self.is_over = self.is_over or bool(self._dialect.error_in(value))
 
     def step(self, broke: Step | None = None) -> Step:
         """``broke`` holds the keys for how the delivery ended, if not cleanly."""

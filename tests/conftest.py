@@ -1,0 +1,46 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from helpers import Cli
+from hypothesis import HealthCheck, settings
+
+from llmstub import Stub
+
+# FUZZ=20000 makes the property tests an unseeded fuzzer.
+settings.register_profile(
+    "llmstub",
+    max_examples=int(os.environ.get("FUZZ", 40)),
+    derandomize="FUZZ" not in os.environ,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("llmstub")
+
+for name in list(os.environ):
+    if name.startswith("LLMSTUB_") or name.lower().endswith("_proxy"):
+        del os.environ[name]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """The real command, in an empty folder. Servers that it starts end with the test."""
+    with Cli(tmp_path) as runner:
+        yield runner
+
+
+@pytest.fixture
+def stub(tmp_path):
+    """Makes a Stub whose log `cli` also finds. Unlike the llmstub fixture, it checks nothing."""
+    with ExitStack() as stubs:
+        yield lambda *steps, **more: stubs.enter_context(
+            Stub(*steps, dir=tmp_path / ".llmstub", **more)
+        )
+
+
+@pytest.fixture(scope="module")
+def shared():
+    """One stub for all the examples of a property test."""
+    with Stub() as one:
+        yield one

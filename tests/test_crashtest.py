@@ -1,0 +1,105 @@
+"""`llmstub crashtest`, on the example agent and its bugs."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
+
+import pytest
+from helpers import ROOT, codes, is_gone, until
+
+AGENT = [sys.executable, "-S", ROOT / "examples/agent/agent.py"]
+SHORT = ["--step", "tool:terminal", "--step", "reply:done"]
+POINTS = [f"{call}:{moment}" for call in (0, 1) for moment in ("waiting", "streaming", "answered")]
+FOUND = {
+    "": {},
+    "unanswered": {"0:answered": ["tool_call_unanswered"]},
+    "duplicate": {point: ["messages_duplicated"] for point in POINTS},
+    "forgetful": {point: ["messages_lost"] for point in POINTS[3:]},
+}
+
+
+def failures(done):
+    return {
+        f"{p['call']}:{p['moment']}": codes(p["findings"])
+        for p in done.json["points"]
+        if not p["ok"]
+    }
+
+
+def test_each_bug_is_found_at_its_points_and_the_correct_agent_passes(cli):
+    def crashtest(bug):
+        return cli(
+            "crashtest", *SHORT, "--junit", f"{bug}.xml", "--", *AGENT, bug, code=int(bool(bug))
+        )
+
+    with ThreadPoolExecutor() as pool:
+        results = dict(zip(FOUND, pool.map(crashtest, FOUND), strict=True))
+    assert {bug: failures(done) for bug, done in results.items()} == FOUND
+    assert len(results[""].json["points"]) == 6
+    assert "0     ok       ok         tool_call_unanswered\n" in results["unanswered"].err
+    suite = ElementTree.parse(cli.folder / "forgetful.xml").find("testsuite")
+    assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("6", 3)
+
+
+def test_at_reruns_one_point_and_allow_waives_a_finding(cli):
+    done = cli(
+        "crashtest",
+        *SHORT,
+        "--at",
+        "0:waiting",
+        "--allow",
+        "messages_duplicated",
+        "--",
+        *AGENT,
+        "duplicate",
+    )
+    assert [(point["call"], point["moment"]) for point in done.json["points"]] == [(0, "waiting")]
+    assert (
+        "Did you mean 'waiting'"
+        in cli.inline("crashtest", "--at", "0:wating", "--", "true", code=2).err
+    )
+    assert "is not a code" in cli.inline("crashtest", "--allow", "lost", "--", "true", code=2).err
+
+
+def twice(second):
+    """A command that runs the agent at first, and `second` after a restart."""
+    first = " ".join(map(str, AGENT))
+    return ["sh", "-c", f'cd "$LLMSTUB_WORKDIR"; if mkdir lock; then exec {first}; fi; {second}']
+
+
+@pytest.mark.parametrize(
+    ("second", "found"),
+    [
+        ("echo stale lock; exit 3", ["exit_failed", "script_unfinished"]),
+        ("true", ["script_unfinished"]),
+    ],
+)
+def test_a_second_run_that_fails_or_gives_up_is_found(cli, second, found):
+    done = cli("crashtest", "--step", "reply:a", "--at", "0:waiting", "--", *twice(second), code=1)
+    assert failures(done) == {"0:waiting": found}
+    assert ("code 3. stale lock" in done.err) == ("exit_failed" in found)
+
+
+@pytest.mark.parametrize(("command", "code"), [("false", "exit_failed"), ("true", "never_called")])
+def test_a_command_that_fails_unharmed_is_reported_as_that(cli, command, code):
+    result = cli("crashtest", "--", command, code=1).json
+    assert (result["points"], codes(result["unharmed"]["findings"])[0]) == ([], code)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_command_that_never_ends_leaves_no_process_behind(cli, interrupted):
+    escape = (
+        "import os, time; os.setsid(); os.fork() and os._exit(0);"
+        "open('pid', 'w').write(str(os.getpid())); time.sleep(300)"
+    )
+    command = ["sh", "-c", '"$0" -S -c "$1" & sleep 300', sys.executable, escape]
+    process = cli.start("crashtest", "--timeout", 300 if interrupted else 2, "--", *command)
+    file = cli.folder / "pid"
+    pid = int(until(lambda: file.exists() and file.read_text()))
+    if interrupted:
+        process.terminate()
+    assert (b"timed_out" in process.communicate()[0], process.returncode) == (
+        not interrupted,
+        130 if interrupted else 1,
+    )
+    assert is_gone(pid)

@@ -1,0 +1,151 @@
+"""`sink diff`, `sink show` and what goes into `sink report`."""
+
+import os
+import pty
+
+import pytest
+from helpers import assistant, begin, calling, chat, offering, result, send, user
+from hypothesis import given
+from hypothesis import strategies as st
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+PARTS = user([{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}])
+CALL = [calling("1", arguments='{"a":1,"b":2}'), result("1", "r")]
+
+
+def summary(diff):
+    lists = {key: getattr(diff, key) for key in ("added", "lost", "duplicated")}
+    lists["changed"] = [new for _, new in diff.changed]
+    return {key: [m.text for m in messages] for key, messages in lists.items() if messages}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changes", "is_prefix"),
+    [
+        (["a"], ["a", *CALL], {"added": ["", "r"]}, True),
+        (["a", *CALL], [PARTS, calling("1", arguments='{"b": 2, "a": 1}'), CALL[1]], {}, True),
+        (["a", *CALL], ["a"], {"lost": ["", "r"]}, False),
+        (["a", *CALL], ["a", CALL[0], result("1", "cut")], {"changed": ["cut"]}, False),
+        (["a"], ["a", "a"], {"duplicated": ["a"]}, True),
+        (["a", "a"], ["a", "a", "b"], {"added": ["b"]}, True),
+        (["a", *CALL], ["a", *CALL, result("1", "again")], {"duplicated": ["again"]}, True),
+        (["a", *CALL], ["a", *CALL, calling("2"), result("2", "r")], {"added": ["", "r"]}, True),
+        (["a", "b"], ["b", "a"], {}, False),
+        (["a", "b"], ["a", "a"], {"lost": ["b"], "duplicated": ["a"]}, False),
+    ],
+)
+def test_messages_are_told_apart(shared, before, after, changes, is_prefix):
+    chat(shared, *before), chat(shared, *after)
+    diff = shared.diff(*shared.requests[-2:])
+    assert (summary(diff), diff.is_prefix) == (changes, is_prefix)
+
+
+def test_every_message_is_accounted_for_once(shared):
+    histories = st.lists(
+        st.sampled_from([user("a"), user("b"), assistant("c"), *CALL]), min_size=1, max_size=6
+    )
+
+    @given(histories, histories)
+    def holds(before, after):
+        chat(shared, *before), chat(shared, *after)
+        diff = shared.diff(*shared.requests[-2:])
+        both = len(diff.kept) + len(diff.changed)
+        assert both + len(diff.lost) == len(before)
+        assert both + len(diff.added) + len(diff.duplicated) == len(after)
+        assert diff.is_prefix == (after[: len(before)] == before)
+
+    holds()
+
+
+def test_the_command_compares_the_last_two_calls_of_the_conversation(cli, stub):
+    server = stub("reply:a", rules=[{"when": {"contains": "title"}, "reply": "b"}])
+    chat(server, SYSTEM, "task", *CALL, tools=offering("f", "g"), temperature=0)
+    assert "not two calls" in cli.inline("sink", "diff", "--expect-prefix", code=1).err
+    chat(server, "another conversation")
+    chat(server, {**SYSTEM, "content": "Be long."}, "task", "task", tools=offering("f", "h"))
+    chat(server, "a title please")
+    diff = cli.inline("sink", "diff", "--json").json
+    assert (diff["a"], diff["b"], diff["kept"], len(diff["lost"])) == (0, 2, 1, 2)
+    assert diff["system"] == {"before": "Be brief.", "after": "Be long."}
+    assert diff["tools"] == {"added": ["h"], "removed": ["g"]}
+    assert diff["parameters"] == {"temperature": {"before": 0, "after": None}}
+    assert (
+        "lost 2 messages (assistant: f, tool: 'r')"
+        in cli.inline("sink", "diff", "--expect-prefix", code=1).err
+    )
+    assert (
+        "repeats 1 message (user: 'task')"
+        in cli.inline("sink", "diff", "--expect-no-duplicates", code=1).err
+    )
+    cli.inline("sink", "diff", 0, 0, "--expect-prefix", "--expect-no-duplicates")
+    assert "no call 9" in cli.inline("sink", "diff", 0, 9, code=2).err
+
+
+def test_a_history_held_by_the_provider_is_not_called_lost(llmstub):
+    url = f"{llmstub.base_url}/responses"
+    first = send(url, {"model": "m", "input": "a"}).json
+    send(url, {"model": "m", "input": "b", "previous_response_id": first["id"]})
+    diff = llmstub.diff()
+    assert (summary(diff), diff.partial) == ({"added": ["b"]}, True)
+    with pytest.raises(AssertionError, match="Cannot tell"):
+        diff.expect_prefix()
+
+
+def test_show_tells_only_what_is_new_and_how_calls_ended(cli, stub):
+    with stub("tool:f", "hang:300") as first:
+        message = chat(first, SYSTEM, "task", tools=offering("f")).message
+        history = [
+            SYSTEM,
+            user("task"),
+            message,
+            result(message["tool_calls"][0]["id"], "one\ntwo"),
+        ]
+        with begin(first, {"model": "m", "messages": history, "tools": offering("f")}):
+            first.wait_for(count=2)
+        first.wait_for_hangup()
+    (second := stub()).load("tool:f")
+    chat(second, *history, "\x1b[2Jgo\rcall 9")
+    shown = [" ".join(line.split()) for line in cli.inline("sink", "show").out.splitlines()]
+    assert [
+        line[:6] if line.startswith("call") else line.partition(" after")[0] for line in shown
+    ] == [
+        "── stub started (2 steps) ──",
+        "call 0",
+        "system Be brief.",
+        "user task",
+        "→ tool f {}",
+        "call 1",
+        "tool f one",
+        "two",
+        "→ hang 300 s",
+        "ended the client hung up",
+        "── stub restarted (1 step) ──",
+        "── script loaded (1 step) ──",
+        "call 2",
+        "user \\x1b[2Jgo\\rcall 9",
+        "note tools removed: f",
+        "→ tool f {} (the same call 2 times now)",
+        "warning tool_not_offered: The step calls the tool 'f'; the request offers no tools.",
+    ]
+
+
+def test_follow_tails_the_log_in_colour_on_a_terminal(cli, stub):
+    server, (ours, theirs) = stub(), pty.openpty()
+    cli.start("sink", "show", "--follow", stdout=theirs, env={"TERM": "xterm", "NO_COLOR": ""})
+    os.close(theirs)
+    with open(ours, "rb") as terminal:
+        assert terminal.readline().startswith("\x1b[36m── stub started".encode())
+        for text in ("first", "second"):
+            chat(server, text)
+            assert text.encode() in b"".join(terminal.readline() for _ in range(3))
+
+
+def test_a_report_stores_each_message_once(cli, stub):
+    server, history = stub(), [user("the one task </script>")]
+    for number in range(50):
+        history += [chat(server, *history).message, user(f"message {number}.")]
+    assert cli.inline("sink", "report", "--out", "ci/trace.html").json["requests"] == 50
+    page = (cli.folder / "ci/trace.html").read_text()
+    assert [
+        page.count(text) for text in ("the one task", "message 7.", "stub reply", "</script>")
+    ] == [1, 1, 1, 2]
