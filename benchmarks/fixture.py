@@ -25,7 +25,7 @@ def _extra(command: list[str], baseline: list[str], folder: Path, turns: int) ->
     """The best run of each, in ms: the difference is far smaller than the noise of a run."""
     pairs = [(timed(command, folder)[0], timed(baseline, folder)[0]) for _ in range(turns)]
     slow, fast = map(min, zip(*pairs, strict=True))
-    return 1000 * (slow - fast)
+    return float(1000 * (slow - fast))
 
 
 def cost(folder: Path) -> Iterator[Row]:

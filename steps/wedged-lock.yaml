@@ -51,8 +51,8 @@ steps:
       kill -9 left `/scratch/startup.lock` behind, and the app refuses to start while it is there.
 
       ## Remedy
-      Replace the pod, which gives it an empty `/scratch`. For good, have the app take a lock that
-      the kernel drops when the process dies.
+      - Now: replace the pod, which gives it an empty `/scratch`.
+      - For good: have the app take a lock that the kernel drops when the process dies.
     usage: [18000, 210]
 
   - json:

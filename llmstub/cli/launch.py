@@ -49,15 +49,7 @@ def serve(settings: Settings, script: Script | None, swaps: bool, announce: Anno
             if (pause := next(waits, None)) is None:
                 raise
             time.sleep(pause)
-    answer = server.host.describe(server.own, False)
-    if (
-        script
-        and settings.resume
-        and script.data.get("steps") != server.own.script.data.get("steps")
-    ):
-        note = "It resumes its saved script, which is not the one given. --fresh plays the new one."
-        answer["warnings"] = [note]
-    return until_stopped(server, lambda: announce(answer))
+    return until_stopped(server, lambda: announce(server.host.describe(server.own, False)))
 
 
 def until_stopped(server: Server, announce: Callable[[], None]) -> None:

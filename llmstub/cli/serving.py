@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 
 from llmstub.cli import choosing, launch, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core.errors import UsageError
+from llmstub.core.errors import ScriptError, UsageError
+from llmstub.script.model import Script
 from llmstub.sink.files import Files
 
 
@@ -35,12 +37,30 @@ def _serve(args: Args) -> int:
         script = choosing.named_script(args)
 
     def announce(answer: launch.Answer) -> None:
+        if (
+            resume
+            and not answer["already_running"]
+            and _plays_another(args, script, answer["path"])
+        ):
+            note = (
+                "It resumes its saved script, which is not the one given. --fresh plays that one."
+            )
+            answer["warnings"] = [note]
         output.result(answer, on_stdout=not args.print_url)
         if args.print_url:
             print(answer["url"], flush=True)
 
     (launch.detach if detached else launch.serve)(settings, script, swaps, announce)
     return 0
+
+
+def _plays_another(args: Args, script: Script | None, saved: str) -> bool:
+    try:
+        given = (script or choosing.named_script(args)).data
+    except ScriptError:
+        return False
+    with open(saved, "rb") as file:
+        return not given.items() <= json.load(file).items()
 
 
 def _fixture(args: Args) -> int:

@@ -84,6 +84,7 @@ _STOP_REASONS = {
 class Anthropic(Dialect):
     rules = Rules(_WORDING, longest_tool_name=128)
     errors = _ERRORS
+    error_indent = None
     request_id_header = "request-id"
     content_keys = ("messages", "system", "tools", "cache_control")
     variables = {

@@ -61,6 +61,8 @@ class Dialect(ABC):
     rules: Rules
     errors: Mapping[str, ErrorRow]
     """A row for each error kind but ``bad_gateway``, which is a proxy's and not the provider's."""
+    error_indent: int | None = 2
+    """Error bodies are laid out as the provider's are, because litellm matches them as text."""
     request_id_header = "x-request-id"
     content_keys: Collection[str]
     """The keys of a request that hold messages and tools. A diff calls the rest parameters."""

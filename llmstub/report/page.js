@@ -43,9 +43,19 @@ function folded(text, classes = "") {
   return body;
 }
 
+// Long arguments are indented, but only if parsing them changes nothing.
+function laidOut(text) {
+  try {
+    const value = JSON.parse(text);
+    return text.length > 200 && JSON.stringify(value) === text ? JSON.stringify(value, null, 2) : text;
+  } catch {
+    return text;
+  }
+}
+
 function toolRows(tool) {
   const again = tool.times > 1 && badge(`same call ×${tool.times}`, "amber");
-  const rows = [row("tool call", "green", el("b", "code", ...highlighted(tool.name)), " ", again, folded(data.texts[tool.args], "code"))];
+  const rows = [row("tool call", "green", el("b", "code", ...highlighted(tool.name)), " ", again, folded(laidOut(data.texts[tool.args]), "code"))];
   if ("result" in tool) rows.push(row("result", "", folded(data.texts[tool.result] || "(empty)", "code well")));
   return rows;
 }

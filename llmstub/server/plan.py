@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from llmstub.core import fastjson
+from llmstub.core import jsontext
 from llmstub.core.answer import Failure, Usage
 from llmstub.dialects.base import Dialect
 
@@ -93,4 +93,4 @@ def failure_plan(dialect: Dialect, failure: Failure, more: Mapping[str, Any]) ->
         return simple(502, BAD_GATEWAY, more, "text/html")
     status, body = dialect.error(failure)
     more = {dialect.request_id_header: failure.request_id, **more}
-    return simple(status, fastjson.dumps(body), more)
+    return simple(status, jsontext.dumps(body, indent=dialect.error_indent).encode(), more)

@@ -30,6 +30,8 @@ CODES = (
     "messages_duplicated",
     "script_unfinished",
     "point_not_reached",
+    "never_called",
+    "requests_missing",
 )
 
 
