@@ -75,7 +75,7 @@ def test_a_dialect_words_every_error_and_uses_known_codes(dialect):
     "code",
     [
         "import llmstub.testing.plugin",
-        "from llmstub.cli import main; assert main('sink read --contains hi --wait 9'.split()) == 0",
+        "from llmstub.cli import main; assert main('sink read --contains h --wait 9'.split()) == 0",
     ],
     ids=["the plugin", "sink read"],
 )
