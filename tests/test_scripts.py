@@ -75,6 +75,9 @@ def test_a_string_is_its_mapping(short, long):
         ("- json: " + "[" * 200 + "]" * 200, "nested more than 100 levels"),
         ("- " * 100_000, "nested too deeply"),
         ("", "is empty"),
+        ("```yaml\n- finish\n```", "begins with a Markdown fence"),
+        ("then:\xa0fail\nsteps: []", "no-break spaces"),
+        ("- {reply: a, repeat: 1.5}", "it must be a whole number"),
     ],
     ids=lambda value: ascii(value[:30]),
 )  # fmt: skip
@@ -99,6 +102,13 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, name, text):
     assert load(text.replace("\n", "\r\n").encode(encoding), name).data == {
         "steps": [{"reply": "é\n"}]
     }
+
+
+def test_a_whole_number_may_have_a_point():
+    steps = load('[{"status": 429.0, "repeat": 2.0}, {"reply": "a", "usage": [1.0, 2]}]').data[
+        "steps"
+    ]
+    assert json.dumps(steps) == '[{"status": 429, "repeat": 2}, {"reply": "a", "usage": [1, 2]}]'
 
 
 def test_input_past_a_limit_is_refused_before_it_is_expanded():

@@ -68,6 +68,8 @@ def parse(
     text = _decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     if not text.strip():
         raise ScriptError(f"{origin} is empty.")
+    if text.lstrip().startswith("```"):
+        raise ScriptError(f"{origin} begins with a Markdown fence.", "Remove the ``` lines.")
     ending = os.path.splitext(origin)[1].lower()
     if ending == ".json" or text.lstrip()[0] in "[{":
         try:

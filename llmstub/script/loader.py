@@ -40,8 +40,10 @@ def load(source: Document, options: Mapping[str, Any] | None = None) -> Script:
         data = _expanded(data)
         try:
             shape.check_shape(data)
-        except shape.NotText as wrong:
-            for path in wrong.paths:
+        except shape.WrongType as wrong:
+            for path, number in wrong.whole_numbers.items():
+                _put(data, path, number)
+            for path in wrong.not_text:
                 if (spelling := source.spellings.get(path[listed:])) is not None:
                     _put(data, path, spelling)
             shape.check_shape(data)
@@ -77,7 +79,7 @@ def _step(step: Any, path: Path) -> dict[str, Any]:
     }
 
 
-def _put(data: Any, path: Path, value: str) -> None:
+def _put(data: Any, path: Path, value: object) -> None:
     for key in path[:-1]:
         data = data[key]
     data[path[-1]] = value

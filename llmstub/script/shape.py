@@ -134,10 +134,11 @@ _WANTED = {
 }
 
 
-class NotText(Wrong):
-    """Values that should be text. In YAML they may only lack their quotes."""
+class WrongType(Wrong):
+    """It may be only a matter of spelling: quotes that YAML does without, or ``10.0`` for 10."""
 
-    paths: list[Path]
+    not_text: list[Path]
+    whole_numbers: dict[Path, int]
 
 
 @cache
@@ -191,8 +192,12 @@ def _explained(errors: list[tuple[Path, ErrorDetails]]) -> Wrong:
     arms = dict.fromkeys(
         _WANTED[e["type"]] for p, e in errors if p == path and e["type"] in _WANTED
     )
-    wrong = NotText(path, f"it must be {' or '.join(arms)}, not {jsontext.kind_of(value)}.")
-    wrong.paths = [p for p, e in errors if e["type"] == "string_type" and "args" not in p]
+    wrong = WrongType(path, f"it must be {' or '.join(arms)}, not {jsontext.kind_of(value)}.")
+    floats = {
+        p: e["input"] for p, e in errors if e["type"] == "int_type" and type(e["input"]) is float
+    }
+    wrong.whole_numbers = {p: int(value) for p, value in floats.items() if value.is_integer()}
+    wrong.not_text = [p for p, e in errors if e["type"] == "string_type" and "args" not in p]
     return wrong
 
 

@@ -41,7 +41,9 @@ def parse_yaml(text: str, origin: str, foreign: bool) -> Document:
         raise ScriptError(
             f"{origin}, line {mark.line + 1}, column {mark.column + 1}: not valid YAML: "
             f"{error.problem or error.context}.",
-            "Indent with spaces, and put quotes around text that has ': ' or ' #' in it.",
+            "The file has no-break spaces, as from a web page; YAML needs plain ones."
+            if "\xa0" in text
+            else "Indent with spaces, and put quotes around text that has ': ' or ' #' in it.",
         ) from None
     except RecursionError:
         raise ScriptError(f"{origin} is nested too deeply, or an alias holds itself.") from None
