@@ -14,6 +14,7 @@ from urllib.parse import urlencode, urlsplit
 from llmstub.core import jsontext, names
 from llmstub.core.errors import Failed, LlmstubError, NotFound, Unavailable, UsageError, reason
 from llmstub.core.text import quote
+from llmstub.sink.files import Files
 from llmstub.sink.source import Marks
 
 _TIMEOUT = 30
@@ -112,6 +113,19 @@ class Remote:
 
     def _foreign(self) -> Gone:
         return Gone(f"What answers at {self.server_url} is not llmstub.", "Check the URL.")
+
+
+def running(stub: Files, token: str | None) -> Remote | None:
+    """The server that has this stub now. The address on disk may be a dead server's."""
+    state = stub.state_or_empty()
+    if state.get("unloaded") or not (server := state.get("server")):
+        return None
+    try:
+        found = Remote(server["url"], stub.name, token, server["id"])
+        found.status()
+    except (Gone, NotFound):
+        return None
+    return found
 
 
 def checked_token(token: str) -> str:

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import CHAT, chat, chat_body, codes, send
+from helpers import CHAT, begin, chat, chat_body, codes, send
 
 from llmstub import Stub, UsageError
 from llmstub.core import limits
@@ -146,3 +146,20 @@ def test_a_sidecar_that_resumes_brings_back_its_other_stubs(cli):
     server.process.kill(), server.process.wait()
     url = cli.serve("--resume").url
     assert (chat(f"{url}/stubs/kept").text, chat(f"{url}/stubs/unloaded").status) == ("b", 404)
+
+
+def test_a_release_that_was_given_up_frees_no_later_call(stub):
+    server = stub("hold")
+    with begin(server, b"", "/_llmstub/stubs/default/release?timeout=60"):
+        send(f"{server.url}/_llmstub/stubs/default")
+    with begin(server):
+        server.wait_for()
+        assert send(f"{server.url}/_llmstub/stubs/default").json["waiting"] == 1
+
+
+@pytest.mark.parametrize(
+    "flags", [["--token", "t"], ["--cors"], ["--max-body", 1], ["--host", "::1"]]
+)
+def test_a_swap_cannot_ask_for_what_the_server_lacks(cli, stub, flags):
+    stub()
+    assert f"not with that {flags[0]}" in cli.inline("serve", "--detach", *flags, code=2).err

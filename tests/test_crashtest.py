@@ -1,11 +1,12 @@
 """`llmstub crashtest`, on the example agent and its bugs."""
 
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
-from helpers import ROOT, codes, is_gone, until
+from helpers import ROOT, assistant, chat_body, codes, is_gone, offering, until, user
 
 AGENT = [sys.executable, "-S", ROOT / "examples/agent/agent.py"]
 SHORT = ["--step", "tool:terminal", "--step", "reply:done"]
@@ -103,3 +104,70 @@ def test_a_command_that_never_ends_leaves_no_process_behind(cli, interrupted):
         130 if interrupted else 1,
     )
     assert is_gone(pid)
+
+
+REPLAY = """
+import json, os, sys, urllib.request as http
+path, runs = json.loads(sys.argv[1])
+again = os.path.exists(mark := os.environ["LLMSTUB_WORKDIR"] + "/id")
+last = open(mark).read() if again else None
+for body in runs[again]:
+    data = json.dumps(body).replace("LAST", last or "").encode()
+    answer = json.load(http.urlopen(os.environ["OPENAI_BASE_URL"] + path, data))
+    open(mark, "w").write(last := answer["id"])
+"""
+SYSTEM, TOOLS = {"role": "system", "content": "Be brief."}, {"tools": offering("f")}
+ON = {"previous_response_id": "LAST"}
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "second", "found"),
+    [
+        (
+            "/responses",
+            [{"input": "task"}, {"input": "b", **ON}],
+            {"input": [user("b"), user("task")], **ON},
+            "messages_duplicated",
+        ),
+        (
+            "/responses",
+            [{"input": "task"}, {"input": "b", **ON}],
+            {"input": "c", **ON},
+            "messages_lost",
+        ),
+        (
+            "/chat/completions",
+            [chat_body(), chat_body(SYSTEM, "hi", assistant("a"), "b")],
+            chat_body("hi", assistant("a"), "b"),
+            "messages_lost",
+        ),
+        (
+            "/chat/completions",
+            [chat_body(), chat_body("hi", assistant("a"), "b", **TOOLS)],
+            chat_body("hi", assistant("a"), "b"),
+            "tool_not_offered",
+        ),
+    ],
+    ids=["task sent again on a held history", "held input changed", "system prompt", "tools"],
+)
+def test_what_a_restart_lost_is_found(cli, path, first, second, found):
+    command = [sys.executable, "-S", "-c", REPLAY, json.dumps([path, [first, [second]]])]
+    done = cli(
+        "crashtest",
+        "--step",
+        "reply:a",
+        "--step",
+        "tool:f",
+        "--at",
+        "1:waiting",
+        "--",
+        *command,
+        code=1,
+    )
+    assert failures(done) == {"1:waiting": [found]}
+
+
+def test_a_script_that_no_call_plays_is_no_pass(cli):
+    script = cli.write("s.json", {"rules": [{"when": {"contains": "build"}, "reply": "a"}]})
+    result = cli("crashtest", "--script", script, "--", *AGENT, code=1).json
+    assert codes(result["unharmed"]["findings"]) == ["never_called"]

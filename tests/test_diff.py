@@ -149,3 +149,12 @@ def test_a_report_stores_each_message_once(cli, stub):
     assert [
         page.count(text) for text in ("the one task", "message 7.", "stub reply", "</script>")
     ] == [1, 1, 1, 2]
+
+
+def test_all_compares_every_pair(cli, stub):
+    server = stub()
+    for history in (["a", *CALL], ["a"], ["a", *CALL]):
+        chat(server, *history)
+    cli.inline("sink", "diff", "--expect-prefix")
+    done = cli.inline("sink", "diff", "--all", "--expect-prefix", "--json", code=1)
+    assert [diff["is_prefix"] for diff in done.json["diffs"]] == [False, True]

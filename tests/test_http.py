@@ -145,3 +145,21 @@ def test_an_unknown_route_is_a_404_that_lists_the_routes(stub):
 
 def test_an_answer_has_no_header_that_shows_the_clock_or_the_server(llmstub):
     assert set(chat(llmstub).headers) == {"content-type", "content-length", "x-request-id"}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        wire(path=f"/deployments/my model{CHAT}?key=s3cret"),
+        wire(headers="x-api-key: s3cret\n\0\r\n"),
+        f"POST {CHAT} HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n".encode(),
+    ],
+    ids=["space in the path", "broken header", "broken chunk"],
+)
+def test_a_post_that_is_not_valid_http_is_a_problem_too(stub, data):
+    with connect(server := stub()) as client:
+        client.sendall(data)
+        assert rest_of(client).startswith(b"HTTP/1.1 400")
+    (request,) = server.requests
+    assert codes(request.problems) == ["request_malformed"]
+    assert request.path.endswith(CHAT) and b"s3cret" not in request._line

@@ -194,3 +194,18 @@ def test_files_of_format_1_open_and_resume(cli):
     assert "the client hung up" in cli.inline("sink", "show").out
     server = cli.serve("--resume")
     assert (server.info["earlier_requests"], chat(server).text) == (6, "resumed")
+
+
+def test_an_emptied_log_does_not_pass_for_one_without_the_request(cli, stub):
+    chat(server := stub(), "secret")
+    os.truncate(cli.log(), 0)
+    for way in (["--url", server.url], []):
+        cli.inline("sink", "read", *way, "--contains", "secret", "--expect-max", 0, code=3)
+    cli.inline("sink", "read", "--expect-max", 0, "--since", 0)
+
+
+def test_a_server_whose_folder_was_deleted_before_any_call_can_be_found_again(cli, stub):
+    server = stub()
+    shutil.rmtree(cli.log().parent)
+    chat(server)
+    assert cli.inline("stop").json["stopped"] == ["default"]

@@ -20,6 +20,7 @@ LAYERS = [
     "report",
     "server",
     "client",
+    "launch",
     "record",
     "testing",
     "cli",

@@ -142,3 +142,11 @@ def test_all_played_names_the_first_step_never_reached(stub):
         AssertionError, match="2 of the script's 3 steps were never reached, from step 2"
     ):
         server.check(all_played=True)
+
+
+def test_a_kept_position_past_the_end_does_not_count_as_all_played(llmstub):
+    for _ in range(3):
+        chat(llmstub)
+    llmstub.load("reply:a", "reply:b", keep_position=True)
+    with pytest.raises(AssertionError, match="never reached"):
+        llmstub.check(all_played=True)

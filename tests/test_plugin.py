@@ -23,6 +23,10 @@ def test_a_late_request_lands_nowhere(llmstub):
     assert chat(LATE[0]).status == 404
     assert llmstub.requests == []
 
+def test_a_client_from_an_earlier_test(llmstub):
+    llmstub.load({"reply": "a", "expect": {"not_contains": "secret"}})
+    chat(LATE[0], "secret")
+
 def test_the_environment_is_put_back():
     assert os.environ["OPENAI_API_KEY"] == "real"
 
@@ -58,10 +62,12 @@ def test_the_fixture_needs_no_configuration_and_explains_failures(project, stub,
     monkeypatch.setenv("HTTP_PROXY", proxy.url)
     project.makepyfile(PROJECT)
     run = project.runpytest_subprocess(*OTHER_PLUGINS)
-    run.assert_outcomes(passed=5, failed=2, errors=1, warnings=1)
+    run.assert_outcomes(passed=5, failed=3, errors=1, warnings=2)
     run.stdout.fnmatch_lines([
         "*ERROR at teardown of test_teardown*",
         "*route_unknown*",
+        "*_ test_a_client_from_an_earlier_test _*",
+        "*1 call went to '/stubs/test_three_lines-*not to this test's*",
         "*_ test_swallows _*",
         "*Call 0: expect_failed: Step 1 wanted the text 'the password'*the passwrod*",
         "*_ test_asserts _*",

@@ -254,3 +254,11 @@ def test_import_overwrites_only_with_force(cli):
     assert recorded(cli, "out.yaml") == "mine"
     cli.inline("import", saved, "--out", "out.yaml", "--force")
     assert recorded(cli, "out.yaml") == [{"reply": "Looking.", "tool": "f", "args": "{bad"}]
+
+
+def test_a_recorder_takes_no_script_and_passes_on_what_it_cannot_read(cli):
+    odd = json.dumps({"choices": [{"message": calling("a", arguments={"a": 1})}]}).encode()
+    with answering(("200 OK", odd)) as (url, _):
+        assert chat(record(cli, url)).body == odd
+    assert recorded(cli) == [{"status": 200, "body": json.loads(odd)}]
+    assert "is recording" in cli.inline("serve", "--name", "rec", "--step", "finish", code=2).err

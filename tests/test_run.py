@@ -1,5 +1,6 @@
 """`llmstub run`."""
 
+import signal
 import sys
 
 import pytest
@@ -58,8 +59,35 @@ def test_a_missing_command_is_wrong_usage(cli):
     assert "Put -- before" in cli.inline("run", "true", code=2).err
 
 
-def test_sigterm_reaches_the_command(cli):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_command(cli, number):
     process = cli.start("run", "--", "sh", "-c", "echo $$; exec sleep 300")
     pid = int(process.stdout.readline())
-    process.terminate()
-    assert (process.wait(30), is_gone(pid)) == (143, True)
+    process.send_signal(number), process.send_signal(number)
+    assert (process.wait(30), is_gone(pid)) == (128 + number, True)
+
+
+@pytest.mark.parametrize(
+    ("between", "words"),
+    [
+        (
+            'OPENAI_BASE_URL=$LLMSTUB_URL/stubs/parallel-tools; "$@"; "$@"',
+            "On the stub parallel-tools",
+        ),
+        ('"$@"; "$1" -m llmstub load --fresh --step finish; "$@"', "--fresh has since set aside"),
+    ],
+    ids=["on another stub", "in a log set aside"],
+)
+def test_a_problem_cannot_hide(cli, between, words):
+    command = ["sh", "-c", f'"$@"; {between}', "sh", sys.executable, "-c", CALL, 0]
+    assert (
+        words
+        in cli(
+            "run",
+            "--script",
+            cli.write("s.yaml", "{steps: [finish], then: fail}"),
+            "--",
+            *command,
+            code=1,
+        ).err
+    )

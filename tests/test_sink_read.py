@@ -233,3 +233,10 @@ def test_the_prefilter_of_large_logs_never_hides_a_match(stub, tmp_path, monkeyp
         ]
 
     holds()
+
+
+def test_passing_only_thanks_to_calls_from_before_a_swap_is_a_warning(cli, stub):
+    chat(server := stub())
+    server.load("reply:next job")
+    for command in (["read", "--expect-min", 1], ["check"]):
+        assert "script was loaded" in cli.inline("sink", *command).err

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 import pytest
-from helpers import chat, offering, result, send
+from helpers import begin, chat, chat_body, offering, result, send
 
 import llmstub as package
 from llmstub import LlmstubError, Stub, StubWarning, UsageError, hold, tool
@@ -76,7 +76,13 @@ def test_connect_sees_calls_from_then_on(stub):
     server = stub()
     chat(server, "before"), send(f"{server.url}/nowhere", {})
     own, other = Stub.connect(server.url), Stub.connect(server.url, name="other")
-    assert (own.url, own.requests, other.requests) == (server.url, [], [])
+    assert (own.url, own.requests, Stub.connect(server.url, "qa-f31-tool").requests) == (
+        server.url,
+        [],
+        [],
+    )
+    with pytest.raises(LlmstubError, match="no log for the stub 'other'"):
+        other.check(allow_empty=True)
     other.load("reply:other")
     assert (chat(own, "after").text, chat(other).text) == ("stub reply", "other")
     assert [[r.call for r in s.requests] for s in (own, other)] == [[2], [0]]
@@ -100,3 +106,20 @@ def test_env_points_another_process_at_the_stub(stub, monkeypatch):
     env = (server := stub()).env
     assert (env["OPENAI_BASE_URL"], env["PATH"]) == (server.base_url, os.environ["PATH"])
     assert (env["no_proxy"], "ANTHROPIC_AUTH_TOKEN" in env) == ("internal.example,127.0.0.1", False)
+
+
+def test_a_request_that_was_just_sent_is_always_seen(stub):
+    server = stub("hang:300")
+    for sent in range(1, 60):
+        begin(server, chat_body("x" * 5000 * sent)).close()
+        assert len(server.requests) == sent
+    server.close()
+    assert server.wait_for_hangup(count=50, timeout=0).call == 49
+
+
+def test_a_blocking_wait_in_an_event_loop_says_so(shared):
+    async def scenario():
+        shared.wait_for(contains="never", timeout=0)
+
+    with pytest.raises(AssertionError, match="blocked the running event loop"):
+        asyncio.run(scenario())

@@ -41,7 +41,7 @@ def source(args: Args) -> Source:
 
 
 def remote(args: Args) -> Remote:
-    from llmstub.client import Remote
+    from llmstub.client import Remote, running
 
     if given := url(args):
         return Remote(given, args.name, args.token)
@@ -51,21 +51,6 @@ def remote(args: Args) -> Remote:
         f"The stub {stub.name!r} is not being served from {stub.dir}.",
         "Start it with `llmstub serve`; `llmstub list` shows what runs.",
     )
-
-
-def running(stub: Files, token: str | None) -> Remote | None:
-    """The server that has this stub now. The address on disk may be a dead server's."""
-    from llmstub.client import Gone, Remote
-
-    state = stub.state_or_empty()
-    if state.get("unloaded") or not (server := state.get("server")):
-        return None
-    try:
-        found = Remote(server["url"], stub.name, token, server["id"])
-        found.status()
-    except (Gone, NotFound):
-        return None
-    return found
 
 
 def all_files(args: Args) -> list[Files]:

@@ -31,6 +31,8 @@ def result(value: dict[str, Any], on_stdout: bool = True) -> int:
         if isinstance(warning, dict):
             warning = f"call {warning['call']}: {warning['code']}: {warning['message']}"
         say(f"llmstub: warning: {warning}")
+    if "note" in value:
+        say(f"llmstub: warning: {value['note']}")
     if not value["ok"]:
         say(f"llmstub: {value['error']}\n{value['hint']}".rstrip())
     if on_stdout:

@@ -78,7 +78,9 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             flag = unknown[0].partition("=")[0]
             hint = suggest(flag, self._option_string_actions) if flag.startswith("-") else ""
-            if self.takes_command and not hint:
+            if self.takes_command and flag == "--url":
+                hint = "It always starts a server of its own."
+            elif self.takes_command and not hint:
                 hint = "Put -- before the command to run."
             raise UsageError(
                 f"`{self.prog}` does not take {flag}.", hint or f"See `{self.prog} --help`."

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from urllib.parse import urlsplit
 
-from llmstub.cli import choosing, launch, output
+from llmstub import launch
+from llmstub.cli import choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core.errors import UsageError
 from llmstub.record.importer import steps_from
@@ -14,7 +15,7 @@ from llmstub.script.model import Script
 
 
 def _record_options(parser: Parser) -> None:
-    parser.value("--upstream", "URL", "the provider to pass each call on to", env=True)
+    parser.value("--upstream", "URL", "the provider to pass each call on to (required)", env=True)
     parser.value("--out", "FILE", "the script to write (default: steps/NAME.yaml)")
     parser.switch("--force", "replace that file if it exists")
     parser.switch("--timing", "also record how long the answers took")
@@ -48,7 +49,7 @@ def _record(args: Args) -> int:
 
 def _import_options(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="messages, a request body or a cassette")
-    parser.value("--out", "SCRIPT", "the script to write")
+    parser.value("--out", "SCRIPT", "the script to write (required)")
     parser.switch("--force", "replace that file if it exists")
 
 

@@ -58,6 +58,10 @@ def _run(args: Args) -> int:
 
 def _crashtest_options(parser: Parser) -> None:
     _common_options(parser)
+    parser.description = (
+        "Kill and restart a command at every step. It must keep its state in the folder\n"
+        "$LLMSTUB_WORKDIR, which is new for each point."
+    )
     parser.many("--at", "CALL:MOMENT", f"only this point; the moments are {', '.join(MOMENTS)}")
     parser.many("--allow", "CODE", "waive a finding")
     parser.value("--junit", "FILE", "also write the result as JUnit XML")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 
-from llmstub.cli import choosing, launch, output
+from llmstub import launch
+from llmstub.cli import choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core.errors import ScriptError, UsageError
 from llmstub.script.model import Script

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from llmstub.cli import address, output
 from llmstub.cli.parsing import Args, Command, Parser
@@ -17,6 +18,9 @@ from llmstub.sink import query
 from llmstub.sink.entry import Request
 from llmstub.sink.reader import Reader, checked_since
 from llmstub.sink.source import Source
+
+if TYPE_CHECKING:
+    from llmstub.sink.diff import Diff
 
 
 def _since(parser: Parser, help: str = "only calls since then") -> None:
@@ -149,6 +153,7 @@ def _diff_options(parser: Parser) -> None:
     parser.add_argument("calls", nargs="*", metavar="A B", help="two calls (default: the last two)")
     address.options(parser)
     _since(parser)
+    parser.switch("--all", "compare every call with the one before it")
     parser.switch("--json", "print the result as JSON")
     parser.switch("--full", "shorten no text")
     parser.switch("--expect-prefix", "exit 1 unless B begins with all of A's messages")
@@ -159,26 +164,33 @@ def _diff(args: Args) -> int:
     from llmstub.report.transcript import Pen, diff_lines
     from llmstub.sink import diff
 
-    if len(args.calls) not in (0, 2):
-        raise UsageError("Give two call numbers, or none for the last two.")
+    if len(args.calls) not in ((0,) if args.all else (0, 2)):
+        raise UsageError("Give two call numbers, or --all, or neither for the last two.")
     a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
     reader = Reader(address.source(args), args.since)
-    changes = diff.compare(*diff.pick(reader.new(), a, b))
-    result: dict[str, Any] = {"ok": True, **changes._as_json()}
-    faults = []
-    for name in ("expect_prefix", "expect_no_duplicates"):
-        try:
-            if getattr(args, name):
-                getattr(changes, name)()
-        except AssertionError as error:
-            faults.append(str(error))
-    if faults:
-        result |= {"ok": False, "error": " ".join(faults), "hint": "`llmstub sink show` has more."}
-    if changes.b < reader.marks.start and not args.calls:
-        result["warnings"] = ["Both calls are from before the stub last started."]
-    if not args.json:
+    every = diff.pairs(reader.new()) if args.all else ()
+    diffs = [diff.compare(first, second) for first, second in every if first]
+    diffs = diffs or [diff.compare(*diff.pick(reader.new(), a, b))]
+    told = [changes._as_json() for changes in diffs]
+    result: dict[str, Any] = {"ok": True, **({"diffs": told} if args.all else told[0])}
+    if faults := [fault for changes in diffs for fault in _unmet(changes, args)]:
+        result |= {"ok": False, "error": "\n".join(faults), "hint": "`llmstub sink show` has more."}
+    if diffs[-1].b < reader.marks.start and not args.calls:
+        result["note"] = "These calls are from before the stub last started."
+    elif args.expect_no_duplicates and any(changes.partial for changes in diffs):
+        result["note"] = "A repeat of older history that is left with the provider cannot be seen."
+    for changes in () if args.json else diffs:
         output.lines(diff_lines(changes, Pen(output.wants_colour(), args.full)))
     return output.result(result, on_stdout=args.json)
+
+
+def _unmet(changes: Diff, args: Args) -> Iterator[str]:
+    asked = [changes.expect_prefix] * args.expect_prefix
+    for expect in asked + [changes.expect_no_duplicates] * args.expect_no_duplicates:
+        try:
+            expect()
+        except AssertionError as error:
+            yield str(error)
 
 
 def _report_options(parser: Parser) -> None:

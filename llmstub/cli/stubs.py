@@ -7,7 +7,7 @@ from typing import Any
 
 from llmstub.cli import address, choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.client import Gone, Remote
+from llmstub.client import Gone, Remote, running
 from llmstub.core import values
 from llmstub.core.errors import LlmstubError, NotFound, UsageError
 from llmstub.core.text import suggest
@@ -37,8 +37,8 @@ def _server_for(args: Args) -> Remote:
         return address.remote(args)
     except NotFound:
         found = () if address.url(args) or not args.name else address.all_files(args)
-        running = filter(None, (address.running(files, args.token) for files in found))
-        if not (urls := sorted({remote.server_url for remote in running})):
+        served = filter(None, (running(files, args.token) for files in found))
+        if not (urls := sorted({remote.server_url for remote in served})):
             raise
         if len(urls) > 1:
             hint = f"Choose with --url: {', '.join(urls)}."
@@ -86,7 +86,7 @@ def _served(remote: Remote, own: str, status: dict[str, Any]) -> dict[str, Any]:
 def _found(files: Files, token: str | None) -> dict[str, Any]:
     stub = {"name": files.name, "running": False, "requests_log": files.log}
     try:
-        if remote := address.running(files, token):
+        if remote := running(files, token):
             listed = remote.stubs()
             status = next((s for s in listed["stubs"] if s["name"] == files.name), None)
             return _served(remote, listed["own"], status) if status else stub
@@ -112,7 +112,7 @@ def _stop(args: Args) -> int:
             remotes = [Remote(url, name, args.token) for name in order]
     else:
         chosen = address.all_files(args) if args.all else [address.files(args)]
-        remotes = list(filter(None, (address.running(files, args.token) for files in chosen)))
+        remotes = list(filter(None, (running(files, args.token) for files in chosen)))
     stopped = []
     for remote in remotes:
         # Stopping a server's own stub stops the others on it.

@@ -35,7 +35,7 @@ def _leaves(value: Any) -> Iterator[str]:
 
 def nearest(wanted: str, texts: list[str]) -> str | None:
     """The passage that shares the longest start, end or word with ``wanted``, in any case."""
-    haystack = "\n".join(texts)
+    haystack = "\0".join(texts)
 
     def find(part: str) -> re.Match[str] | None:
         return re.search(re.escape(part), haystack, re.IGNORECASE) if len(part) >= 4 else None
@@ -47,7 +47,8 @@ def nearest(wanted: str, texts: list[str]) -> str | None:
     for part in sorted(dict.fromkeys(parts), key=len, reverse=True):
         if found := find(part):
             margin = 40 + min(len(wanted) - len(part), 60)
-            return haystack[max(0, found.start() - margin) : found.end() + margin]
+            before = haystack[max(0, found.start() - margin) : found.start()].rpartition("\0")[2]
+            return before + found[0] + haystack[found.end() :][:margin].partition("\0")[0]
     return None
 
 

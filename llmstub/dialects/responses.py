@@ -144,7 +144,7 @@ class Responses(openai.OpenAI):
     def error_in(self, data: Json) -> Json | None:
         if data.get("type") == "error":
             return super().error_in(data) or data
-        return super().error_in(data.get("response") or data)
+        return super().error_in(data["response"] if type(data.get("response")) is dict else data)
 
     def saved_request(self, saved: Json | list[Any]) -> Json | None:
         if isinstance(saved, dict):

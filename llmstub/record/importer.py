@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -28,6 +29,9 @@ def steps_from(path: str) -> list[Step]:
     try:
         saved = document.read_file(path, _LIMIT, foreign=True).data
     except ScriptError as error:
+        if path.endswith(".jsonl") and os.path.isfile(path):
+            hint = "Its last line holds the whole conversation: tail -n 1 LOG > last.json"
+            raise ScriptError(f"{path} is not one JSON value. Is it a whole log?", hint) from None
         raise ScriptError(error.message, _EXPECTED) from None
     if isinstance(saved, dict) and "interactions" in saved:
         if not (steps := list(_from_cassette(saved["interactions"], path))):

@@ -57,23 +57,25 @@ class Relay:
     def __init__(
         self, upstream: str, file: ScriptFile, timing: bool, say: Callable[[str], None]
     ) -> None:
-        self._upstream, self._file, self._timing, self._say = upstream, file, timing, say
+        self._upstream, self.file, self.timing, self.say = upstream, file, timing, say
         self._order = count()
         # A proxy sees no key inside TLS; it would in a plain request.
         parts = urlsplit(upstream)
         tunnels = parts.scheme == "https" and not proxy_bypass(parts.hostname or "")
-        self._transport = httpx.AsyncHTTPTransport(
+        self.transport = httpx.AsyncHTTPTransport(
             proxy=getproxies().get("https") if tunnels else None,
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
         )
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self.transport.aclose()
 
     def decide(self, place: Place, incoming: Incoming) -> Outcome:
         """The upstream judges the call. The log still says what the checks found."""
         outcome = Outcome(place, frozenset())
         outcome.plan = Plan(200, [], [])
+        if incoming.refused and incoming.code == "request_malformed":
+            outcome.find("warnings", incoming.code, incoming.refused.message)
         if asked := incoming._conversation:
             for refusal in checks.refusals(asked, incoming.dialect.rules):
                 outcome.find("warnings", refusal.code, refusal.message)
@@ -91,6 +93,10 @@ class Relay:
         await asyncio.wait([passing])
         if passing.cancelled():
             call.save(_STALL)
+            connection.abort()
+        elif error := passing.exception():
+            self.say(f"A call could not be passed on: {type(error).__name__}")
+            call.save({"fault": "reset"})
             connection.abort()
 
     def _request(self, incoming: Incoming, body: bytes, scope: Scope) -> httpx.Request:
@@ -126,9 +132,9 @@ class _Call:
 
     async def pass_on(self, request: httpx.Request, connection: Connection, send: Send) -> None:
         try:
-            response = await self._relay._transport.handle_async_request(request)
+            response = await self._relay.transport.handle_async_request(request)
         except httpx.HTTPError as error:
-            self._relay._say(
+            self._relay.say(
                 f"The upstream did not answer: {scrubbed(reason(error), self._secrets)}"
             )
             self.save({"fault": "reset"})
@@ -171,15 +177,15 @@ class _Call:
         step = scrubbed(self._heard.step(broke) if self._heard else broke, self._secrets)
         if step == self._saved:
             return
-        self._saved, file = step, self._relay._file
+        self._saved, file = step, self._relay.file
         try:
             file.put(self._order, step | self._timed(step))
             file.save()
         except LlmstubError as error:
-            self._relay._say(f"Not recorded: {error.message}")
+            self._relay.say(f"Not recorded: {error.message}")
 
     def _timed(self, step: Step) -> Step:
-        if not self._relay._timing or not self._heard or "after" in step:
+        if not self._relay.timing or not self._heard or "after" in step:
             return {}
         now = time.monotonic()
         streamed = self._incoming._conversation and self._incoming._conversation.stream

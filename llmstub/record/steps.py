@@ -12,6 +12,7 @@ from llmstub.core import jsontext, kinds, limits
 from llmstub.core.answer import Answer, Failure, Usage
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.credentials import REDACTED
+from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import Dialect, Json
 from llmstub.script.model import Played, Script
 from llmstub.server.plan import BAD_GATEWAY
@@ -19,7 +20,7 @@ from llmstub.server.plan import BAD_GATEWAY
 Step = dict[str, Any]
 
 # What reading an answer of an unexpected shape can raise.
-_UNREADABLE = (LookupError, TypeError, AttributeError, ValueError)
+_UNREADABLE = (LookupError, TypeError, AttributeError, ValueError, BadRequest)
 
 
 def step_of(answer: Answer) -> Step:

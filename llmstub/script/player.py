@@ -47,6 +47,7 @@ def choose(script: Script, place: Place, sent: Sent, conversation: Conversation)
         wanted = turn if script.by_turn else place.position
         if wanted >= script.length and (script.then == "fail" or not script.length):
             message = f"This is one call more than the script's {count(script.length, 'step')}."
+            message = message if script.length else "The script has no step or rule for this call."
             return Move(place, problems=[{"code": "script_spent", "message": message}])
         looped = script.then == "loop"
         move.position = wanted % script.length if looped else min(wanted, script.length - 1)

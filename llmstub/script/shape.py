@@ -177,7 +177,10 @@ def _explained(errors: list[tuple[Path, ErrorDetails]]) -> Wrong:
     if kind == "extra_forbidden":
         under = next((key for key in path[-2::-1] if type(key) is str), None)
         known = _KEYS_UNDER.get(under, Capture.__annotations__)
-        return Wrong(path, "there is no such key.", suggest(path[-1], known))
+        hint = suggest(path[-1], known)
+        if hint.startswith("Known") and "args" in known:
+            hint = f"A tool's arguments go under args. {hint}"
+        return Wrong(path, "there is no such key.", hint)
     if kind == "missing":
         return Wrong(path, f"the key {error['loc'][-1]!r} is missing.")
     if "usage" in path[-1:]:

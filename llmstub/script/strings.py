@@ -20,7 +20,10 @@ def parse_step(text: str, path: Path = ()) -> dict[str, Any]:
             return step
         kind, colon, rest = text.partition(":")
         if kind not in _FORMS:
-            raise Wrong(path, f"{quote(kind, 60)} is not a kind of step.", suggest(kind, _FORMS))
+            hint = suggest(kind, _FORMS) + " Plain text is reply:TEXT." * (not colon)
+            if text.endswith((".yaml", ".yml", ".json")):
+                hint = "A file goes in --script, or in Python in script=."
+            raise Wrong(path, f"{quote(kind, 60)} is not a kind of step.", hint)
         parse, form = _FORMS[kind]
         if not rest and "[" not in form.partition(":")[0] and not (kind == "reply" and colon):
             raise ValueError(f"{kind} needs a value: {form}")

@@ -38,6 +38,10 @@ def parse_yaml(text: str, origin: str, foreign: bool) -> Document:
             builder.document.data = builder.build(root, ())
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
+        if "another document" in str(error.problem):
+            raise ScriptError(
+                f"{origin}, line {mark.line + 1}: a second YAML document begins."
+            ) from None
         raise ScriptError(
             f"{origin}, line {mark.line + 1}, column {mark.column + 1}: not valid YAML: "
             f"{error.problem or error.context}.",

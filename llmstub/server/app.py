@@ -26,7 +26,7 @@ _UNLOGGED = ("GET", "HEAD", "OPTIONS")
 _CORS = [(b"access-control-allow-origin", b"*"), (b"access-control-expose-headers", b"*")]
 
 
-class Relay(Protocol):
+class Upstream(Protocol):
     """What ``record`` puts in a script's place."""
 
     def decide(self, place: Place, incoming: Incoming) -> Outcome: ...
@@ -37,7 +37,7 @@ class Relay(Protocol):
 
 
 class App:
-    def __init__(self, host: Host, console: Console | None, relay: Relay | None) -> None:
+    def __init__(self, host: Host, console: Console | None, relay: Upstream | None) -> None:
         self._host, self._console, self._relay = host, console, relay
         self._own, self._cors = host.settings.name, host.settings.cors
         self._limit = host.settings.max_body_mb * limits.MB
@@ -51,12 +51,9 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, name = scope["path"], self._own
         if path.startswith(("/_llmstub", "/stubs/", "//")):
-            path = "/" + path.lstrip("/")  # A base URL that ends in a slash is a common slip.
-            if f"{path}/".startswith("/_llmstub/"):
-                return await self._control({**scope, "path": path}, receive, send)
-            if path.startswith("/stubs/"):
-                name, _, rest = path.removeprefix("/stubs/").partition("/")
-                path = "/" + rest.lstrip("/")
+            if f"/{path.lstrip('/')}/".startswith("/_llmstub/"):
+                return await self._control({**scope, "path": "/" + path.lstrip("/")}, receive, send)
+            name, path = self._addressed(path)
         if (taken := await self._take(name, path, scope, receive, send)) is None:
             return None
         stub, call, plan = taken
@@ -76,6 +73,26 @@ class App:
             stub.trap.delivered(call)
         return None
 
+    def _addressed(self, path: str) -> tuple[str, str]:
+        name, rest = (
+            self._own,
+            path.lstrip("/"),
+        )  # A base URL that ends in a slash is a common slip.
+        if rest.startswith("stubs/"):
+            name, _, rest = rest.removeprefix("stubs/").partition("/")
+        return name, "/" + rest.lstrip("/")
+
+    def rejected(self, target: str, why: str) -> None:
+        """Log a POST that was not HTTP, but not its bytes: a key may be anywhere in them."""
+        name, path = self._addressed(target.partition("?")[0][:2000])
+        stub = self._host.stubs.get(name) or self._host.stubs.get(self._own)
+        if stub and not path.startswith("/_llmstub"):
+            incoming = Incoming("POST", path, "", {})
+            incoming.refuse("request_malformed", BadRequest(why), overrule=True)
+            call, outcome = stub.take(incoming, stub.decider.decide)
+            if self._console:
+                self._console.call(stub.name, call, path, outcome)
+
     async def _take(
         self, name: str, path: str, scope: Scope, receive: Receive, send: Send
     ) -> tuple[Hosted | None, int | None, Plan] | None:
@@ -92,8 +109,7 @@ class App:
             scope["state"]["connection"].abort()  # The server is closing.
             return None
         if defect:
-            incoming.refused = None
-            incoming.refuse(*defect)
+            incoming.refuse(*defect, overrule=True)
             if body is not None:
                 incoming.keep_raw(body)
         elif body is not None:
@@ -114,8 +130,8 @@ class App:
         try:
             return self._host.find(name)
         except LlmstubError as error:
-            incoming.path, incoming.refused = scope["path"], None
-            incoming.refuse("stub_unknown", _unknown(error))
+            incoming.path = scope["path"]
+            incoming.refuse("stub_unknown", _unknown(error), overrule=True)
             return own
 
     def _unlogged(self, name: str, incoming: Incoming) -> Plan:
@@ -157,6 +173,8 @@ async def _body(
         if done and not over:
             return b"".join(chunks), None
         if message["type"] != "http.request" and not over:
+            if garbled := scope["state"].get("garbled"):
+                return b"".join(chunks), ("request_malformed", BadRequest(garbled))
             left = BadRequest(f"The client left after {size} bytes of the body.")
             return b"".join(chunks), ("request_incomplete", left)
     return None, ("request_malformed", too_large(limit))

@@ -7,17 +7,23 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import socket
 import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httptools
 from uvicorn.config import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
+
+if TYPE_CHECKING:
+    from llmstub.server.host import Host
+
+Rejected = Callable[[str, str], None]
 
 # A client's bad HTTP is answered, not printed, and the host program's logging is left alone.
 _SILENT = logging.Logger("llmstub.http", logging.CRITICAL)
@@ -47,8 +53,9 @@ class Output:
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, config: Config, state: ServerState, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(config, state, {"connection": self}, loop)
+    def __init__(self, config: Config, state: ServerState, host: Host, rejected: Rejected) -> None:
+        super().__init__(config, state, {"connection": self})
+        self._host, self._rejected = host, rejected
         self.logger, self.access_log = _SILENT, False
         self.left = False
         """The client has closed at least its own half."""
@@ -58,6 +65,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.output = Output(transport)
+        self._host.activity += 1
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._active = cycle
@@ -75,12 +83,21 @@ class Connection(HttpToolsProtocol):
         return True  # Makes uvicorn skip a request that asks for one; `_decline` reads it again.
 
     def data_received(self, data: bytes) -> None:
+        self._host.activity += 1
         try:
             self.parser.feed_data(data)
-        except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
+        except httptools.HttpParserError as error:
+            self._reject(data, f"The request is not valid HTTP: {error}.")
         except httptools.HttpParserUpgrade as upgrade:
             self._decline(data[upgrade.args[0] :])
+
+    def _reject(self, data: bytes, why: str) -> None:
+        if self.cycle and self.cycle.scope is self.scope and self.cycle.more_body:
+            self.cycle.scope["state"]["garbled"] = why
+        elif self.scope and self.parser.get_method() == b"POST":
+            first = re.match(rb"POST (.*?)(?: HTTP/\S*)?(?:\r|\n|$)", data)
+            self._rejected((first[1] if first else self.url).decode(errors="replace"), why)
+        self.send_400_response(why)
 
     def _decline(self, rest: bytes) -> None:
         """Java and ``curl --http2`` send ``Upgrade: h2c``, and the parser then skips the body."""

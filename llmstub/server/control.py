@@ -111,6 +111,7 @@ class _Control:
         return _json({"ok": True, "own": host.settings.name, "stubs": stubs, "scripts": scripts})
 
     async def status(self, request: Request) -> Response:
+        await self.host.settled()
         return _json({"ok": True, **self.host.get(_name(request)).status()})
 
     async def load(self, request: Request) -> Response:
@@ -131,13 +132,15 @@ class _Control:
 
     async def unload(self, request: Request) -> Response:
         Parameters(request)
+        await self.host.settled()
         self.host.unload(name := _name(request))
         return _json({"ok": True, "stopped": [name]})
 
     async def release(self, request: Request) -> Response:
         given = Parameters(request, "gate", "timeout")
         gate, waits = given.text("gate") or "default", self.host.find(_name(request)).waits
-        released = await waits.release(gate, given.seconds("timeout", 10))
+        asker = request.scope["state"]["connection"]
+        released = await waits.release(gate, given.seconds("timeout", 10), lambda: asker.left)
         return _json({"ok": True, "gate": gate, "released": released})
 
     async def events(self, request: Request) -> Response:
@@ -146,6 +149,9 @@ class _Control:
 
     async def requests(self, request: Request) -> Response:
         source = self._source(name := _name(request))
+        await self.host.settled()
+        if stub := self.host.stubs.get(name):
+            stub.notice_removal()
         if "offset" in request.query_params:
             marks, file = source.open(Parameters(request, "offset").number("offset"))
             return self._lines(name, marks, _raw(file))

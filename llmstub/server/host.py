@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
 from llmstub.core import limits, names
-from llmstub.core.errors import NotFound, Unavailable
+from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.text import suggest
 from llmstub.script import library
 from llmstub.script.model import Script
@@ -17,6 +19,9 @@ from llmstub.server.settings import Settings
 from llmstub.sink.files import Files
 from llmstub.sink.writer import Writer
 
+# From accepting a connection to writing its line takes about five turns of the loop.
+_TURNS_TO_LOG = 8
+
 
 class Host:
     def __init__(self, settings: Settings, url: str, on_exit: Callable[[], None]) -> None:
@@ -25,6 +30,11 @@ class Host:
         self.id = os.urandom(8).hex()
         """Tells this server from a later one on the same port."""
         self.stubs: dict[str, Hosted] = {}
+        self.on_start: Callable[[str], object] | None = None
+        self.records = False
+        """Its own stub passes calls on, so it plays no script."""
+        self.activity = 0
+        """Goes up whenever a client connects or sends."""
 
     def start(self, writer: Writer, script: Script | None, fresh: bool, resume: bool) -> Hosted:
         """With ``resume`` the saved script plays on. With no script, the name is looked up."""
@@ -38,9 +48,11 @@ class Host:
         ):
             script, place = self._read(files.script), writer.saved_place()
         script = script or self._read(library.require(files.name, self.settings.steps_dir))
-        server = {"id": self.id, "url": self.url, "host": self.settings.host, "pid": os.getpid()}
+        server = {"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()}
         stub.load(self._with_options(script), place, server=server, fresh=fresh, resumed=resumed)
         self.stubs[stub.name] = stub
+        if self.on_start:
+            self.on_start(stub.name)
         return stub
 
     def _read(self, path: str) -> Script:
@@ -67,11 +79,16 @@ class Host:
     def load(
         self, name: str, script: Script, fresh: bool = False, keep_position: bool = False
     ) -> dict[str, Any]:
+        if self.records and name == self.settings.name:
+            raise UsageError(
+                f"The stub {name!r} is recording: its calls go to the upstream, not to a script.",
+                f"End it first with `llmstub stop --name {name}`.",
+            )
         if stub := self.stubs.get(name):
             place = stub.place if keep_position else Place()
             if script.data.get("rules") != stub.script.data.get("rules"):
                 place = Place(place.position)
-            stub.load(self._with_options(script), place, fresh=fresh)
+            stub.load(self._with_options(script), place, fresh=fresh, resumed=keep_position)
             return self.describe(stub, True)
         return self.describe(self._add(name, script, fresh, False), False)
 
@@ -108,6 +125,17 @@ class Host:
     def _close(self, stub: Hosted, unloaded: bool) -> None:
         del self.stubs[stub.name]
         stub.close(unloaded)
+
+    async def settled(self) -> None:
+        """Return once all that clients have sent so far is in the logs, or after a short while.
+
+        A test that kills its agent and then asserts that something was not sent needs this.
+        """
+        deadline, quiet = time.monotonic() + 0.25, 0
+        while quiet < _TURNS_TO_LOG and time.monotonic() < deadline:
+            before = self.activity
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if self.activity == before else 0
 
     def describe(self, stub: Hosted, already_running: bool) -> dict[str, Any]:
         """What ``serve`` prints."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from llmstub.core import jsontext
@@ -16,10 +18,11 @@ from llmstub.server.incoming import Incoming
 from llmstub.server.plan import Plan
 from llmstub.server.waits import DROPPED, Waits
 from llmstub.sink import line
-from llmstub.sink.writer import Taken, Writer
+from llmstub.sink.lock import Taken
+from llmstub.sink.writer import Writer
 
 
-class Trap(Protocol):
+class Interceptor(Protocol):
     """How ``crashtest`` stops a call at the moment it wants."""
 
     def plan_for(self, call: int, outcome: Outcome) -> Plan: ...
@@ -34,7 +37,9 @@ class Hosted:
         self.name, self.writer = writer.files.name, writer
         self.place = Place()
         self.waits = Waits()
-        self.trap: Trap | None = None
+        self.trap: Interceptor | None = None
+        self.problems = 0
+        """Also those in a log that has since been set aside."""
         self._log_seen = False
         self._slow: dict[tuple[str, int], float] = {}
 
@@ -67,9 +72,10 @@ class Hosted:
         try:
             if not self._log_seen:
                 self._look_at_log()
-            call, load = writer.log.calls, writer.state["load"]
+            log, load = writer.log, writer.state["load"]
+            call = log.calls
             step = played.logged if played else b"null"
-            writer.log.append(
+            log.append(
                 line.encode(incoming.method, incoming.path, call, step, load, fields, incoming.text)
             )
         except (OSError, Taken) as error:
@@ -82,6 +88,7 @@ class Hosted:
             writer.can_write(self.place)
         if "problems" in fields:
             writer.problems += len(fields["problems"])
+            self.problems += len(fields["problems"])
         return call, outcome
 
     def _look_at_log(self) -> None:
@@ -111,7 +118,16 @@ class Hosted:
         for key in list(self._slow):
             self.ended(key, DROPPED)
         self.waits.drop()
-        self.writer.close(unloaded)
+        if os.path.isdir(self.writer.files.folder):
+            self.notice_removal()
+        if unloaded:
+            self.writer.mark_unloaded(self.place)
+        self.writer.close()
+
+    def notice_removal(self) -> None:
+        """So that a log that was emptied is not read as one that never had a line."""
+        with suppress(OSError, Taken):
+            self.writer.refresh(self.place)
 
     def status(self) -> dict[str, Any]:
         return {

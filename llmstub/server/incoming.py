@@ -53,9 +53,8 @@ class Incoming:
         if route is None or method != "POST":
             self.refuse("route_unknown", no_route(method, path))
 
-    def refuse(self, code: str, why: BadRequest) -> None:
-        """The first reason stands."""
-        if self.refused is None:
+    def refuse(self, code: str, why: BadRequest, overrule: bool = False) -> None:
+        if self.refused is None or overrule:
             self.code, self.refused = code, why
 
     def read(self, data: bytes, limit: int, exact_integers: bool) -> None:

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent import futures
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -17,7 +18,7 @@ from uvicorn.server import ServerState
 from llmstub.core.errors import Unavailable, reason
 from llmstub.script import library
 from llmstub.script.model import Script
-from llmstub.server.app import App, Relay
+from llmstub.server.app import App, Upstream
 from llmstub.server.connection import Connection
 from llmstub.server.console import Console
 from llmstub.server.host import Host
@@ -28,7 +29,7 @@ from llmstub.sink.writer import Writer
 T = TypeVar("T")
 
 _BACKLOG = 16384
-_GRACE = 0.3
+_GRACE = 0.25
 
 
 class Server:
@@ -40,14 +41,13 @@ class Server:
         with ExitStack() as undo:
             writer = Writer(Files(settings.dir, settings.name))
             undo.callback(writer.close)
-            self._socket = undo.enter_context(_listen(settings, writer.state))
+            self._socket = undo.enter_context(_listen(settings, writer.state.get("server")))
             self.host = Host(settings, _url(self._socket), self._exit)
             self.own = self.host.start(writer, script, settings.fresh, settings.resume)
             undo.pop_all()
         self.console = None if settings.quiet else Console(settings.name)
-        self.relay: Relay | None = None
+        self.relay: Upstream | None = None
         self._loop = _new_loop()
-        self._state = ServerState()
         self._stopping = asyncio.Event()
         self._listener: asyncio.Server | None = None
         self._thread: threading.Thread | None = None
@@ -75,16 +75,17 @@ class Server:
         return self.wait(called)
 
     def wait(self, function: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if self._stopping.is_set() or self._loop.is_closed():
-            raise Unavailable("The stub has been stopped.")
-        return asyncio.run_coroutine_threadsafe(function(), self._loop).result()
+        if self._thread and self._thread.is_alive() and not self._stopping.is_set():
+            future = asyncio.run_coroutine_threadsafe(function(), self._loop)
+            while self._thread.is_alive() and not future.done():
+                futures.wait([future], timeout=0.1)
+            if future.done() and not future.cancelled():
+                return future.result()
+        raise Unavailable("The stub has been stopped.")
 
-    async def drained(self) -> None:
-        """Wait until what the clients sent before they left is in the log."""
-        deadline = self._loop.time() + _GRACE
-        await asyncio.sleep(0.002)  # Lets the loop accept what the kernel has queued.
-        while self._state.connections and self._loop.time() < deadline:
-            await asyncio.sleep(0.002)
+    def settle(self) -> None:
+        with suppress(Unavailable):
+            self.wait(self.host.settled)
 
     def stop(self) -> None:
         """Safe from any thread, and from a signal handler."""
@@ -99,8 +100,9 @@ class Server:
         self._loop.call_later(0.02, self._stopping.set)
 
     async def _serve(self) -> None:
+        self.host.records = self.relay is not None
         config = Config(
-            App(self.host, self.console, self.relay),
+            app := App(self.host, self.console, self.relay),
             http=Connection,
             ws="none",
             lifespan="off",
@@ -109,11 +111,14 @@ class Server:
             proxy_headers=False,
         )
         config.load()
-        state = self._state
+        state = ServerState()
         self._listener = await self._loop.create_server(
-            lambda: Connection(config, state, self._loop), sock=self._socket, backlog=_BACKLOG
+            lambda: Connection(config, state, self.host, app.rejected),
+            sock=self._socket,
+            backlog=_BACKLOG,
         )
         await self._stopping.wait()
+        await self.host.settled()
         self._listener.close()
         for stub in self.host.stubs.values():
             stub.waits.drop()
@@ -152,12 +157,12 @@ def _raise_descriptor_limit() -> None:
     return None
 
 
-def _listen(settings: Settings, state: dict[str, Any]) -> socket.socket:
+def _listen(settings: Settings, last: Any) -> socket.socket:
     host, port = settings.host or "127.0.0.1", settings.port
     if port is None and settings.detached:
         # An agent may still hold the old URL.
         with suppress(OSError, KeyError, TypeError, ValueError):
-            return _bind(host, urlsplit(state["server"]["url"]).port or 0)
+            return _bind(host, urlsplit(last["url"]).port or 0)
         port = 0
     port = DEFAULT_PORT if port is None else port
     try:

@@ -26,3 +26,9 @@ class Settings(NamedTuple):
     max_body_mb: int = limits.BODY_MB
     options: dict[str, Any] = {}
     """``strict`` and ``seed``, also for any script loaded later that does not set its own."""
+
+    def fixed(self) -> dict[str, Any]:
+        """By flag, what was asked for that a running server cannot take on."""
+        limit = None if self.max_body_mb == limits.BODY_MB else self.max_body_mb
+        host = None if self.host == "127.0.0.1" else self.host
+        return {"host": host, "token": bool(self.token), "cors": self.cors, "max-body": limit}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from llmstub.core.errors import Failed
@@ -50,12 +51,14 @@ class Waits:
     def gates(self) -> dict[str, int]:
         return dict(Counter(pause.gate for _, pause in self._open() if pause.gate))
 
-    async def release(self, gate: str, timeout: float) -> int:
+    async def release(self, gate: str, timeout: float, gave_up: Callable[[], bool] = bool) -> int:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while gate not in self.gates() and not self._dropped:
                     self._arrived.clear()
                     await self._arrived.wait()
+                    if gave_up():  # It must not free a call that a later test means to hold.
+                        raise Failed("Whoever asked for the release has left.")
         if not (held := [future for future, pause in self._open() if pause.gate == gate]):
             others = ", ".join(map(repr, self.gates()))
             raise Failed(

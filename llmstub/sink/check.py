@@ -18,14 +18,12 @@ def check_source(
     source: Source, since: Since, all_played: bool, allow_empty: bool
 ) -> dict[str, Any]:
     """Every line is parsed, also those before ``since``, so that damage anywhere is found."""
-    everything, bounds = Reader(source), Reader(source, "run" if since is None else since)
-    requests = everything.new()
-    marks = bounds.marks = everything.marks
-    first = bounds.first_call()
+    reader = Reader(source, "run" if since is None else since)
+    requests, first = reader.new(skip=False), reader.first_call()
     return check(
         (request for request in requests if request.call >= first),
-        marks,
-        missing=marks.missing - (0 if type(since) is int else marks.missing_before),
+        reader.marks,
+        missing=reader.marks.missing_since(reader.since),
         all_played=all_played,
         allow_empty=allow_empty,
     )
@@ -62,14 +60,16 @@ def check(
         )
     if missing:
         faults.append(f"{count(missing, 'request')} could not be written to the log.")
-    if not faults:
+    if not totals["problems"]:
         hint = "`llmstub sink show` lists the calls."
     if not calls and not allow_empty:
         faults.append("The stub got no call.")
-        hint = "Check that the agent's base URL points at it. If no call is right, allow empty."
+        hint = "Check that the agent's base URL points at it. If no call is right: --allow-empty."
     elif all_played and (unplayed := _unplayed(marks, reached)):
         faults.append(unplayed)
     result = {"ok": not faults, "requests": calls, **found, "missing": missing}
+    if calls and not reached and not faults and marks.loaded:
+        result["note"] = "Every call is from before the script was loaded."
     return result | ({"error": "\n".join(faults), "hint": hint} if faults else {})
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -111,15 +111,18 @@ def pick(requests: Iterable[Request], a: int | None, b: int | None) -> tuple[Req
         if absent := [call for call in (a, b) if call not in found]:
             raise UsageError(f"There is no call {absent[0]}.", "Calls count from 0.")
         return found[a], found[b]
-    threads, pair = Threads(), None
+    if not (last := deque(pairs(requests), maxlen=1)) or last[0][0] is None:
+        raise Failed("There are not two calls to compare.", "`llmstub sink show` lists the calls.")
+    return last[0][0], last[0][1]
+
+
+def pairs(requests: Iterable[Request]) -> Iterator[tuple[Request | None, Request]]:
+    """Each call of a conversation with the one before it, or else with the last call at all."""
+    threads = Threads()
     for request in requests:
         if request._is_turn:
             latest = threads.latest
-            before = threads.add(request) or latest
-            pair = (before, request) if before else None
-    if pair is None:
-        raise Failed("There are not two calls to compare.", "`llmstub sink show` lists the calls.")
-    return pair
+            yield threads.add(request) or latest, request
 
 
 class Threads:
@@ -147,7 +150,9 @@ class Threads:
 
 def compare(a: Request, b: Request) -> Diff:
     old, new = _conversation(a), _conversation(b)
-    diff = Diff(a.call, b.call, partial=old.partial or new.partial)
+    # Two calls that go on from the same response can be compared by their own input.
+    same_base = old.earlier_turns and old.ids[:1] == new.ids[:1] and new.partial
+    diff = Diff(a.call, b.call, partial=(old.partial or new.partial) and not same_base)
     (old_system, before), (new_system, after) = split_system(old), split_system(new)
     if old_system != new_system:
         diff.system = old_system, new_system
@@ -158,9 +163,13 @@ def compare(a: Request, b: Request) -> Diff:
         for key in first | second
         if not search.same_json(first.get(key), second.get(key))
     }
-    _align([] if new.partial else before, after, diff)
-    if diff.partial:
-        diff.is_prefix = False
+    if diff.partial and new.partial:
+        held = before if new.earlier_turns > old.turn else []
+        _align(held, held + after, diff)
+        diff.kept = []
+    else:
+        _align(before, after, diff)
+    diff.is_prefix &= not diff.partial
     return diff
 
 

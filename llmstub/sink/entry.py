@@ -1,4 +1,7 @@
-"""One line of the log, read back."""
+"""One line of the log, read back.
+
+``Request`` is public, so what only this package may use of it begins with an underscore.
+"""
 
 from __future__ import annotations
 

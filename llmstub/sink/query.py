@@ -14,7 +14,7 @@ from llmstub.core.text import count, shorten
 from llmstub.sink.entry import Request
 from llmstub.sink.prefilter import Prefilter
 from llmstub.sink.reader import Reader, Since, pauses
-from llmstub.sink.source import Source
+from llmstub.sink.source import Marks, Source
 
 
 class Query(NamedTuple):
@@ -42,8 +42,8 @@ class Search:
 
     def new(self) -> Iterator[Request]:
         if self.query.hung_up and (left := hung_up_calls(self.reader.source)) != self._left:
-            self._left, self.reader.offset = left, 0
-            self.reader.restarts += 1
+            self._left = left
+            self.reader.rewind()
         return filter(self._matches, self.reader.new())
 
     def _matches(self, request: Request) -> bool:
@@ -70,13 +70,14 @@ class Bounds(NamedTuple):
 
 class Tally:
     def __init__(self, show: int) -> None:
-        self.requests = self.earlier = 0
+        self.requests = self.before_start = self.before_load = 0
         self.paths: Counter[str] = Counter()
         self.last: deque[Request] = deque(maxlen=show)
 
-    def add(self, request: Request, start: int) -> None:
+    def add(self, request: Request, marks: Marks) -> None:
         self.requests += 1
-        self.earlier += request.call < start
+        self.before_start += request.call < marks.start
+        self.before_load += request.call < marks.loaded
         self.paths[request.path] += 1
         self.last.append(request)
 
@@ -108,7 +109,7 @@ def read(
             if each:
                 each(None)
         for request in matches:
-            tally.add(request, search.reader.marks.start)
+            tally.add(request, search.reader.marks)
             if each:
                 each(request)
         settled = tally.requests >= least if most is None else tally.requests > most
@@ -128,7 +129,7 @@ def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict
         "saved": None,
     }
     warnings = []
-    missing = marks.missing - (marks.missing_before if type(search.query.since) is str else 0)
+    missing = marks.missing_since(search.query.since)
     if missing:
         result["missing"] = missing
         gap = f"{count(missing, 'request')} could not be written and may be missing from this count"
@@ -136,14 +137,26 @@ def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict
         if not (result["ok"] and least and most is None):
             raise Unavailable(f"{gap}.", "Make room on the disk, and start again with --fresh.")
         warnings.append(f"{gap}.")
-    if marks.removed:
-        gone = count(marks.removed["calls"], "request")
-        warnings.append(f"The log was deleted or rotated with {gone} in it; those are not counted.")
-    if result["ok"] and found - tally.earlier < least:
-        warnings.append(
-            f"This passes only thanks to {count(tally.earlier, 'request')} from before the stub "
-            "last started. Use --since start, or serve with --fresh."
+    since = search.query.since
+    if marks.removed and not (since == "load" and marks.load != marks.removed.get("load")):
+        gone = (
+            f"The log was deleted or rotated with {count(marks.removed['calls'], 'request')} in it"
         )
+        if result["ok"] and most is not None and type(since) is not int:
+            raise Unavailable(
+                f"{gone}, so no maximum can be told.", "--since 0 counts what is left."
+            )
+        warnings.append(f"{gone}; those are not counted.")
+    for old, mark, when in (
+        (tally.before_start, "start", "the stub last started"),
+        (tally.before_load, "load", "its script was loaded"),
+    ):
+        if result["ok"] and found - old < least and type(since) is not int:
+            warnings.append(
+                f"This passes only thanks to {count(old, 'request')} from before {when}. "
+                f"Use --since {mark}, or --fresh."
+            )
+            break
     if not result["ok"]:
         wanted = f"at least {least}" if found < least else f"at most {most}"
         which = f" with {search.query}" if str(search.query) else ""

@@ -18,6 +18,7 @@ PREFILTER_FROM = 4 << 20
 _CALL = re.compile(rb'\{"at":"[^"]*","method":"[A-Z]+","path":"[^"\\]*","call":([0-9]{1,18}),')
 
 Since = str | int | None
+"""A call number, or a mark: ``start``, ``load`` or ``run``."""
 
 
 def checked_since(since: str) -> Since:
@@ -44,18 +45,25 @@ class Reader:
         file.close()
         self.offset = self.marks.size
 
-    def new(self) -> Iterator[Request]:
-        """Opens the log at once, so ``marks`` and ``restarts`` hold for what it yields."""
+    def rewind(self) -> None:
+        self.offset, self.restarts = 0, self.restarts + 1
+
+    def new(self, skip: bool = True) -> Iterator[Request]:
+        """Opens the log at once, so ``marks`` and ``restarts`` hold for what it yields.
+
+        Without ``skip`` it also yields the calls before ``since``.
+        """
         marks, file = self.source.open(self.offset)
         if self.offset and (marks.epoch != self.marks.epoch or marks.size < self.offset):
             file.close()
-            self.offset, self._first, self.restarts = 0, None, self.restarts + 1
+            self._first = None
+            self.rewind()
             return self.new()
         self.marks = marks
 
         def requests() -> Iterator[Request]:
             with file:
-                first = self.first_call()
+                first = self.first_call() if skip else 0
                 for block in blocks(file):
                     yield from self._requests(block, first)
                     self.offset += len(block)

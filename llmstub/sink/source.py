@@ -42,6 +42,9 @@ class Marks(NamedTuple):
     def of(cls, state: dict[str, Any]) -> Marks:
         return cls(**{key: state[key] for key in cls._fields if key in state})
 
+    def missing_since(self, since: str | int | None) -> int:
+        return self.missing - (self.missing_before if isinstance(since, str) else 0)
+
 
 class Source(Protocol):
     name: str

@@ -12,6 +12,7 @@ from llmstub.core import kinds
 from llmstub.core.errors import UsageError
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, shorten
+from llmstub.report import words
 from llmstub.script.model import Script
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
@@ -120,14 +121,17 @@ class _Attempt:
             if self._point:
                 self._run(Family(self._trial.command, env, output), until_caught=True)
                 # What the agent sent just before it died may still be on its way to the log.
-                server.wait(server.drained)
+                server.settle()
                 server.call(self.trap.disarm)
                 before = list(reader.new())
                 if self.trap.calls <= self._point.call:
-                    yield _found("point_not_reached", "The first run never made this call.")
+                    yield _found(
+                        "point_not_reached",
+                        f"The first run never made this call. Is its state in ${WORKDIR}?",
+                    )
                 output.write(b"\n--- killed by llmstub, and started again ---\n")
             code = self._run(Family(self._trial.command, env, output), until_caught=False)
-        server.wait(server.drained)
+        server.settle()
         after = list(reader.new())
         run = "The second run" if self._point else "It"
         if code is None:
@@ -138,8 +142,13 @@ class _Attempt:
             )
         yield from _refusals(before + after)
         yield from _damage(before, after)
+        yield from _tools_lost(before, after)
         if not self._point and not after:
             yield _found("never_called", "It never called the stub. Does it use OPENAI_BASE_URL?")
+        elif not self._point and not self.trap.calls:
+            yield _found(
+                "never_called", "No call played a step, so there is no point to kill it at."
+            )
         elif (last := self._trial.script.length - 1) not in self.trap.finished and last >= 0:
             got = max(self.trap.finished, default=-1) + 1
             yield _found(
@@ -187,11 +196,24 @@ def _damage(before: list[Request], after: list[Request]) -> Iterator[Finding]:
         return
     changes = diff.compare(last, first)
     told = f"From call {last.call} to call {first.call}"
+    if changes.system and not changes.system[1] and not changes.partial:
+        yield _found("messages_lost", f"{told} it lost the system prompt.")
     if not changes.partial and (changes.lost or changes.changed):
         yield _found("messages_lost", f"{told} {changes._losses()}.")
     elif changes.partial and first._conversation.turn < last._conversation.turn:
         yield _found("messages_lost", f"{told} it went back to an earlier turn.")
+    # What earlier calls left with the provider is part of this one too.
+    held = [request for request in before if request._is_turn and first._conversation.partial]
     try:
-        changes.expect_no_duplicates()
+        for repeats in (changes, *(diff.compare(request, first) for request in held)):
+            repeats.expect_no_duplicates()
     except AssertionError as error:
         yield _found("messages_duplicated", str(error))
+
+
+def _tools_lost(before: list[Request], after: list[Request]) -> Iterator[Finding]:
+    offered = {name for request in before for name in request.tools}
+    for request in after:
+        called = {name for name, _ in words.calls_of(request.step or {})}
+        if gone := sorted(called & offered - set(request.tools)):
+            yield _found("tool_not_offered", f"Call {request.call} no longer offers {gone[0]}.")

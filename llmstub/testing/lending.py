@@ -7,19 +7,22 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
 from llmstub.client import Remote
 from llmstub.core.errors import LlmstubError
+from llmstub.core.text import count, quote
 from llmstub.report.transcript import Pen, Transcript
 from llmstub.script.model import Script
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
+from llmstub.sink.entry import Request
 from llmstub.sink.reader import Reader
 from llmstub.testing import environment
 from llmstub.testing.local import Local
-from llmstub.testing.stub import Stub
+from llmstub.testing.stub import Stub, StubWarning
 
 _UNSCRIPTED = {"steps": [{"reply": "stub reply"}]}
 _LINES_SHOWN = 200
@@ -29,17 +32,33 @@ class Lender:
     def __init__(self, make_dir: Callable[[], str]) -> None:
         self._make_dir = make_dir
         self._server: Server | None = None
+        self._mark = os.urandom(6).hex()
+        self._lent = 0
+        self._own: dict[str, Reader] = {}
 
     def lend(self, test: str) -> Loan:
+        self._lent += 1
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", test)[:60].strip("-_") or "test"
-        name = f"{readable}-{os.urandom(6).hex()}"
+        backend = self._backend(f"{readable}-{self._mark}-{self._lent}")
+        if (url := backend.server_url) not in self._own:
+            self._own[url] = Reader(self._backend(None))
+            self._own[url].skip_to_end()
+        return Loan(backend, lambda: self._strays(url))
+
+    def _backend(self, name: str | None) -> Local | Remote:
+        """With no name, the server's own stub."""
         if url := os.environ.get("LLMSTUB_URL"):
-            return Loan(Remote(url, name, os.environ.get("LLMSTUB_TOKEN")))
+            return Remote(url, name, os.environ.get("LLMSTUB_TOKEN"))
         if self._server is None:
             dir = os.environ.get("LLMSTUB_DIR") or self._make_dir()
-            settings = Settings(f"pytest-{os.urandom(4).hex()}", dir, port=0)
+            settings = Settings(f"pytest-{self._mark}", dir, port=0)
             self._server = Server(settings, Script({"then": "fail"})).start_thread()
-        return Loan(Local(self._server, name))
+        return Local(self._server, name or self._server.own.name)
+
+    def _strays(self, url: str) -> list[Request]:
+        """New calls that reached no test's stub. On a sidecar, only those for this run's stubs."""
+        private = isinstance((own := self._own[url]).source, Local)
+        return [request for request in own.new() if private or f"-{self._mark}-" in request.path]
 
     def close(self) -> None:
         if self._server:
@@ -47,8 +66,8 @@ class Lender:
 
 
 class Loan:
-    def __init__(self, backend: Local | Remote) -> None:
-        self._backend = backend
+    def __init__(self, backend: Local | Remote, strays: Callable[[], list[Request]]) -> None:
+        self._backend, self._strays = backend, strays
         backend.load(_UNSCRIPTED)
         self.stub = Stub._on(backend, f"{backend.server_url}/stubs/{backend.name}")
         self.variables = environment.variables(self.stub.url)
@@ -58,6 +77,16 @@ class Loan:
     def check(self) -> None:
         __tracebackhide__ = True
         self.stub.check(allow_empty=True)
+        if not (strays := self._strays()):
+            return
+        told = (
+            f"{count(len(strays), 'call')} went to {quote(strays[0].path)}, not to this test's "
+            f"{self.stub.base_url}. Is it late, from an earlier test's client, or missing a prefix?"
+        )
+        # A late call is not this test's fault. But if its own script saw none, it tested nothing.
+        if self.stub._reader.marks.load and not self.stub.requests:
+            raise AssertionError(told)
+        warnings.warn(told, StubWarning, stacklevel=1)
 
     def explain(self) -> str:
         self.settled = True
@@ -77,4 +106,7 @@ class Loan:
         with suppress(LlmstubError):
             self._backend.unload()
         if not self.settled:
-            self.check()
+            return self.check()
+        with suppress(LlmstubError):
+            self._strays()
+        return None

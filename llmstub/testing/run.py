@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import signal
 import subprocess
+import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from concurrent.futures import Future
 from typing import Any
 
-from llmstub.core.errors import Unavailable
 from llmstub.script.model import Script
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.sink.check import check_source
+from llmstub.sink.files import Files
 from llmstub.sink.source import LocalSource
 from llmstub.testing import environment, processes
 
@@ -20,9 +21,8 @@ from llmstub.testing import environment, processes
 def command_environment(server: Server) -> dict[str, str]:
     """Also lets the command call ``llmstub load`` or ``sink read`` with no options."""
     host = server.host
-    own = {"LLMSTUB_URL": host.url, "LLMSTUB_NAME": host.settings.name, "LLMSTUB_DIR": host.dir}
-    token = {"LLMSTUB_TOKEN": host.settings.token}
-    return environment.changed({**environment.variables(host.url), **own, **token})
+    own = {"LLMSTUB_URL": host.url, "LLMSTUB_DIR": host.dir, "LLMSTUB_TOKEN": host.settings.token}
+    return environment.changed({**environment.variables(host.url), **own, "LLMSTUB_NAME": None})
 
 
 def run(
@@ -33,23 +33,43 @@ def run(
     allow_empty: bool,
 ) -> tuple[int, dict[str, Any]]:
     """The command's exit code and the check's result."""
-    server = Server(settings, script).start_thread()
+    server, others = Server(settings, script), set[str]()
+    server.host.on_start = others.add
+    server.start_thread()
     try:
-        process = processes.start(command, command_environment(server))
-        signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
-        while process.returncode is None:
-            try:
-                process.wait()
-            except KeyboardInterrupt:
-                try:  # From a terminal the command got it too, and may be tidying up.
-                    process.wait(1)
-                except subprocess.TimeoutExpired:
-                    process.send_signal(signal.SIGINT)
-        with suppress(Unavailable):  # The command has stopped the stub itself.
-            server.wait(server.drained)
+        code = _wait(command, command_environment(server))
     finally:
         server.stop()
     files = server.own.writer.files
-    result = check_source(LocalSource(files), None, all_played, allow_empty)
-    code = process.returncode
-    return (code if code >= 0 else 128 - code), {**result, "requests_log": files.log}
+    more = {
+        name: check_source(LocalSource(Files(files.dir, name)), None, False, True)
+        for name in sorted(others)
+    }
+    elsewhere = sum(other["requests"] for other in more.values())
+    result = check_source(LocalSource(files), None, all_played, allow_empty or elsewhere > 0)
+    result |= {"requests": result["requests"] + elsewhere, "requests_log": files.log}
+    if result["ok"] and server.own.problems:
+        error = "There was a problem in a log that --fresh has since set aside."
+        result |= {"ok": False, "error": error, "hint": f"See {files.path('archive')}."}
+    for name, other in more.items():
+        result |= {kind: result[kind] + other[kind] for kind in ("problems", "warnings")}
+        if not other["ok"]:
+            error = f"{result.get('error', '')}\nOn the stub {name}: {other['error']}".lstrip()
+            result |= {"ok": False, "error": error, "hint": other["hint"]}
+    return code, result
+
+
+def _wait(command: Sequence[str], env: dict[str, str]) -> int:
+    started: Future[subprocess.Popen[bytes]] = Future()
+
+    def pass_on(number: int, _: object) -> None:
+        # Ctrl-C in a terminal reaches the command by itself, which may then be tidying up.
+        delay = 1 if number == signal.SIGINT else 0
+        later = threading.Timer(delay, lambda: started.result().send_signal(number))
+        later.daemon = True
+        later.start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, pass_on)
+    started.set_result(process := processes.start(command, env))
+    return code if (code := process.wait()) >= 0 else 128 - code

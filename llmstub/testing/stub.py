@@ -78,8 +78,11 @@ class Stub:
         from llmstub.client import Remote
 
         remote = Remote(url, name, token or os.environ.get("LLMSTUB_TOKEN"))
-        own = remote.stubs()["own"] == remote.name
-        return cls._on(remote, remote.server_url + f"/stubs/{remote.name}" * (not own))
+        listed = remote.stubs()
+        own = listed["own"] == remote.name
+        stub = cls._on(remote, remote.server_url + f"/stubs/{remote.name}" * (not own))
+        stub._loads_on_use = remote.name in listed["scripts"] and not stub._reader.marks.epoch
+        return stub
 
     @classmethod
     def _on(cls, backend: Local | Remote, url: str) -> Self:
@@ -93,10 +96,10 @@ class Stub:
         self._seen: list[Request] = []
         self._reading = threading.Lock()
         self._warned = 0
-        self._has_log = False
+        self._loads_on_use = False
+        self._last_hangups: set[int] = set()
         with suppress(NotFound):
             self._reader.skip_to_end()
-            self._has_log = True
         self._missing_before = self._reader.marks.missing
 
     def __enter__(self) -> Self:
@@ -154,15 +157,18 @@ class Stub:
         with self._reading:
             try:
                 self._seen += () if self._closed else list(self._reader.new())
-                self._has_log = True
+                self._loads_on_use = False
             except NotFound:
-                if self._has_log:  # Otherwise the stub is yet to be loaded.
+                if not self._loads_on_use:  # A misspelt name must not read as "no requests".
                     raise
 
     def _read_last(self) -> None:
         with suppress(NotFound):
             self._read()
-        self._closed = True
+        self._closed, self._last_hangups = True, self._hangups()
+
+    def _hangups(self) -> set[int]:
+        return self._last_hangups if self._closed else hung_up_calls(self._backend)
 
     # Waiting
 
@@ -199,10 +205,11 @@ class Stub:
         matches: list[Request] = []
         looked = 0
         while True:
-            self._read()
+            with suppress(NotFound):  # Someone may yet load it.
+                self._read()
             new = self._seen[looked:]
             matches, looked = matches + list(filter(match.matches, new)), looked + len(new)
-            left = hung_up_calls(self._backend) if hung_up and matches else set()
+            left = self._hangups() if hung_up and matches else set()
             found = [request for request in matches if not hung_up or request.call in left]
             if len(found) >= count:
                 return found[count - 1]
@@ -227,7 +234,17 @@ class Stub:
 
     async def release_async(self, gate: str = "default", timeout: float = 10) -> int:
         __tracebackhide__ = True
-        return await asyncio.to_thread(self.release, gate, timeout)
+        # Polled, so that once it is cancelled it frees nothing.
+        for pause in pauses(values.seconds(timeout, "timeout")):
+            with suppress(Failed):
+                return await asyncio.to_thread(self._backend.release, gate, 0)
+            await asyncio.sleep(pause)
+        try:
+            return await asyncio.to_thread(self._backend.release, gate, 0)
+        except Failed as error:
+            raise AssertionError(
+                f"Waited {timeout:g} s for a call at {gate!r}. {error.hint}"
+            ) from None
 
     # Asserting
 
@@ -263,6 +280,8 @@ def _script(
 ) -> Script:
     __tracebackhide__ = True
     options = {key: value for key, value in options.items() if value is not None}
+    if len(steps) == 1 and isinstance(steps[0], list | tuple):
+        steps = tuple(steps[0])
     if steps and (file or "steps" in options):
         raise UsageError("Give steps or a script, not both.")
     if steps or (file is None and (name is None or options.keys() & {"steps", "rules"})):
@@ -281,6 +300,11 @@ def _wait(waiting: Waiting[T]) -> T:
             time.sleep(next(waiting))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+    except AssertionError as error:
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            error.add_note("This wait blocked the running event loop. Await its _async twin.")
+        raise
 
 
 async def _wait_async(waiting: Waiting[T]) -> T:

@@ -17,7 +17,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from llmstub.cli import address
 from llmstub.core import errors
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError
 from llmstub.script.model import Script
@@ -36,7 +35,7 @@ _PATIENCE = 20
 
 def serve(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:
     from llmstub.server.process import Server
-    from llmstub.sink.writer import Taken
+    from llmstub.sink.lock import Taken
 
     waits = pauses(_PATIENCE)
     while True:
@@ -67,19 +66,19 @@ def until_stopped(server: Server, announce: Callable[[], None]) -> None:
 
 def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | None:
     """None if no server has the stub yet, or any more."""
-    from llmstub.client import Gone
+    from llmstub.client import Gone, running
 
     files = Files(settings.dir, settings.name)
-    if (remote := address.running(files, settings.token)) is None:
+    if (remote := running(files, settings.token)) is None:
         return None
     stop = f"End it first with `llmstub stop --name {settings.name}`."
     served = f"The stub {settings.name!r} is already served at {remote.server_url}"
-    bound = files.state_or_empty().get("server", {}).get("host") or "127.0.0.1"
-    if settings.port not in (None, 0, urlsplit(remote.server_url).port) or settings.host not in (
-        None,
-        bound,
-    ):
-        raise UsageError(f"{served}, not on the host and port that were asked for.", stop)
+    has = files.state_or_empty().get("server", {})
+    unmet = [flag for flag, asked in settings.fixed().items() if asked and asked != has.get(flag)]
+    unmet += ["host"] * bool(settings.host == "127.0.0.1" and has.get("host"))
+    unmet += ["port"] * (settings.port not in (None, 0, urlsplit(remote.server_url).port))
+    if unmet:
+        raise UsageError(f"{served}, and not with that --{unmet[0]}.", stop)
     if not swaps:
         raise Unavailable(f"{served}.", f"Swap its script with --step or --script. Or: {stop}")
     if script is None:
@@ -125,7 +124,7 @@ def detach(settings: Settings, script: Script | None, swaps: bool, announce: Ann
 
 def _finding_this_package() -> dict[str, str]:
     """``python -m llmstub`` in a checkout finds the package by a path that ``-P`` drops."""
-    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     if not os.path.samefile(home, os.getcwd()):
         return dict(os.environ)
     return {
