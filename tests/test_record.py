@@ -140,7 +140,11 @@ def answering(*answers):
 
 def test_the_key_goes_to_the_upstream_and_nowhere_else(cli, stub, monkeypatch):
     elsewhere = stub()
-    packed = gzip.compress(json.dumps({"choices": [{"message": {"content": "zipped"}}]}).encode())
+    packed = gzip.compress(
+        json.dumps(
+            {"choices": [{"message": {"content": "zipped"}}], "usage": {"prompt_tokens": -1}}
+        ).encode()
+    )
     quoted = json.dumps({"error": {"message": f"Bad key {KEY}, or sk-very*****6789"}}).encode()
     answers = [
         ("200 OK\r\ncontent-encoding: gzip", packed),

@@ -33,7 +33,8 @@ def step_of(answer: Answer) -> Step:
     step |= calls[0] if len(calls) == 1 else {"tools": calls} if calls else {}
     if answer.finish_reason != ("tool_calls" if calls else "stop"):
         step["finish_reason"] = answer.finish_reason
-    if (usage := answer.usage) and usage != Usage():
+    usage = answer.usage
+    if usage and usage != Usage() and all(type(n) is int and 0 <= n < 10**15 for n in usage):
         parts = min(usage.cached, usage.prompt), min(usage.reasoning, usage.completion)
         counts = Usage(usage.prompt, usage.completion, *parts)._asdict()
         named = {key: n for key, n in counts.items() if n or key in ("prompt", "completion")}
