@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
-from benchmarks.servers import Row, timed
+from benchmarks.servers import Row, pinned, timed
 
 _TESTS = 500
 _FILE = """
@@ -22,10 +23,13 @@ def test_each(number, {fixture}):
 
 
 def _extra(command: list[str], baseline: list[str], folder: Path, turns: int) -> float:
-    """The best run of each, in ms: the difference is far smaller than the noise of a run."""
-    pairs = [(timed(command, folder)[0], timed(baseline, folder)[0]) for _ in range(turns)]
-    slow, fast = map(min, zip(*pairs, strict=True))
-    return float(1000 * (slow - fast))
+    """In ms. The difference is far smaller than a run's noise, so the order alternates too."""
+    differences = []
+    for turn in range(turns):
+        order = (command, baseline) if turn % 2 else (baseline, command)
+        first, second = (timed(pinned(run, 0), folder)[0] for run in order)
+        differences.append(first - second if turn % 2 else second - first)
+    return 1000 * median(differences)
 
 
 def cost(folder: Path) -> Iterator[Row]:
@@ -43,6 +47,6 @@ def cost(folder: Path) -> Iterator[Row]:
         yield f"a test, {label}", f"{ms:.1f} ms", "5 ms", ms <= 5
     (folder / "test_other.py").write_text("def test_other():\n    assert 1 + 1 == 2\n")
     ms = _extra(
-        [*pytest, "test_other.py"], [*pytest, "-p", "no:llmstub", "test_other.py"], folder, 41
+        [*pytest, "test_other.py"], [*pytest, "-p", "no:llmstub", "test_other.py"], folder, 150
     )
     yield "a pytest run that does not use it", f"{ms:.0f} ms", "10 ms", ms <= 10

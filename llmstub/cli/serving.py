@@ -56,6 +56,8 @@ def _serve(args: Args) -> int:
 
 
 def _plays_another(args: Args, script: Script | None, saved: str) -> bool:
+    if not (script or args.name):
+        return False
     try:
         given = (script or choosing.named_script(args)).data
     except ScriptError:
