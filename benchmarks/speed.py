@@ -11,7 +11,7 @@ from benchmarks import bodies
 from benchmarks.servers import PEERS, Row, load, running
 
 _ALL = ("llmstub", *PEERS, "floor")
-_TURNS = 7
+_TURNS = 15
 _WARM_UP = 4  # Node needs this many seconds of load to reach its speed.
 
 
@@ -50,7 +50,9 @@ def start(folder: Path) -> Iterator[Row]:
             with running(name, folder) as server:
                 times[name].append(server.start * 1000)
     took = {name: median(times[name]) for name in _ALL}
-    ratio = took["llmstub"] / took["floor"]
+    ratio = median(
+        ours / floor for ours, floor in zip(times["llmstub"], times["floor"], strict=True)
+    )
     yield (
         "start to first answer, ms",
         ", ".join(f"{name} {ms:.0f}" for name, ms in took.items()) + f": {ratio:.2f}× the floor",

@@ -5,6 +5,7 @@ Only the chosen command's module is imported and only its parser is built, to st
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -46,6 +47,7 @@ _EXAMPLE = """example:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(20_000)  # Imports make many objects and no garbage.
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         code = _dispatch(words)
