@@ -28,8 +28,8 @@ def url(args: Args) -> str | None:
     return None if "dir" in args.flags else args.url or None
 
 
-def files(args: Args, name: str | None = None) -> Files:
-    return Files(args.dir or DEFAULT_DIR, name or args.name or names.DEFAULT)
+def files(args: Args) -> Files:
+    return Files(args.dir or DEFAULT_DIR, args.name or names.DEFAULT)
 
 
 def source(args: Args) -> Source:

@@ -8,7 +8,7 @@ from typing import Any
 from llmstub.cli import address, choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.client import Gone, Remote, running
-from llmstub.core import values
+from llmstub.core import names, values
 from llmstub.core.errors import LlmstubError, NotFound, UsageError
 from llmstub.core.text import suggest
 from llmstub.script import library
@@ -73,13 +73,13 @@ def _list(args: Args) -> int:
         stubs = [
             _found(files, args.token) for files in address.all_files(args) if files.state_or_empty()
         ]
-        scripts = sorted(library.available(args.steps_dir))
+        scripts = library.available(args.steps_dir)
     stubs = [stub for stub in stubs if "name" not in args.flags or stub["name"] == args.name]
     return output.result({"ok": True, "stubs": stubs, "scripts": scripts})
 
 
 def _served(remote: Remote, own: str, status: dict[str, Any]) -> dict[str, Any]:
-    url = remote.server_url + f"/stubs/{status['name']}" * (status["name"] != own)
+    url = names.url_of(status["name"], remote.server_url, own)
     return {**status, "running": True, "url": url}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +56,10 @@ class Answer:
         calls: list[str | int] = list(range(len(self.calls)))
         rest = calls + text if "text_after_tools" in self.quirks else text + calls
         return ["reasoning", *rest] if self.reasoning else rest
+
+
+def usual_finish(calls: Sized) -> str:
+    return "tool_calls" if calls else "stop"
 
 
 def generated_id(prefix: str, stamp: str, index: int = 0, choice: int = 0) -> str:

@@ -140,7 +140,7 @@ def _tools(tools: Sequence[Tool], longest_name: int, checks_schemas: bool) -> It
         if not _is_plain(tool.name):
             yield "tool_name_invalid", {"at": tool.at}
         elif len(tool.name) > longest_name:
-            yield "tool_name_too_long", {"at": tool.at, "length": len(tool.name)}
+            yield "tool_name_too_long", {"at": tool.at}
         if checks_schemas and type(tool.schema) is dict:
             for rule, facts in _schema(tool.schema, (), tool.strict):
                 yield rule, {"at": tool.at, "name": tool.name, **facts}

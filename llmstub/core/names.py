@@ -23,3 +23,8 @@ def checked(name: str) -> str:
             "Use up to 100 letters, digits, '.', '_' and '-', starting with a letter or digit.",
         )
     return name
+
+
+def url_of(name: str, server_url: str, own: str) -> str:
+    """A server's own stub is at its root."""
+    return server_url if name == own else f"{server_url}/stubs/{name}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from llmstub.core import fastjson
-from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces
+from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces, usual_finish
 from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.core.errors import BadRequest
@@ -156,7 +156,7 @@ class Anthropic(Dialect):
         message = conversation.messages[0]
         answer = Answer(message.text, message.reasoning, message.tool_calls)
         reasons = (k for k, word in _STOP_REASONS.items() if word == body.get("stop_reason"))
-        answer.finish_reason = next(reasons, "tool_calls" if answer.calls else "stop")
+        answer.finish_reason = next(reasons, usual_finish(answer.calls))
         if answer.finish_reason == "content_filter" and answer.text and not answer.calls:
             answer.is_refusal, answer.finish_reason = True, "stop"
         if usage := body.get("usage"):

@@ -89,6 +89,9 @@ class Dialect(ABC):
     @abstractmethod
     def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]: ...
 
+    def count_pieces(self, answer: Answer, conversation: Conversation) -> int:
+        return sum(event.is_piece for event in self.stream(answer, conversation))
+
     def streams_events(self, conversation: Conversation) -> bool:
         """False where a stream is a JSON array rather than server-sent events."""
         return True

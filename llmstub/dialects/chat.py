@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from llmstub.core import kinds, limits
-from llmstub.core.answer import CREATED, Answer, Usage, generated_id, pieces
+from llmstub.core.answer import CREATED, Answer, Usage, generated_id, pieces, usual_finish
 from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.dialects import openai
@@ -117,18 +117,13 @@ class Chat(openai.OpenAI):
         said = choice["message"]
         message = _message({**said, "role": "assistant"}, 0, Conversation("", []))
         reason = choice.get("finish_reason")
-        usual = "tool_calls" if message.tool_calls else "stop"
+        usual = usual_finish(message.tool_calls)
         answer = Answer(
             message.text, message.reasoning, message.tool_calls, bool(said.get("refusal"))
         )
         answer.finish_reason = reason if reason in kinds.FINISH_REASONS else usual
         if usage := body.get("usage"):
-            answer.usage = Usage(
-                usage.get("prompt_tokens") or 0,
-                usage.get("completion_tokens") or 0,
-                (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
-            )
+            answer.usage = openai.read_usage(usage, "prompt_tokens", "completion_tokens")
         return answer
 
     def assemble(self, events: list[Json]) -> Json:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, cast
 
 from llmstub.core import fastjson, limits
-from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces
+from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces, usual_finish
 from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.core.errors import BadRequest
@@ -167,7 +167,7 @@ class Gemini(Dialect):
         message = parse(Target(""), {"contents": [{"role": "model", "parts": parts}]}).messages[0]
         answer = Answer(message.text, message.reasoning, message.tool_calls)
         reasons = {"MAX_TOKENS": "length", "SAFETY": "content_filter"}
-        usual = "tool_calls" if answer.calls else "stop"
+        usual = usual_finish(answer.calls)
         answer.finish_reason = reasons.get(candidate.get("finishReason", ""), usual)
         if usage := body.get("usageMetadata"):
             thoughts = usage.get("thoughtsTokenCount", 0)

@@ -8,7 +8,7 @@ import struct
 from typing import Any, cast
 
 from llmstub.core import limits
-from llmstub.core.answer import CREATED, Failure
+from llmstub.core.answer import CREATED, Failure, Usage
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, estimate_tokens
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Target
@@ -80,13 +80,10 @@ def tool_wording(function: str) -> dict[str, Refusal]:
             "tool_schema_invalid", message, f"{function}.parameters", "invalid_function_parameters"
         )
 
+    bad_name = Refusal("tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value")
     return {
-        "tool_name_invalid": Refusal(
-            "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
-        ),
-        "tool_name_too_long": Refusal(
-            "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
-        ),
+        "tool_name_invalid": bad_name,
+        "tool_name_too_long": bad_name,
         "array_without_items": schema("array schema missing items."),
         "object_left_open": schema(
             "'additionalProperties' is required to be supplied and to be false."
@@ -129,6 +126,16 @@ def model_of(target: Target, body: Json) -> str:
     optional(model, "", "model")
     deployment = re.search(r"/deployments/([^/]+)/", target.path)  # Azure
     return deployment[1] if deployment else MODEL
+
+
+def read_usage(usage: Json, prompt: str, completion: str) -> Usage:
+    """The two APIs differ only in what they call the two counts."""
+    return Usage(
+        usage.get(prompt) or 0,
+        usage.get(completion) or 0,
+        (usage.get(f"{prompt}_details") or {}).get("cached_tokens") or 0,
+        (usage.get(f"{completion}_details") or {}).get("reasoning_tokens") or 0,
+    )
 
 
 def function_tool(function: Json, at: int, *path: At) -> Tool:

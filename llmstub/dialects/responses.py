@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from llmstub.core import jsontext
-from llmstub.core.answer import CREATED, Answer, Failure, Usage, generated_id, pieces
+from llmstub.core.answer import CREATED, Answer, Failure, Usage, generated_id, pieces, usual_finish
 from llmstub.core.checks import Rules
 from llmstub.core.conversation import Conversation, Message, Refusal
 from llmstub.dialects import openai, response_ids
@@ -111,15 +111,10 @@ class Responses(openai.OpenAI):
         refused = any(part.get("type") == "refusal" for part in parts)
         answer = Answer(message.text, message.reasoning, message.tool_calls, refused)
         why = (body.get("incomplete_details") or {}).get("reason")
-        usual = "tool_calls" if answer.calls else "stop"
+        usual = usual_finish(answer.calls)
         answer.finish_reason = next((k for k, word in _INCOMPLETE.items() if word == why), usual)
         if usage := body.get("usage"):
-            answer.usage = Usage(
-                usage.get("input_tokens") or 0,
-                usage.get("output_tokens") or 0,
-                (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
-                (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
-            )
+            answer.usage = openai.read_usage(usage, "input_tokens", "output_tokens")
         return answer
 
     def assemble(self, events: list[Json]) -> Json:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmstub.core import jsontext, limits
-from llmstub.core.answer import Answer
+from llmstub.core.answer import Answer, usual_finish
 from llmstub.core.conversation import Conversation
 from llmstub.core.credentials import is_credential
 from llmstub.core.errors import BadRequest, ScriptError
@@ -58,9 +58,7 @@ def _from_conversation(saved: Any, path: str) -> Iterator[Step]:
             calls = [call for message in turn for call in message.tool_calls]
             text = "\n".join(filter(None, (message.text for message in turn)))
             reasoning = "\n".join(filter(None, (message.reasoning for message in turn)))
-            yield step_of(
-                Answer(text, reasoning, calls, finish_reason="tool_calls" if calls else "stop")
-            )
+            yield step_of(Answer(text, reasoning, calls, finish_reason=usual_finish(calls)))
 
 
 def _from_cassette(interactions: Any, path: str) -> Iterator[Step]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from llmstub.core import jsontext, kinds, limits
-from llmstub.core.answer import Answer, Failure, Usage
+from llmstub.core.answer import Answer, Failure, Usage, usual_finish
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.credentials import REDACTED
 from llmstub.core.errors import BadRequest
@@ -31,7 +31,7 @@ def step_of(answer: Answer) -> Step:
         )
     calls = list(map(_call, answer.calls))
     step |= calls[0] if len(calls) == 1 else {"tools": calls} if calls else {}
-    if answer.finish_reason != ("tool_calls" if calls else "stop"):
+    if answer.finish_reason != (usual_finish(calls)):
         step["finish_reason"] = answer.finish_reason
     usage = answer.usage
     if usage and usage != Usage() and all(type(n) is int and 0 <= n < 10**15 for n in usage):
@@ -43,7 +43,7 @@ def step_of(answer: Answer) -> Step:
 
 
 def _call(call: ToolCall) -> Step:
-    args = call.args if type(call.args) is dict else call.arguments
+    args = parsed if type(parsed := call.args) is dict else call.arguments
     return {"tool": call.name or "unnamed", **({} if args == {} else {"args": args})}
 
 
@@ -133,7 +133,7 @@ class Heard:
     def pieces(self, step: Step) -> int:
         """As many as a replay will send, however the provider cut them."""
         answer = Played(step).answer(self._asked, Script({}), Answer().stamp)
-        return sum(event.is_piece for event in self._dialect.stream(answer, self._asked))
+        return self._dialect.count_pieces(answer, self._asked)
 
     def _kind_in_stream(self, error: Json) -> str:
         words = {value for value in error.values() if type(value) is str}

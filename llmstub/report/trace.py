@@ -12,6 +12,7 @@ from llmstub.core import jsontext
 from llmstub.core.conversation import Message
 from llmstub.core.text import shorten
 from llmstub.report import words
+from llmstub.script.model import calls_of
 from llmstub.sink.diff import Diff, Threads, canonical, compare
 from llmstub.sink.entry import Request
 
@@ -40,7 +41,7 @@ class Trace:
             "waits": bool(step.get("hang") or step.get("hold")),
             "reasoning": self._text(step.get("reasoning", "")),
             "text": self._text(words.text_of(step)),
-            "tools": [self._called(request, *call) for call in words.calls_of(step)],
+            "tools": [self._called(request, call.name, call.arguments) for call in calls_of(step)],
             "notes": [],
         }
         if request._is_turn and (before := self._threads.add(request)):

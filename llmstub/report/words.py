@@ -6,6 +6,7 @@ from typing import Any
 
 from llmstub.core import jsontext
 from llmstub.core.text import count, shorten
+from llmstub.script.model import calls_of
 
 ENDINGS = {
     "answered": "answered",
@@ -32,15 +33,9 @@ def text_of(keys: dict[str, Any]) -> str:
     return str(keys.get("reply") or keys.get("refusal") or "".join(keys.get("chunks", ())))
 
 
-def calls_of(keys: dict[str, Any]) -> list[tuple[str, str]]:
-    calls = [keys] if "tool" in keys else keys.get("tools", [])
-    pairs = ((call["tool"], call.get("args", {})) for call in calls)
-    return [(name, args if type(args) is str else jsontext.dumps(args)) for name, args in pairs]
-
-
 def step(keys: dict[str, Any]) -> str:
     """A played step on one line."""
-    said = [f"tool {name} {shorten(args, 100)}" for name, args in calls_of(keys)[:5]]
+    said = [f"tool {call.name} {shorten(call.arguments, 100)}" for call in calls_of(keys)[:5]]
     if text := text_of(keys):
         said.insert(0, f"reply {shorten(text, 100)}")
     return ", ".join(filter(None, (manner(keys), *said))) or "an empty reply"

@@ -41,12 +41,7 @@ def require(name: str, steps_dir: str | None) -> str:
     )
 
 
-def available(steps_dir: str | None) -> dict[str, str]:
-    """The path of each script that a name would find."""
-    scripts: dict[str, str] = {}
-    for folder in filter(os.path.isdir, folders(steps_dir)):
-        for file in sorted(os.listdir(folder)):
-            name, ending = os.path.splitext(file)
-            if ending in _ENDINGS and is_name(name):
-                scripts.setdefault(name, os.path.abspath(os.path.join(folder, file)))
-    return scripts
+def available(steps_dir: str | None) -> list[str]:
+    existing = filter(os.path.isdir, folders(steps_dir))
+    files = (os.path.splitext(file) for folder in existing for file in os.listdir(folder))
+    return sorted({name for name, ending in files if ending in _ENDINGS and is_name(name)})

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from llmstub.core import fastjson, jsontext
-from llmstub.core.answer import Answer, Usage
+from llmstub.core.answer import Answer, Usage, usual_finish
 from llmstub.core.conversation import Conversation, ToolCall, estimate_tokens, texts_of
 from llmstub.core.match import Match
 
@@ -24,10 +24,7 @@ class Played:
     def __init__(self, keys: dict[str, Any]) -> None:
         self.keys = keys
         self.logged = fastjson.dumps(keys)
-        self.calls = [
-            ToolCall(call.get("id", ""), call["tool"], _arguments(call.get("args", {})))
-            for call in ([keys] if "tool" in keys else keys.get("tools", []))
-        ]
+        self.calls = calls_of(keys)
         called = ascii([(call.name, call.arguments) for call in self.calls])
         self.signature = blake2b(called.encode(), digest_size=8).hexdigest()
 
@@ -41,7 +38,7 @@ class Played:
             reasoning=keys.get("reasoning"),
             calls=self.calls,
             is_refusal="refusal" in keys,
-            finish_reason=keys.get("finish_reason", "tool_calls" if self.calls else "stop"),
+            finish_reason=keys.get("finish_reason", usual_finish(self.calls)),
             chunks=keys.get("chunks"),
             quirks={*keys.get("quirks", ()), *script.quirks},
             stamp=stamp,
@@ -49,6 +46,13 @@ class Played:
         if "no_usage" in answer.quirks:
             return answer
         return replace(answer, usage=_usage(keys.get("usage", script.usage), conversation, answer))
+
+
+def calls_of(keys: dict[str, Any]) -> list[ToolCall]:
+    return [
+        ToolCall(call.get("id", ""), call["tool"], _arguments(call.get("args", {})))
+        for call in ([keys] if "tool" in keys else keys.get("tools", []))
+    ]
 
 
 def _arguments(args: Any) -> str:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from llmstub.core import fastjson, limits
 from llmstub.core.answer import Failure
 from llmstub.core.errors import BadRequest, LlmstubError
-from llmstub.dialects import spoken_by
 from llmstub.script.player import Place
 from llmstub.server.console import Console
 from llmstub.server.decide import NO_RETRY, Outcome
@@ -74,10 +73,8 @@ class App:
         return None
 
     def _addressed(self, path: str) -> tuple[str, str]:
-        name, rest = (
-            self._own,
-            path.lstrip("/"),
-        )  # A base URL that ends in a slash is a common slip.
+        # A base URL that ends in a slash is a common slip.
+        name, rest = self._own, path.lstrip("/")
         if rest.startswith("stubs/"):
             name, _, rest = rest.removeprefix("stubs/").partition("/")
         return name, "/" + rest.lstrip("/")
@@ -135,7 +132,7 @@ class App:
             return own
 
     def _unlogged(self, name: str, incoming: Incoming) -> Plan:
-        dialect = spoken_by(incoming.path, incoming.query, incoming.headers)
+        dialect = incoming.dialect
         if incoming.method == "OPTIONS" and self._cors:
             asked = incoming.headers.get("access-control-request-headers", "*")
             allowed = {"methods": "GET, POST", "headers": asked, "private-network": "true"}

@@ -107,7 +107,7 @@ class _Control:
     async def stubs(self, request: Request) -> Response:
         host = self.host
         stubs = [stub.status() for stub in host.stubs.values()]
-        scripts = sorted(library.available(host.settings.steps_dir))
+        scripts = library.available(host.settings.steps_dir)
         return _json({"ok": True, "own": host.settings.name, "stubs": stubs, "scripts": scripts})
 
     async def status(self, request: Request) -> Response:

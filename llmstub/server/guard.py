@@ -24,9 +24,8 @@ def refusal(request: Request, host: Host) -> Refused | None:
         return 403, f"Pages from {quote(origin, 80)} may not use the control routes.", ""
     if headers.get("x-llmstub-server", host.id) != host.id:
         return 410, "The server that was on this port is gone.", ""
-    path = request.scope["path"].rstrip(
-        "/"
-    )  # Not request.url, which is built from the Host header.
+    # Not request.url, which is built from the Host header.
+    path = request.scope["path"].rstrip("/")
     if not token or path == "/_llmstub/health":
         return None
     scheme, _, given = headers.get("authorization", "").partition(" ")

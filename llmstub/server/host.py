@@ -40,12 +40,8 @@ class Host:
         """With ``resume`` the saved script plays on. With no script, the name is looked up."""
         stub, place = Hosted(writer), Place()
         files = writer.files
-        if (
-            resumed := resume
-            and not fresh
-            and "place" in writer.state
-            and os.path.exists(files.script)
-        ):
+        saved = "place" in writer.state and os.path.exists(files.script)
+        if resumed := resume and not fresh and saved:
             script, place = self._read(files.script), writer.saved_place()
         script = script or self._read(library.require(files.name, self.settings.steps_dir))
         server = {"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()}
@@ -139,8 +135,7 @@ class Host:
 
     def describe(self, stub: Hosted, already_running: bool) -> dict[str, Any]:
         """What ``serve`` prints."""
-        own = stub.name == self.settings.name
-        url = self.url if own else f"{self.url}/stubs/{stub.name}"
+        url = names.url_of(stub.name, self.url, self.settings.name)
         notes = list(stub.script.notes())
         return {
             "ok": True,

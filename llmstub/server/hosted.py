@@ -109,10 +109,9 @@ class Hosted:
         return key
 
     def ended(self, key: tuple[str, int], how: str) -> None:
-        if (began := self._slow.pop(key, None)) is not None and key[0] == self.writer.state[
-            "epoch"
-        ]:
-            self.writer.note("ended", key[1], how=how, seconds=round(time.monotonic() - began, 3))
+        began, (epoch, call) = self._slow.pop(key, None), key
+        if began is not None and epoch == self.writer.state["epoch"]:
+            self.writer.note("ended", call, how=how, seconds=round(time.monotonic() - began, 3))
 
     def close(self, unloaded: bool) -> None:
         for key in list(self._slow):

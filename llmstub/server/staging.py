@@ -57,7 +57,8 @@ class _Staging:
             request_id=f"req_{stamp}",
         )
         retry = {} if retry_after is None else dialect.retry_headers(retry_after)
-        self.headers: dict[str, Any] = {**retry, **self.keys.get("headers", {})}
+        self.scripted: dict[str, Any] = {**retry, **self.keys.get("headers", {})}
+        self.headers = {dialect.request_id_header: self.failure.request_id, **self.scripted}
 
     def plan(self) -> Plan:
         in_stream = self.asked.stream and self.after is not None
@@ -67,7 +68,6 @@ class _Staging:
             return replace(self._error(), before=self.pause, unapplied=self.unapplied)
         if self.fault == "reset" and self.after is None:
             return Plan(None, [], [], self.pause, "reset")
-        self.headers = {self.dialect.request_id_header: self.failure.request_id, **self.headers}
         self.unapplied += self.dialect.cannot_send(self.answer, self.asked)
         self.unapplied += self._idle_quirks()
         parts, length = self._streamed() if self.asked.stream else self._plain()
@@ -86,16 +86,15 @@ class _Staging:
 
     def _error(self) -> Plan:
         if "body" not in self.keys:
-            return failure_plan(self.dialect, self.failure, self.headers)
+            return failure_plan(self.dialect, self.failure, self.scripted)
         status, body = self.keys["status"], self.keys["body"]
-        headers = {self.dialect.request_id_header: self.failure.request_id, **self.headers}
         if not isinstance(body, str):
-            return simple(status, fastjson.dumps(body), headers)
+            return simple(status, fastjson.dumps(body), self.headers)
         kind = "text/html" if body.lstrip().startswith("<") else "text/plain"
         kind = (
             JSON if isinstance(jsontext.loads_or(body), dict | list) else f"{kind}; charset=utf-8"
         )
-        return simple(status, body.encode(errors="replace"), headers, kind)
+        return simple(status, body.encode(errors="replace"), self.headers, kind)
 
     def _idle_quirks(self) -> Iterator[str]:
         answer = self.answer
@@ -121,7 +120,7 @@ class _Staging:
             second = b"\n<garbled>\n" + second
         parts: list[Part] = []
         if tps := self.keys.get("tps"):
-            pieces = sum(event.is_piece for event in self.dialect.stream(self.answer, self.asked))
+            pieces = self.dialect.count_pieces(self.answer, self.asked)
             parts.append(Pause(pieces / tps, is_pace=True))
         stalls = [self.pause] if self.pause and self.after is not None else []
         if self.fault in ("cut", "reset", "truncate"):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import errno
-import json
 import os
 from io import FileIO
 from typing import Any
+
+from llmstub.sink.source import whole_line
 
 _BLOCK = 1 << 16
 
@@ -68,7 +69,7 @@ class LogFile:
         size = self._file.seek(0, os.SEEK_END)
         if (start := self._line_start(size)) == size:
             return
-        if _entry(tail := self._read(start, size)):
+        if whole_line(tail := self._read(start, size)):
             self._file.write(b"\n")
             return
         with open(torn_path, "ab") as torn:
@@ -80,21 +81,11 @@ class LogFile:
         while end:
             start = self._line_start(end - 1)
             if (line := self._read(start, end)).strip():
-                return _entry(line)
+                entry = whole_line(line)  # Its body, which may be large, is not kept.
+                return entry and {key: entry.get(key) for key in ("call", "load", "next")}
             end = start
         return None
 
     def _count_lines(self) -> int:
         with open(self._path, "rb") as file:
             return sum(1 for line in file if line.strip())
-
-
-def _entry(line: bytes) -> dict[str, Any] | None:
-    """A line without its body, which may be large."""
-    try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    if type(entry) is not dict or type(entry.get("call")) is not int:
-        return None
-    return {key: entry.get(key) for key in ("call", "load", "next")}

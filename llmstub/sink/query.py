@@ -36,6 +36,8 @@ class Search:
         # A narrowed match sees texts that were put together from parts, which the bytes are not.
         texts = [] if query.match.narrowed else query.match.given.get("contains", [])
         self.reader = Reader(source, query.since, Prefilter.of(texts))
+        wants_text = not query.match.given.keys().isdisjoint(("contains", "regex"))
+        self._step_could_help = wants_text and not query.with_step
         self.only_with_step = False
         self.last_miss: Request | None = None
         self._left: set[int] = set()
@@ -53,7 +55,7 @@ class Search:
         if match.matches(request, request.step if with_step else None):
             return True
         self.last_miss = request
-        if request.step and not with_step and not self.only_with_step:
+        if request.step and self._step_could_help and not self.only_with_step:
             self.only_with_step = match.matches(request, request.step)
         return False
 

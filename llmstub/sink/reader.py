@@ -58,7 +58,7 @@ class Reader:
             file.close()
             self._first = None
             self.rewind()
-            return self.new()
+            return self.new(skip)
         self.marks = marks
 
         def requests() -> Iterator[Request]:

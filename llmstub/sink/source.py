@@ -82,7 +82,7 @@ class LocalSource:
     def events(self) -> list[dict[str, Any]]:
         try:
             with open(self.files.events, "rb") as file:
-                return [event for line in file if (event := _whole(line))]
+                return [event for line in file if (event := whole_line(line))]
         except OSError:
             return []
 
@@ -97,11 +97,12 @@ def blocks(file: IO[bytes]) -> Iterator[bytes]:
             continue
         end = block.rfind(b"\n") + 1
         # An editor may drop the last newline; that leaves a line finished all the same.
-        yield block if block.rstrip().endswith(b"}") and _whole(block[end:]) else block[:end]
+        yield block if block.rstrip().endswith(b"}") and whole_line(block[end:]) else block[:end]
         return
 
 
-def _whole(line: bytes) -> dict[str, Any] | None:
+def whole_line(line: bytes) -> dict[str, Any] | None:
+    """None for a torn one. Readers and the writer must agree on which those are."""
     try:
         value = json.loads(line)
     except (ValueError, RecursionError):

@@ -12,8 +12,7 @@ from llmstub.core import kinds
 from llmstub.core.errors import UsageError
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, shorten
-from llmstub.report import words
-from llmstub.script.model import Script
+from llmstub.script.model import Script, calls_of
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.sink import diff
@@ -214,6 +213,6 @@ def _damage(before: list[Request], after: list[Request]) -> Iterator[Finding]:
 def _tools_lost(before: list[Request], after: list[Request]) -> Iterator[Finding]:
     offered = {name for request in before for name in request.tools}
     for request in after:
-        called = {name for name, _ in words.calls_of(request.step or {})}
+        called = {call.name for call in calls_of(request.step or {})}
         if gone := sorted(called & offered - set(request.tools)):
             yield _found("tool_not_offered", f"Call {request.call} no longer offers {gone[0]}.")

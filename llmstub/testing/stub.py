@@ -79,8 +79,7 @@ class Stub:
 
         remote = Remote(url, name, token or os.environ.get("LLMSTUB_TOKEN"))
         listed = remote.stubs()
-        own = listed["own"] == remote.name
-        stub = cls._on(remote, remote.server_url + f"/stubs/{remote.name}" * (not own))
+        stub = cls._on(remote, names.url_of(remote.name, remote.server_url, listed["own"]))
         stub._loads_on_use = remote.name in listed["scripts"] and not stub._reader.marks.epoch
         return stub
 
