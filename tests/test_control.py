@@ -1,9 +1,11 @@
 """The control routes, their guards, and many stubs on one server."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+import psutil
 import pytest
-from helpers import CHAT, begin, chat, chat_body, codes, send
+from helpers import CHAT, answer_on, begin, chat, chat_body, codes, connect, send, until
 
 from llmstub import Stub, UsageError
 from llmstub.core import limits
@@ -163,3 +165,25 @@ def test_a_release_that_was_given_up_frees_no_later_call(stub):
 def test_a_swap_cannot_ask_for_what_the_server_lacks(cli, stub, flags):
     stub()
     assert f"not with that {flags[0]}" in cli.inline("serve", "--detach", *flags, code=2).err
+
+
+@pytest.mark.parametrize("route", ["", "/requests"])
+def test_a_control_route_sees_the_calls_that_were_sent_before_it(cli, route):
+    server = cli.serve()
+    path = f"/_llmstub/stubs/default{route}"
+    with ExitStack() as stack:
+        asker = stack.enter_context(connect(server))
+        question = f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode()
+        asker.sendall(question)
+        answer_on(asker)
+        # While the server is stopped the calls queue up, as they do when it is busy. The question
+        # then comes on an open connection, so it is read before they have even been accepted.
+        process = psutil.Process(server.process.pid)
+        process.suspend()
+        until(lambda: process.status() == psutil.STATUS_STOPPED)
+        for _ in range(5):
+            stack.enter_context(begin(server))
+        asker.sendall(question)
+        process.resume()
+        answer = answer_on(asker)
+    assert (len(answer.lines) if route else answer.json["calls"]) == 5

@@ -171,3 +171,25 @@ def test_a_script_that_no_call_plays_is_no_pass(cli):
     script = cli.write("s.json", {"rules": [{"when": {"contains": "build"}, "reply": "a"}]})
     result = cli("crashtest", "--script", script, "--", *AGENT, code=1).json
     assert codes(result["unharmed"]["findings"]) == ["never_called"]
+
+
+READER = """
+import json, os, sys, urllib.request as http
+body = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "stream": True}
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+with open(os.environ["LLMSTUB_WORKDIR"] + "/read", "ab", buffering=0) as read:
+    read.write(b"a run begins\\n")
+    for line in http.urlopen(url, json.dumps(body).encode()):
+        read.write(line)
+os.replace(read.name, sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(("moment", "is_begun"), [("waiting", False), ("streaming", True)])
+def test_only_the_streaming_point_comes_in_the_middle_of_the_answer(cli, moment, is_begun):
+    # The pace gives a busy machine time to read the first words before the kill.
+    step = json.dumps({"reply": "first second third fourth fifth last", "tps": 8})
+    command = [sys.executable, "-S", "-c", READER, "read"]
+    cli("crashtest", "--step", step, "--at", f"0:{moment}", "--", *command)
+    _, killed, restarted = (cli.folder / "read").read_text().split("a run begins\n")
+    assert ("first" in killed, "last" in killed, "last" in restarted) == (is_begun, False, True)

@@ -158,3 +158,13 @@ def test_all_compares_every_pair(cli, stub):
     cli.inline("sink", "diff", "--expect-prefix")
     done = cli.inline("sink", "diff", "--all", "--expect-prefix", "--json", code=1)
     assert [diff["is_prefix"] for diff in done.json["diffs"]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("after", "reordered"), [("bac", True), ("ca", True), ("ac", False), ("xabc", False)]
+)
+def test_kept_messages_in_another_order_are_called_reordered(cli, stub, after, reordered):
+    server = stub()
+    chat(server, *"abc"), chat(server, *after)
+    assert server.diff(0, 1).reordered is reordered
+    assert cli.inline("sink", "diff", 0, 1, "--json").json["reordered"] is reordered

@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
+from pathlib import Path
 
 import pytest
 from helpers import CHAT, ROOT, chat, chat_body, send, until
@@ -209,3 +210,27 @@ def test_a_server_whose_folder_was_deleted_before_any_call_can_be_found_again(cl
     shutil.rmtree(cli.log().parent)
     chat(server)
     assert cli.inline("stop").json["stopped"] == ["default"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="changes another process's limits")
+def test_a_failed_write_leaves_no_part_of_its_line(cli):
+    server = cli.serve("--step", "reply:a", "--step", "reply:b")
+    pid, unlimited = server.process.pid, resource.RLIM_INFINITY
+    # The limit holds for every file, so the log is made the largest by far.
+    chat(server, "x" * 100_000)
+    whole = cli.log().read_bytes()
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (len(whole) + 100, unlimited))
+    assert chat(server).status == 507
+    assert cli.log().read_bytes() == whole
+
+
+@pytest.mark.parametrize(("saved", "text"), [("old", "old 2"), ("new", "new 1")])
+def test_resume_starts_over_if_the_saved_script_is_not_the_one_that_played(cli, saved, text):
+    """A crash in the middle of a swap leaves the new script beside the old one's position."""
+    server = cli.serve("--step", "reply:old 1", "--step", "reply:old 2")
+    chat(server)
+    server.process.kill()
+    server.process.wait()
+    script = Path(server.info["path"])
+    script.write_bytes(script.read_bytes().replace(b"old", saved.encode()))
+    assert chat(cli.serve("--resume")).text == text

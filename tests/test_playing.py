@@ -6,7 +6,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import answer_on, assistant, begin, chat, codes, offering, result, user
+from helpers import answer_on, assistant, begin, calling, chat, codes, offering, result, user
 
 from llmstub import finish, reply, tool
 
@@ -150,3 +150,49 @@ def test_a_kept_position_past_the_end_does_not_count_as_all_played(llmstub):
     llmstub.load("reply:a", "reply:b", keep_position=True)
     with pytest.raises(AssertionError, match="never reached"):
         llmstub.check(all_played=True)
+
+
+def test_a_step_played_again_names_the_model_of_each_call(llmstub):
+    llmstub.load("reply:a")
+    models = ["one", "two", "one"]
+    assert [chat(llmstub, model=model).json["model"] for model in models] == models
+
+
+def test_a_step_played_again_has_the_choices_of_each_call(llmstub):
+    llmstub.load("reply:a")
+    assert [len(chat(llmstub, n=n).json["choices"]) for n in (1, 3, 2)] == [1, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [{"steps": [reply("a", usage="estimate")]}, {"steps": ["reply:a"], "usage": "estimate"}],
+    ids=["in the step", "in the script"],
+)
+def test_a_step_played_again_estimates_the_usage_of_each_call(llmstub, script):
+    llmstub.load(**script)
+    usages = [chat(llmstub, "x" * size).json["usage"] for size in (40, 400)]
+    assert [usage["prompt_tokens"] for usage in usages] == [13, 103]
+
+
+def test_a_generated_id_avoids_one_that_is_earlier_in_the_history(llmstub):
+    def next_id(oldest):
+        llmstub.load("tool:f")
+        history = ["go", calling(oldest), result(oldest), calling("newest"), result("newest")]
+        return chat(llmstub, *history, tools=offering("f")).message["tool_calls"][0]["id"]
+
+    usual = next_id("a")
+    assert next_id("b") == usual
+    assert next_id(usual) != usual
+
+
+def test_a_kept_position_keeps_the_counts_of_rules_only_if_they_are_the_same(llmstub):
+    def load(text):
+        rules = [{"times": 1, "reply": text}]
+        llmstub.load("reply:a", "reply:b", "reply:c", rules=rules, keep_position=True)
+
+    load("old")
+    assert [chat(llmstub).text for _ in range(2)] == ["old", "a"]
+    load("old")
+    assert chat(llmstub).text == "b"
+    load("new")
+    assert [chat(llmstub).text for _ in range(2)] == ["new", "c"]
