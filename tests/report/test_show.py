@@ -1,0 +1,68 @@
+"""`sink show` and what goes into `sink report`."""
+
+import os
+import pty
+
+from helpers import begin, chat, offering, result, user
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+def test_show_tells_only_what_is_new_and_how_calls_ended(cli, stub):
+    with stub("tool:f", "hang:300") as first:
+        message = chat(first, SYSTEM, "task", tools=offering("f")).message
+        history = [
+            SYSTEM,
+            user("task"),
+            message,
+            result(message["tool_calls"][0]["id"], "one\ntwo"),
+        ]
+        with begin(first, {"model": "m", "messages": history, "tools": offering("f")}):
+            first.wait_for(count=2)
+        first.wait_for_hangup()
+    (second := stub()).load("tool:f")
+    chat(second, *history, "\x1b[2Jgo\rcall 9")
+    shown = [" ".join(line.split()) for line in cli.inline("sink", "show").out.splitlines()]
+    assert [
+        line[:6] if line.startswith("call") else line.partition(" after")[0] for line in shown
+    ] == [
+        "── stub started (2 steps) ──",
+        "call 0",
+        "system Be brief.",
+        "user task",
+        "→ tool f {}",
+        "call 1",
+        "tool f one",
+        "two",
+        "→ hang 300 s",
+        "ended the client hung up",
+        "── stub restarted (1 step) ──",
+        "── script loaded (1 step) ──",
+        "call 2",
+        "user \\x1b[2Jgo\\rcall 9",
+        "note tools removed: f",
+        "→ tool f {} (the same call 2 times now)",
+        "warning tool_not_offered: The step calls the tool 'f'; the request offers no tools.",
+    ]
+
+
+def test_follow_tails_the_log_in_colour_on_a_terminal(cli, stub):
+    server, (ours, theirs) = stub(), pty.openpty()
+    cli.start("sink", "show", "--follow", stdout=theirs, env={"TERM": "xterm", "NO_COLOR": ""})
+    os.close(theirs)
+    with open(ours, "rb") as terminal:
+        assert terminal.readline().startswith("\x1b[36m── stub started".encode())
+        for text in ("first", "second"):
+            chat(server, text)
+            assert text.encode() in b"".join(terminal.readline() for _ in range(3))
+
+
+def test_a_report_stores_each_message_once(cli, stub):
+    server, history = stub(), [user("the one task </script>")]
+    for number in range(50):
+        history += [chat(server, *history).message, user(f"message {number}.")]
+    assert cli.inline("sink", "report", "--out", "ci/trace.html").json["requests"] == 50
+    page = (cli.folder / "ci/trace.html").read_text()
+    assert [
+        page.count(text) for text in ("the one task", "message 7.", "stub reply", "</script>")
+    ] == [1, 1, 1, 2]
