@@ -4,8 +4,6 @@ The names in ``__all__`` are the whole Python surface. They load on first use, b
 pytest run and every command imports this module.
 """
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +11,9 @@ if TYPE_CHECKING:
     from llmstub.core.conversation import Message, ToolCall
     from llmstub.core.errors import LlmstubError, ScriptError, UsageError
     from llmstub.script.builders import error, fault, finish, hang, hold, reply, status, tool
+    from llmstub.server.factory import create_app
     from llmstub.sink.diff import Diff
-    from llmstub.sink.entry import Request
+    from llmstub.testing.request import Request
     from llmstub.testing.stub import Stub, StubWarning
 
 __version__ = "0.1.0"
@@ -29,6 +28,7 @@ __all__ = [
     "StubWarning",
     "ToolCall",
     "UsageError",
+    "create_app",
     "error",
     "fault",
     "finish",
@@ -39,19 +39,20 @@ __all__ = [
     "tool",
 ]
 
-_HOMES = {
+_MODULES = {
     "core.conversation": ("Message", "ToolCall"),
     "core.errors": ("LlmstubError", "ScriptError", "UsageError"),
     "script.builders": ("error", "fault", "finish", "hang", "hold", "reply", "status", "tool"),
+    "server.factory": ("create_app",),
     "sink.diff": ("Diff",),
-    "sink.entry": ("Request",),
+    "testing.request": ("Request",),
     "testing.stub": ("Stub", "StubWarning"),
 }
 
 if not TYPE_CHECKING:  # Seen by a type checker, this would make every misspelt name valid.
 
     def __getattr__(name: str) -> Any:
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                return getattr(import_module(f"llmstub.{home}"), name)
+                return getattr(import_module(f"llmstub.{module}"), name)
         raise AttributeError(f"module 'llmstub' has no attribute {name!r}")

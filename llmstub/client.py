@@ -3,19 +3,20 @@
 It uses ``http.client``: that loads quickly, and never goes through a proxy from the environment.
 """
 
-from __future__ import annotations
-
 import http.client
 import io
 import re
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from llmstub.core import jsontext, names
 from llmstub.core.errors import Failed, LlmstubError, NotFound, Unavailable, UsageError, reason
 from llmstub.core.text import quote
 from llmstub.sink.files import Files
-from llmstub.sink.source import Marks
+from llmstub.sink.state import LogState
+
+if TYPE_CHECKING:
+    from llmstub.script.model import Script
 
 _TIMEOUT = 30
 _ERRORS = {400: UsageError, 401: UsageError, 404: NotFound, 409: Failed}
@@ -42,7 +43,8 @@ class Remote:
             raise UsageError(f"{shown} is not a server's URL.", hint) from None
         found = re.fullmatch(r"(.*?)(?:/stubs/([^/]+))?(?:/v1|/_llmstub)?/*", parts.path, re.DOTALL)
         assert found
-        self._prefix, self._secure = found[1], parts.scheme == "https"
+        self._prefix = found[1]
+        self._secure = parts.scheme == "https"
         self.server_url = f"{parts.scheme}://{parts.netloc}{self._prefix}"
         self._headers = {"x-llmstub-server": server} if server else {}
         if token:
@@ -57,10 +59,12 @@ class Remote:
         return self._json("GET", f"/stubs/{self.name}")
 
     def load(
-        self, script: dict[str, Any], fresh: bool = False, keep_position: bool = False
+        self, script: "Script", fresh: bool = False, keep_position: bool = False
     ) -> dict[str, Any]:
         query = urlencode({"fresh": fresh, "keep_position": keep_position})
-        return self._json("PUT", f"/stubs/{self.name}?{query}", jsontext.dumps(script).encode())
+        return self._json(
+            "PUT", f"/stubs/{self.name}?{query}", jsontext.dumps(script.written).encode()
+        )
 
     def unload(self) -> None:
         self._json("DELETE", f"/stubs/{self.name}")
@@ -74,13 +78,13 @@ class Remote:
     def events(self) -> list[dict[str, Any]]:
         return list(self._json("GET", f"/stubs/{self.name}/events")["events"])
 
-    def open(self, offset: int) -> tuple[Marks, IO[bytes]]:
+    def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
         body = self._send("GET", f"/stubs/{self.name}/requests?offset={offset}")
         marks = jsontext.loads_or(body.response.getheader("x-llmstub-marks", ""))
         if type(marks) is not dict:
             body.close()
             raise self._foreign()
-        return Marks.of(marks), io.BufferedReader(body)
+        return LogState.from_json(marks), io.BufferedReader(body)
 
     def _json(
         self, method: str, path: str, data: bytes | None = None, wait: float = 0
@@ -91,7 +95,7 @@ class Remote:
             raise self._foreign()
         return answer
 
-    def _send(self, method: str, path: str, data: bytes | None = None, wait: float = 0) -> _Body:
+    def _send(self, method: str, path: str, data: bytes | None = None, wait: float = 0) -> "_Body":
         connect = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
         connection = None
         try:
@@ -102,7 +106,8 @@ class Remote:
             if connection:
                 connection.close()
             raise _unreachable(self.server_url, error) from None
-        if (status := body.response.status) == 200:
+        status = body.response.status
+        if status == 200:
             return body
         with body:
             answer = jsontext.loads_or(body.readall())
@@ -118,10 +123,10 @@ class Remote:
 def running(stub: Files, token: str | None) -> Remote | None:
     """The server that has this stub now. The address on disk may be a dead server's."""
     state = stub.state_or_empty()
-    if state.get("unloaded") or not (server := state.get("server")):
+    if state.unloaded or not state.server.get("url"):
         return None
     try:
-        found = Remote(server["url"], stub.name, token, server["id"])
+        found = Remote(state.server["url"], stub.name, token, state.server["id"])
         found.status()
     except (Gone, NotFound):
         return None
@@ -146,7 +151,9 @@ class _Body(io.RawIOBase):
     def __init__(
         self, connection: http.client.HTTPConnection, response: http.client.HTTPResponse, url: str
     ) -> None:
-        self._connection, self.response, self._url = connection, response, url
+        self._connection = connection
+        self.response = response
+        self._url = url
 
     def readable(self) -> bool:
         return True

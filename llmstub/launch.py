@@ -4,25 +4,21 @@ Whoever gets the lock serves; everyone else waits until that server answers, and
 number of ``serve --detach`` at once make one server. Run as a module, this is the detached child.
 """
 
-from __future__ import annotations
-
-import gc
 import json
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from llmstub.core import errors
+from llmstub.core import clock, errors
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError
+from llmstub.script import loader
 from llmstub.script.model import Script
 from llmstub.server.settings import Settings
 from llmstub.sink.files import Files
-from llmstub.sink.reader import pauses
 
 if TYPE_CHECKING:
     from llmstub.server.process import Server
@@ -37,46 +33,62 @@ def serve(settings: Settings, script: Script | None, swaps: bool, announce: Anno
     from llmstub.server.process import Server
     from llmstub.sink.lock import Taken
 
-    waits = pauses(_PATIENCE)
+    pauses = clock.backoff(_PATIENCE)
     while True:
         try:
-            server = Server(settings, script)
+            server = Server(settings._replace(owns_process=True), script)
             break
         except Taken:
             if answer := _swap(settings, script, swaps):
                 return announce(answer)
-            if (pause := next(waits, None)) is None:
+            pause = next(pauses, None)
+            if pause is None:
                 raise
-            time.sleep(pause)
-    return until_stopped(server, lambda: announce(server.host.describe(server.own, False)))
+            clock.sleep(pause)
+    return until_stopped(server, announce)
 
 
-def until_stopped(server: Server, announce: Callable[[], None]) -> None:
+def until_stopped(server: "Server", announce: Announce) -> None:
+    """Serve in this thread. It changes the whole process, which must have no other job."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: server.stop())
-    with suppress(BrokenPipeError):  # Whoever started it has gone; agents may still come.
-        announce()
-    # A request is thousands of short-lived objects and makes no cycle; collecting them is waste.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    # Once glibc has freed a large block it keeps that much, and stops faulting in pages per call.
-    bytes(4 << 20)
+    _raise_descriptor_limit()
+    with suppress(BrokenPipeError):  # Whoever started it has gone, but agents may still come.
+        announce(server.registry.describe(server.own, already_running=False))
     server.run()
 
 
+def _raise_descriptor_limit() -> None:
+    """Each hanging call holds a descriptor, and without one uvloop resets a client in silence."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65536, 10240):  # macOS refuses the first.
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                limit = wanted if hard < 0 else min(wanted, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                return
+
+
 def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | None:
-    """None if no server has the stub yet, or any more."""
+    """Swap the script where the stub runs. Returns None if no server has it yet, or any more."""
     from llmstub.client import Gone, running
 
     files = Files(settings.dir, settings.name)
-    if (remote := running(files, settings.token)) is None:
+    remote = running(files, settings.token)
+    if remote is None:
         return None
     stop = f"End it first with `llmstub stop --name {settings.name}`."
     served = f"The stub {settings.name!r} is already served at {remote.server_url}"
-    has = files.state_or_empty().get("server", {})
+    has = files.state_or_empty().server
     unmet = [flag for flag, asked in settings.fixed().items() if asked and asked != has.get(flag)]
-    unmet += ["host"] * bool(settings.host == "127.0.0.1" and has.get("host"))
-    unmet += ["port"] * (settings.port not in (None, 0, urlsplit(remote.server_url).port))
+    if settings.host == "127.0.0.1" and has.get("host"):
+        unmet.append("host")
+    if settings.port not in (None, 0, urlsplit(remote.server_url).port):
+        unmet.append("port")
     if unmet:
         raise UsageError(f"{served}, and not with that --{unmet[0]}.", stop)
     if not swaps:
@@ -86,9 +98,9 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
             data = json.load(file) | settings.options
     else:
         # The command says all there is to the script, whatever flags the server started with.
-        data = {"strict": False, "seed": 0, **script.data}
+        data = {"strict": False, "seed": 0, **script.written}
     try:
-        return remote.load(data, settings.fresh, keep_position=script is None)
+        return remote.load(loader.from_data(data), settings.fresh, keep_position=script is None)
     except Gone:
         return None
 
@@ -110,12 +122,13 @@ def detach(settings: Settings, script: Script | None, swaps: bool, announce: Ann
     )
     assert child.stdin and child.stdout
     with suppress(BrokenPipeError), child.stdin:
-        child.stdin.write(json.dumps([settings, script and script.data]).encode())
+        child.stdin.write(json.dumps([settings, script and script.written]).encode())
     with child.stdout:
-        told = child.stdout.readline()
-    if not told:
+        line = child.stdout.readline()
+    if not line:
         raise Unavailable("The server ended before it listened.", "Without --detach it says why.")
-    if not (answer := json.loads(told))["ok"]:
+    answer = json.loads(line)
+    if not answer["ok"]:
         child.wait()
         raise getattr(errors, answer["kind"], Unavailable)(answer["error"], answer["hint"])
     child.returncode = 0  # It lives on; this stops Popen from warning about that.
@@ -142,7 +155,7 @@ def _child() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
     try:
-        serve(settings, data and Script(data), True, announce)
+        serve(settings, data and loader.from_data(data), True, announce)
     except LlmstubError as error:
         kind = type(error).__name__
         announce({"ok": False, "kind": kind, "error": error.message, "hint": error.hint})

@@ -17,9 +17,9 @@ from helpers import ROOT
 
 import llmstub
 from llmstub.cli import COMMANDS
-from llmstub.core import kinds, match
-from llmstub.script import shape
-from llmstub.testing import crashtest
+from llmstub.core import kinds, match_keys
+from llmstub.crashtest import runner
+from llmstub.script import schema
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -61,12 +61,12 @@ def test_the_python_examples_pass(pytester):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("scripts", [*shape.Step.__annotations__, *shape.Script.__annotations__]),
+        ("scripts", [*schema.keys_of(schema.Step), *schema.keys_of(schema.ScriptKeys)]),
         ("scripts", [path.stem for path in (ROOT / "steps").iterdir()]),
-        ("matching", match.KEYS),
+        ("matching", match_keys.KEYS),
         ("failures", kinds.ERRORS + kinds.FAULTS + kinds.QUIRKS),
         ("checks", kinds.CODES),
-        ("crashtest", crashtest.CODES),
+        ("crashtest", runner.CODES),
         ("commands", COMMANDS),
         ("python", llmstub.__all__),
         ("python", [name for name in vars(llmstub.Stub) if not name.startswith("_")]),

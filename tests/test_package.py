@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 
 import pytest
 from helpers import ROOT, chat
@@ -16,6 +17,7 @@ LAYERS = [
     "core",
     "script",
     "dialects",
+    "engine",
     "sink",
     "report",
     "server",
@@ -23,6 +25,7 @@ LAYERS = [
     "launch",
     "record",
     "testing",
+    "crashtest",
     "cli",
 ]
 SOURCES = {
@@ -45,6 +48,34 @@ def test_imports_point_one_way():
     for path, layer in SOURCES.items():
         used = {name.split(".")[1] for name in imports(path) if name.startswith("llmstub.")}
         assert used - {"__version__"} <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def name(path):
+        return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+    modules = {name(path): path for path in SOURCES}
+    graph = {}
+    for module, path in modules.items():
+        used = (each if each in modules else each.rpartition(".")[0] for each in imports(path))
+        graph[module] = {each for each in used if each in modules}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules)
+
+
+def test_the_engine_does_no_input_or_output():
+    for path, layer in SOURCES.items():
+        if layer == "engine":
+            used = {name.partition(".")[0] for name in imports(path)}
+            assert used.isdisjoint({"asyncio", "os", "pathlib", "socket", "time"}), path
+
+
+def test_only_dialects_name_a_provider():
+    naming = {
+        path.name
+        for path, layer in SOURCES.items()
+        if layer != "dialects" and re.search("(?i)openai|anthropic|gemini|azure", path.read_text())
+    }
+    assert naming == set()
 
 
 def test_only_the_recorder_can_call_out():

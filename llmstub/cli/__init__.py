@@ -3,9 +3,6 @@
 Only the chosen command's module is imported and only its parser is built, to start quickly.
 """
 
-from __future__ import annotations
-
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -47,7 +44,6 @@ _EXAMPLE = """example:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(20_000)  # Imports make many objects and no garbage.
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         code = _dispatch(words)
@@ -55,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return code
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As with `| head`. No verdict was given, so this is no success.
+    except BrokenPipeError:  # The reader left, as `head` does, before it had the verdict.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
     except LlmstubError as error:

@@ -1,7 +1,5 @@
 """Which stub a command means, and how to reach it: by URL, or through the files in DIR."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING
 
@@ -40,12 +38,13 @@ def source(args: Args) -> Source:
     return LocalSource(files(args))
 
 
-def remote(args: Args) -> Remote:
+def remote(args: Args) -> "Remote":
     from llmstub.client import Remote, running
 
     if given := url(args):
         return Remote(given, args.name, args.token)
-    if found := running(stub := files(args), args.token):
+    stub = files(args)
+    if found := running(stub, args.token):
         return found
     raise NotFound(
         f"The stub {stub.name!r} is not being served from {stub.dir}.",
@@ -54,10 +53,8 @@ def remote(args: Args) -> Remote:
 
 
 def all_files(args: Args) -> list[Files]:
-    """Also a stub whose log was deleted while it runs."""
-
+    """The files of every stub in the folder, also of one whose log was deleted while it runs."""
     dir = files(args).dir
-    states = os.listdir(folder) if os.path.isdir(folder := os.path.join(dir, "_state")) else []
-    return [
-        Files(dir, name) for name in sorted({*logged_names(dir), *filter(names.is_name, states)})
-    ]
+    folder = os.path.join(dir, "_state")
+    with_state = filter(names.is_name, os.listdir(folder)) if os.path.isdir(folder) else ()
+    return [Files(dir, name) for name in sorted({*logged_names(dir), *with_state})]

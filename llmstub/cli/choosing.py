@@ -1,7 +1,5 @@
 """The options that choose a script and set up a server, for each command that has them."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -65,9 +63,9 @@ def script_flags(args: Args) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def given_script(args: Args, **more: Any) -> Script | None:
+def given_script(args: Args, **more: Any) -> "Script | None":
     """The script of ``--step`` or ``--script``, or of their variables."""
-    from llmstub.script import document, loader
+    from llmstub.script import files, loader
 
     options = script_flags(args) | more
     steps, file = args.step, args.script
@@ -87,11 +85,11 @@ def given_script(args: Args, **more: Any) -> Script | None:
         and ("\n" in file or file.startswith(("[", "{", "- ", "steps:")))
     )
     if inline:
-        return loader.load(document.parse(os.fsencode(file), "LLMSTUB_SCRIPT"), options)
+        return loader.load(files.parse(os.fsencode(file), "LLMSTUB_SCRIPT"), options)
     return loader.from_file(file, options) if file else None
 
 
-def named_script(args: Args, name: str | None = None, **more: Any) -> Script:
+def named_script(args: Args, name: str | None = None, **more: Any) -> "Script":
     from llmstub.script import library, loader
 
     path = library.require(names.checked(name or args.name or names.DEFAULT), args.steps_dir)

@@ -1,7 +1,5 @@
 """One JSON object on stdout for scripts; words for people on stderr."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
@@ -60,8 +58,9 @@ def wants_colour() -> bool:
 
 
 def write_file(path: str, data: bytes) -> str:
+    path = os.path.abspath(path)
     try:
-        os.makedirs(os.path.dirname(path := os.path.abspath(path)), exist_ok=True)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
             file.write(data)
     except OSError as error:

@@ -1,7 +1,5 @@
 """argparse, made strict: no abbreviations, no flag that silently beats its twin."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections.abc import Callable, Sequence
@@ -16,7 +14,7 @@ Convert = Callable[[str, str], Any]
 
 
 class Command(NamedTuple):
-    options: Callable[[Parser], None]
+    options: Callable[["Parser"], None]
     run: Callable[[Args], int]
     example: str
 
@@ -48,7 +46,9 @@ class Parser(argparse.ArgumentParser):
     def value(
         self, flag: str, metavar: str, help: str, convert: Convert | None = None, env: bool = False
     ) -> None:
-        action = self.add_argument(flag, metavar=metavar, help=_told(help, flag, env), action=_Once)
+        action = self.add_argument(
+            flag, metavar=metavar, help=_with_variable(help, flag, env), action=_Once
+        )
         self._values[action.dest] = flag, convert, env
 
     def switch(self, flag: str, help: str, env: bool = False) -> None:
@@ -57,7 +57,7 @@ class Parser(argparse.ArgumentParser):
             self.add_argument(flag, action="store_true", help=help)
             return
         action = self.add_argument(
-            flag, action="store_const", const="1", help=_told(help, flag, env)
+            flag, action="store_const", const="1", help=_with_variable(help, flag, env)
         )
         negated = flag.replace("--", "--no-")
         self.add_argument(
@@ -116,5 +116,5 @@ def from_environment(flag: str) -> str | None:
     return None if linked else text
 
 
-def _told(help: str, flag: str, env: bool) -> str:
+def _with_variable(help: str, flag: str, env: bool) -> str:
     return f"{help} [{variable(flag)}]" if env else help

@@ -1,7 +1,5 @@
 """``record`` and ``import``."""
 
-from __future__ import annotations
-
 import os
 from urllib.parse import urlsplit
 
@@ -11,7 +9,7 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core.errors import UsageError
 from llmstub.record.importer import steps_from
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.script.model import Script
+from llmstub.script import loader
 
 
 def _record_options(parser: Parser) -> None:
@@ -30,20 +28,16 @@ def _record(args: Args) -> int:
     # With no name, the recording would become what a bare `llmstub serve` plays.
     if not args.upstream or not (args.name or args.out):
         raise UsageError("record needs --name and --upstream.", f"As in: {RECORD.example}")
-    upstream, settings = checked_upstream(args.upstream), choosing.settings(args, fresh=args.fresh)
+    upstream = checked_upstream(args.upstream)
+    settings = choosing.settings(args, fresh=args.fresh, owns_process=True)
     file = ScriptFile(args.out or os.path.join("steps", f"{settings.name}.yaml"), args.force)
-    server = Server(settings, Script({"then": "fail"}))
-    if (
-        urlsplit(upstream).netloc.replace("localhost", "127.0.0.1")
-        == urlsplit(server.host.url).netloc
-    ):
+    relay = Relay(upstream, file, args.timing, output.say)
+    server = Server(settings, loader.from_data({"then": "fail"}), relay)
+    address = urlsplit(upstream).netloc.replace("localhost", "127.0.0.1")
+    if address == urlsplit(server.registry.url).netloc:
         raise UsageError("--upstream is the recorder's own address.")
     file.save()
-    server.relay = Relay(
-        upstream, file, args.timing, server.console.say if server.console else output.say
-    )
-    answer = server.host.describe(server.own, False) | {"out": file.path}
-    launch.until_stopped(server, lambda: output.emit(answer))
+    launch.until_stopped(server, lambda answer: output.emit(answer | {"out": file.path}))
     return 0
 
 
@@ -64,6 +58,6 @@ def _import(args: Args) -> int:
 
 
 RECORD = Command(
-    _record_options, _record, "llmstub record --name checkout --upstream https://api.openai.com/v1"
+    _record_options, _record, "llmstub record --name checkout --upstream https://api.example.com/v1"
 )
 IMPORT = Command(_import_options, _import, "llmstub import incident.json --out steps/incident.yaml")

@@ -1,7 +1,5 @@
 """``run`` and ``crashtest``."""
 
-from __future__ import annotations
-
 import os
 import signal
 from typing import Any
@@ -11,11 +9,12 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import kinds, values
 from llmstub.core.errors import UsageError
 from llmstub.core.text import count, quote, shorten, suggest
+from llmstub.crashtest import runner
+from llmstub.crashtest.junit import junit
+from llmstub.crashtest.killpoints import MOMENTS, Point
 from llmstub.server.settings import Settings
 from llmstub.sink.check import describe
-from llmstub.testing import crashtest, run
-from llmstub.testing.junit import junit
-from llmstub.testing.trap import MOMENTS, Point
+from llmstub.testing import run
 
 
 def _common_options(parser: Parser) -> None:
@@ -81,7 +80,7 @@ def _point(text: str) -> Point:
 
 
 def _crashtest(args: Args) -> int:
-    only, codes = list(map(_point, args.at or ())), (*crashtest.CODES, *kinds.CODES)
+    only, codes = list(map(_point, args.at or ())), (*runner.CODES, *kinds.CODES)
     if unknown := [code for code in args.allow or () if code not in codes]:
         raise UsageError(
             f"--allow: {quote(unknown[0], 60)} is not a code.", suggest(unknown[0], codes)
@@ -89,7 +88,7 @@ def _crashtest(args: Args) -> int:
     script = choosing.given_script(args, advance="turn") or choosing.named_script(
         args, advance="turn"
     )
-    trial = crashtest.Trial(
+    trial = runner.Trial(
         _settings(args, "crash")._replace(quiet=True),
         script,
         args.command,
@@ -101,7 +100,7 @@ def _crashtest(args: Args) -> int:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    result = crashtest.crashtest(trial, only, (lambda *_: None) if args.quiet else _progress)
+    result = runner.crashtest(trial, only, (lambda *_: None) if args.quiet else _progress)
     if args.junit:
         output.write_file(args.junit, junit(result))
     if result["points"]:

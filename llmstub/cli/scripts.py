@@ -1,14 +1,12 @@
 """``lint`` and ``schema``."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llmstub.cli import output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import jsontext
 from llmstub.core.errors import ScriptError
-from llmstub.script import loader, shape
+from llmstub.script import loader, schema
 
 
 def _lint_options(parser: Parser) -> None:
@@ -22,7 +20,7 @@ def _lint(args: Args) -> int:
     if wrong := [file for file in files if not file["ok"]]:
         error = "\n".join(file["error"] for file in wrong)
         result |= {"ok": False, "error": error, "hint": "\n".join(f["hint"] for f in wrong).strip()}
-    return ScriptError.exit_code * output.result(result)
+    return ScriptError.exit_code if output.result(result) else 0
 
 
 def _linted(path: str) -> dict[str, Any]:
@@ -34,7 +32,7 @@ def _linted(path: str) -> dict[str, Any]:
 
 
 def _schema(args: Args) -> int:
-    print(jsontext.dumps(shape.json_schema(), indent=2))
+    print(jsontext.dumps(schema.json_schema(), indent=2))
     return 0
 
 

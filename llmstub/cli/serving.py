@@ -1,7 +1,5 @@
 """``serve`` and ``fixture llm-stub``."""
 
-from __future__ import annotations
-
 import json
 import os
 
@@ -59,7 +57,7 @@ def _plays_another(args: Args, script: Script | None, saved: str) -> bool:
     if not (script or args.name):
         return False
     try:
-        given = (script or choosing.named_script(args)).data
+        given = (script or choosing.named_script(args)).written
     except ScriptError:
         return False
     with open(saved, "rb") as file:

@@ -1,21 +1,18 @@
 """``sink read``, ``check``, ``show``, ``diff`` and ``report``."""
 
-from __future__ import annotations
-
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from llmstub.cli import address, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core import match, values
+from llmstub.core import clock, match_keys, values
 from llmstub.core.errors import UsageError
+from llmstub.core.match import Match
 from llmstub.core.text import printable
 from llmstub.sink import query
-from llmstub.sink.entry import Request
 from llmstub.sink.reader import Reader, checked_since
 from llmstub.sink.source import Source
 
@@ -61,12 +58,13 @@ def _read_options(parser: Parser) -> None:
 
 
 def _query(args: Args) -> query.Query:
-    given = {key: value for key in match.KEYS if (value := getattr(args, key)) not in (None, False)}
-    if len(asked := given.get("has_tools", ())) > 1:
-        raise UsageError("--has-tools is given more than once.")
-    if asked:
-        given["has_tools"] = values.flag(asked[0], "--has-tools")
-    return query.Query(match.Match(given), args.since, args.with_step, args.hung_up)
+    given = {key: getattr(args, key) for key in match_keys.KEYS}
+    given = {key: value for key, value in given.items() if value not in (None, False)}
+    if args.has_tools:
+        if len(args.has_tools) > 1:
+            raise UsageError("--has-tools is given more than once.")
+        given["has_tools"] = values.flag(args.has_tools[0], "--has-tools")
+    return query.Query(Match(given), args.since, args.with_step, args.hung_up)
 
 
 def _read(args: Args) -> int:
@@ -74,7 +72,7 @@ def _read(args: Args) -> int:
     bounds = query.Bounds(args.expect_min, args.expect_max, args.wait)
     show = 3 if args.show is None else args.show
     if args.save is None and not args.raw:
-        return output.result(query.read(source, asked, bounds, show))
+        return output.result(query.read(source, asked, bounds, query.Tally(show)))
     import shutil
     import tempfile
 
@@ -82,7 +80,7 @@ def _read(args: Args) -> int:
         _refuse_the_log(args.save, source, "--save")
     with ExitStack() as files:
         matches = files.enter_context(tempfile.SpooledTemporaryFile(1 << 22))
-        result = query.read(source, asked, bounds, show, lambda found: _keep(found, matches))
+        result = query.read(source, asked, bounds, query.Tally(show, matches))
         if args.save:
             matches.seek(0)
             result["saved"] = output.write_file(args.save, b"")
@@ -93,14 +91,6 @@ def _read(args: Args) -> int:
         elif args.raw:
             shutil.copyfileobj(matches, sys.stdout.buffer)
     return output.result(result, on_stdout=not args.raw)
-
-
-def _keep(request: Request | None, matches: IO[bytes]) -> None:
-    if request:
-        matches.write(request._line + b"\n")
-    else:
-        matches.seek(0)
-        matches.truncate()
 
 
 def _refuse_the_log(path: str, source: Source, flag: str) -> None:
@@ -136,15 +126,15 @@ def _show_options(parser: Parser) -> None:
 
 
 def _show(args: Args) -> int:
-    from llmstub.report.transcript import Pen, Transcript
+    from llmstub.report.transcript import Style, Transcript
 
-    reader = Reader(address.source(args), args.since)
-    transcript = Transcript(reader, Pen(output.wants_colour(), args.full))
+    style = Style(output.wants_colour(), args.full)
+    transcript = Transcript(address.source(args), args.since, style)
     output.lines(transcript.lines())
-    if missing := reader.marks.missing:
+    if missing := transcript.reader.state.missing:
         output.say(f"llmstub: warning: {missing} of the requests could not be written to this log.")
     while args.follow:
-        time.sleep(0.1)
+        clock.sleep(0.1)
         output.lines(transcript.lines())
     return 0
 
@@ -161,34 +151,40 @@ def _diff_options(parser: Parser) -> None:
 
 
 def _diff(args: Args) -> int:
-    from llmstub.report.transcript import Pen, diff_lines
+    from llmstub.report.transcript import Style, diff_lines
     from llmstub.sink import diff
 
     if len(args.calls) not in ((0,) if args.all else (0, 2)):
         raise UsageError("Give two call numbers, or --all, or neither for the last two.")
     a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
     reader = Reader(address.source(args), args.since)
-    every = diff.pairs(reader.new()) if args.all else ()
-    diffs = [diff.compare(first, second) for first, second in every if first]
-    diffs = diffs or [diff.compare(*diff.pick(reader.new(), a, b))]
-    told = [changes._as_json() for changes in diffs]
-    result: dict[str, Any] = {"ok": True, **({"diffs": told} if args.all else told[0])}
+    if args.all:
+        diffs = [diff.compare(old, new) for old, new in diff.pairs(reader.read()) if old]
+    else:
+        diffs = [diff.compare(*diff.pick(reader.read(), a, b))]
+    if not diffs:
+        raise diff.too_few_calls()
+    shown = list(map(diff.as_json, diffs))
+    result: dict[str, Any] = {"ok": True, **({"diffs": shown} if args.all else shown[0])}
     if faults := [fault for changes in diffs for fault in _unmet(changes, args)]:
         result |= {"ok": False, "error": "\n".join(faults), "hint": "`llmstub sink show` has more."}
-    if diffs[-1].b < reader.marks.start and not args.calls:
+    if diffs[-1].b < reader.state.start and not args.calls:
         result["note"] = "These calls are from before the stub last started."
     elif args.expect_no_duplicates and any(changes.partial for changes in diffs):
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."
     for changes in () if args.json else diffs:
-        output.lines(diff_lines(changes, Pen(output.wants_colour(), args.full)))
+        output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
     return output.result(result, on_stdout=args.json)
 
 
-def _unmet(changes: Diff, args: Args) -> Iterator[str]:
-    asked = [changes.expect_prefix] * args.expect_prefix
-    for expect in asked + [changes.expect_no_duplicates] * args.expect_no_duplicates:
+def _unmet(changes: "Diff", args: Args) -> Iterator[str]:
+    for is_asked, expect in (
+        (args.expect_prefix, changes.expect_prefix),
+        (args.expect_no_duplicates, changes.expect_no_duplicates),
+    ):
         try:
-            expect()
+            if is_asked:
+                expect()
         except AssertionError as error:
             yield str(error)
 
@@ -203,10 +199,9 @@ def _report(args: Args) -> int:
     from llmstub.report import page
 
     source = address.source(args)
-    _refuse_the_log(
-        path := f"{source.name}.html" if args.out is None else args.out, source, "--out"
-    )
-    data = page.Story(source, args.since).data()
+    path = f"{source.name}.html" if args.out is None else args.out
+    _refuse_the_log(path, source, "--out")
+    data = page.PageData(source, args.since).data()
     path = output.write_file(path, page.render(data).encode())
     return output.result({"ok": True, "path": path, "requests": len(data["turns"])})
 

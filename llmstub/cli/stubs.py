@@ -1,7 +1,5 @@
 """``load``, ``release``, ``list`` and ``stop``."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 
@@ -28,7 +26,7 @@ def _load(args: Args) -> int:
         script = choosing.named_script(args)
     remote = _server_for(args)
     script = script or choosing.named_script(args, remote.name)
-    return output.result(remote.load(script.data, args.fresh, args.keep_position))
+    return output.result(remote.load(script, args.fresh, args.keep_position))
 
 
 def _server_for(args: Args) -> Remote:
@@ -66,12 +64,15 @@ def _list_options(parser: Parser) -> None:
 
 def _list(args: Args) -> int:
     if address.url(args):
-        listed = (remote := address.remote(args)).stubs()
+        remote = address.remote(args)
+        listed = remote.stubs()
         stubs = [_served(remote, listed["own"], status) for status in listed["stubs"]]
         scripts = listed["scripts"]
     else:
         stubs = [
-            _found(files, args.token) for files in address.all_files(args) if files.state_or_empty()
+            _found(files, args.token)
+            for files in address.all_files(args)
+            if files.state_or_empty().epoch
         ]
         scripts = library.available(args.steps_dir)
     stubs = [stub for stub in stubs if "name" not in args.flags or stub["name"] == args.name]

@@ -1,1 +1,1 @@
-"""The neutral words: conversation, answer, kinds and MATCH. No I/O and no provider."""
+"""Types and helpers that belong to no provider: conversations, answers, matches and errors."""

@@ -1,19 +1,22 @@
 """What the stub answers, in words that belong to no provider."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from llmstub.core import limits
 from llmstub.core.conversation import ToolCall
 
-CREATED = 1767225600  # 2026-01-01T00:00:00Z: an answer never shows the clock.
+# This is 2026-01-01T00:00:00Z. An answer never shows the real clock.
+CREATED = 1767225600
+
+# A stamp is a run of hex digits that every generated id of one answer holds.
 STAMP_LENGTH = 20
 
-_PIECE = re.compile(r"\s*\S{1,24}|\s+")
+_WORD = re.compile(r"\s*\S{1,24}|\s+")
+_ARGUMENT_PIECE = 12
 
 
 class Usage(NamedTuple):
@@ -25,7 +28,18 @@ class Usage(NamedTuple):
     """The part of ``completion`` that was spent on reasoning."""
 
 
-@dataclass(slots=True)
+class Part(NamedTuple):
+    """The reasoning, the text or one tool call of an answer."""
+
+    kind: Literal["reasoning", "text", "call"]
+    text: str
+    """For a call, its arguments."""
+    pieces: Sequence[str]
+    """The text as a stream delivers it."""
+    call_index: int = 0
+
+
+@dataclass(frozen=True)
 class Answer:
     text: str | None = None
     reasoning: str | None = None
@@ -36,26 +50,30 @@ class Answer:
     usage: Usage | None = None
     chunks: Sequence[str] | None = None
     quirks: Collection[str] = ()
-    stamp: str = "0" * STAMP_LENGTH
-    """Hex digits that every generated id of this answer holds, and no id in the request does."""
 
-    def call_id(self, prefix: str, index: int, choice: int = 0) -> str:
-        return self.calls[index].id or generated_id(prefix, self.stamp, index, choice)
+    def call_id(self, prefix: str, stamp: str, index: int, choice: int = 0) -> str:
+        return self.calls[index].id or generated_id(prefix, stamp, index, choice)
 
-    def text_pieces(self) -> Sequence[str]:
-        return self.chunks if self.chunks is not None else pieces(self.text or "")
+    @cached_property
+    def parts(self) -> list[Part]:
+        """The parts in the order in which they are sent."""
+        parts = [
+            Part("call", call.arguments, self._argument_pieces(call.arguments), index)
+            for index, call in enumerate(self.calls)
+        ]
+        if self.text is not None:
+            pieces = _WORD.findall(self.text) if self.chunks is None else self.chunks
+            position = len(parts) if "text_after_tools" in self.quirks else 0
+            parts.insert(position, Part("text", self.text, pieces))
+        if self.reasoning:
+            parts.insert(0, Part("reasoning", self.reasoning, _WORD.findall(self.reasoning)))
+        return parts
 
-    def argument_pieces(self, call: ToolCall) -> list[str]:
+    def _argument_pieces(self, arguments: str) -> list[str]:
         if "whole_tool_calls" in self.quirks:
-            return [call.arguments]
-        return [call.arguments[at : at + 12] for at in range(0, len(call.arguments), 12)]
-
-    def order(self) -> list[str | int]:
-        """The parts as they are sent: ``"reasoning"``, ``"text"`` and the calls by index."""
-        text: list[str | int] = ["text"] if self.text is not None else []
-        calls: list[str | int] = list(range(len(self.calls)))
-        rest = calls + text if "text_after_tools" in self.quirks else text + calls
-        return ["reasoning", *rest] if self.reasoning else rest
+            return [arguments]
+        starts = range(0, len(arguments), _ARGUMENT_PIECE)
+        return [arguments[start : start + _ARGUMENT_PIECE] for start in starts]
 
 
 def usual_finish(calls: Sized) -> str:
@@ -66,11 +84,6 @@ def generated_id(prefix: str, stamp: str, index: int = 0, choice: int = 0) -> st
     # What differs between parallel calls comes first, because some frameworks shorten ids.
     serial = (int(stamp[-4:], 16) + index + choice * limits.PARALLEL_CALLS) % 0x10000
     return f"{prefix}{serial:04x}{stamp}"
-
-
-def pieces(text: str) -> list[str]:
-    """A word at a time, with the space before it, as a tokenizer would."""
-    return _PIECE.findall(text)
 
 
 class Failure(NamedTuple):

@@ -1,8 +1,6 @@
 """What an agent sent, in words that belong to no provider."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,7 +15,8 @@ class ToolCall:
     name: str
     arguments: str
     """The arguments as text, which need not be valid JSON."""
-    _at: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+    position: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+    """Where the request has it: the index of the item, and of the part in that item."""
 
     @property
     def args(self) -> Any:
@@ -33,33 +32,43 @@ class Message:
     """``system``, ``user``, ``assistant`` or ``tool``."""
     text: str
     """The text parts, joined by newlines."""
-    _at: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
     tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str | None = None
     reasoning: str = ""
     attachments: Sequence[str] = ()
     """For each part that is not text, its type and a digest of it."""
+    position: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+    """Where the request has it: the index of the item, and of the part in that item."""
 
     @property
     def content(self) -> str:
         """Another name for ``text``."""
         return self.text
 
-    def _add_call(self, call: ToolCall) -> None:
-        if isinstance(self.tool_calls, list):
-            self.tool_calls.append(call)
-        else:
-            self.tool_calls = [call]
+
+def add_call(message: Message, call: ToolCall) -> None:
+    if isinstance(message.tool_calls, list):
+        message.tool_calls.append(call)
+    else:
+        message.tool_calls = [call]
 
 
-class Tool(NamedTuple):
+def texts_of(message: Message) -> list[str]:
+    texts = [message.reasoning, message.text]
+    for call in message.tool_calls:
+        texts += (call.name, call.arguments)
+    return [text for text in texts if text]
+
+
+@dataclass(slots=True)
+class Tool:
     """A tool that a request offers."""
 
     name: str
     description: str = ""
     schema: Any = None
     strict: bool = False
-    at: int = 0
+    index: int = field(default=0, compare=False)
     is_function: bool = True
 
 
@@ -71,36 +80,37 @@ class Refusal(NamedTuple):
     param: str | None = None
     provider_code: str | None = None
     always: bool = False
-    """Refused without ``strict`` too, because there is nothing to answer."""
+    """It is refused without ``strict`` too, because there is nothing to answer."""
 
 
 @dataclass(slots=True)
 class Conversation:
     model: str
-    messages: list[Message]
+    messages: list[Message] = field(default_factory=list)
     tools: Sequence[Tool] = ()
     stream: bool = False
     choices: int = 1
-    options: Hashable = None
-    """Whatever else the dialect needs to render an answer. Equal options, equal bytes."""
+    options: Any = None
+    """Whatever else the dialect that parsed the request needs to render an answer."""
     ids: list[str] = field(default_factory=list)
     """Every id in the history that an answer could have issued, oldest first."""
     refusals: list[Refusal] = field(default_factory=list)
-    """Mistakes that only this dialect's shape allows; core/checks.py finds the rest."""
+    """The mistakes that the parser found. ``dialects.rules`` finds the rest."""
     partial: bool = False
     """Some of the history is held by the provider, so ``messages`` is not all of it."""
     earlier_turns: int = 0
     open_calls: Sequence[ToolCall] | None = ()
-    """Calls in the held history that await a result; None if there is no telling."""
+    """Calls in the held history that await a result, or None if there is no telling."""
 
     @property
     def turn(self) -> int:
         """How many assistant turns came before this call. Consecutive messages are one turn."""
-        turns, last = self.earlier_turns, ""
+        turns = self.earlier_turns
+        last_role = ""
         for message in self.messages:
-            if message.role == "assistant" and last != "assistant":
+            if message.role == "assistant" and last_role != "assistant":
                 turns += 1
-            last = message.role
+            last_role = message.role
         return turns
 
     def offers(self, name: str) -> bool:
@@ -122,10 +132,3 @@ class Conversation:
 
 def estimate_tokens(characters: int) -> int:
     return (characters + 3) // 4
-
-
-def texts_of(message: Message) -> list[str]:
-    texts = [message.reasoning, message.text]
-    for call in message.tool_calls:
-        texts += (call.name, call.arguments)
-    return [text for text in texts if text]

@@ -1,6 +1,4 @@
-"""Whose fault it is: the user's, the environment's or the request's."""
-
-from __future__ import annotations
+"""Errors by whose fault they are: the user's, the environment's or the request's."""
 
 
 class LlmstubError(Exception):

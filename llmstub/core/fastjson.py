@@ -4,20 +4,24 @@ orjson refuses lone surrogates and a BOM, and reads an integer over 64 bits as a
 gets the bytes that came, never a value that went through it.
 """
 
-from __future__ import annotations
-
+import codecs
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from llmstub.core import jsontext, limits
 
-# From a string's first `\u` or `\/` to its end. `\\` is matched so that `\\u` is stepped over.
+# This matches from a string's first `\u` or `\/` to its end, and `\\` so as to step over `\\u`.
 _ESCAPES = re.compile(rb'\\(?:\\|[u/](?:[^"\\]++|\\.)*+)')
 _LONE_SURROGATE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
-Parsed = tuple[Any, bytes, int | None]
+
+class ParsedJson(NamedTuple):
+    value: Any
+    text: bytes
+    """The JSON on one line, with no character escaped that need not be."""
+    lone_surrogate_at: int | None = None
 
 
 def dumps(value: Any) -> bytes:
@@ -27,42 +31,47 @@ def dumps(value: Any) -> bytes:
         return jsontext.dumps(value).encode()
 
 
-def parse(raw: bytes, exact_integers: bool = False) -> Parsed:
-    """Read a request body, or raise ValueError.
-
-    Returns its value; its text on one line, with no character escaped that need not be; and where
-    it has a lone surrogate, if it does.
-    """
+def parse(raw: bytes, exact_integers: bool = False) -> ParsedJson:
+    """Read a request body, or raise ValueError."""
     try:
         value = orjson.loads(raw)
         # Most clients write what orjson would, which settles depth, escapes and integers at once.
         if orjson.dumps(value) == raw:
-            return value, raw, None
+            return ParsedJson(value, raw)
     except (ValueError, TypeError):
         return _parse_slowly(raw)
-    return jsontext.loads(raw) if exact_integers else value, _one_spelling(raw), None
+    if exact_integers:
+        value = jsontext.loads(raw)
+    return ParsedJson(value, _normalized(raw))
 
 
-def _parse_slowly(raw: bytes) -> Parsed:
-    raw = raw.removeprefix(b"\xef\xbb\xbf")
-    value = jsontext.loads(text := raw.decode())
-    level, depth = [value], 0
-    while level := [item for item in level if isinstance(item, dict | list)]:
-        if (depth := depth + 1) > limits.BODY_DEPTH:
-            raise ValueError(f"it is nested more than {limits.BODY_DEPTH} levels deep")
-        level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]
-    halves = (found.end() for found in _LONE_SURROGATE.finditer(text) if found[1])
-    return value, _one_spelling(raw), next(halves, None)
+def _parse_slowly(raw: bytes) -> ParsedJson:
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    text = raw.decode()
+    value = jsontext.loads(text)
+    if _depth(value) > limits.BODY_DEPTH:
+        raise ValueError(f"it is nested more than {limits.BODY_DEPTH} levels deep")
+    surrogates = (found.end() for found in _LONE_SURROGATE.finditer(text) if found[1])
+    return ParsedJson(value, _normalized(raw), next(surrogates, None))
 
 
-def _one_spelling(raw: bytes) -> bytes:
-    """With one spelling for each character, grep and the reader can search the log as bytes."""
-    if b"\n" in raw or b"\r" in raw:
-        raw = raw.translate(None, b"\r\n")
-    return _ESCAPES.sub(_respell, raw) if b"\\" in raw else raw
+def _depth(value: Any) -> int:
+    depth = 0
+    level = [value]
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    return depth
 
 
-def _respell(found: re.Match[bytes]) -> bytes:
+def _normalized(raw: bytes) -> bytes:
+    """Give each character one spelling, so that grep and the reader can search the log as bytes."""
+    return _ESCAPES.sub(_unescape, raw.translate(None, b"\r\n"))
+
+
+def _unescape(found: re.Match[bytes]) -> bytes:
     if found[0] == b"\\\\":
         return found[0]
     return dumps(jsontext.loads(b'"' + found[0] + b'"'))[1:-1]

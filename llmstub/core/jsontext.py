@@ -1,8 +1,7 @@
 """Exact JSON through the standard library, for all but the server's per-request path."""
 
-from __future__ import annotations
-
 import json
+import math
 import re
 from typing import Any
 
@@ -35,7 +34,7 @@ def loads_or(text: str | bytes, default: Any = None) -> Any:
 
 def _finite(text: str) -> float:
     number = float(text)
-    if number - number != 0:
+    if not math.isfinite(number):
         raise ValueError(f"{text[:40]} is not a JSON number")
     return number
 

@@ -1,10 +1,8 @@
 """The names that scripts use. Each has a row in docs/failures.md or docs/checks.md."""
 
-from __future__ import annotations
+from typing import Literal, TypedDict, get_args
 
-from typing import TypedDict
-
-ERRORS = (
+ErrorKind = Literal[
     "auth",
     "permission",
     "model_not_found",
@@ -16,11 +14,9 @@ ERRORS = (
     "server_error",
     "overloaded",
     "bad_gateway",
-)
-
-FAULTS = ("reset", "cut", "truncate", "malformed", "empty", "error_in_200")
-
-QUIRKS = (
+]
+FaultKind = Literal["reset", "cut", "truncate", "malformed", "empty", "error_in_200"]
+Quirk = Literal[
     "keepalive",
     "crlf",
     "split_bytes",
@@ -29,14 +25,12 @@ QUIRKS = (
     "no_tool_index",
     "whole_tool_calls",
     "text_after_tools",
-)
+]
+FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
+Role = Literal["system", "user", "assistant", "tool"]
 
-FINISH_REASONS = ("stop", "tool_calls", "length", "content_filter")
-
-ROLES = ("system", "user", "assistant", "tool")
-
-# What a real provider refuses. One code is one mistake in every dialect.
-PROVIDER_CODES = (
+# What a real provider refuses. One code means one mistake in every dialect.
+ProviderCode = Literal[
     "tool_call_unanswered",
     "tool_result_orphaned",
     "tool_result_duplicated",
@@ -56,9 +50,9 @@ PROVIDER_CODES = (
     "max_tokens_missing",
     "too_many_cache_marks",
     "lone_surrogate",
-)
-
-OWN_CODES = (
+]
+Code = Literal[
+    ProviderCode,
     "expect_failed",
     "capture_failed",
     "script_spent",
@@ -69,13 +63,19 @@ OWN_CODES = (
     "tool_not_offered",
     "step_not_applicable",
     "internal_error",
-)
+]
 
-CODES = PROVIDER_CODES + OWN_CODES
+ERRORS: tuple[str, ...] = get_args(ErrorKind)
+FAULTS: tuple[str, ...] = get_args(FaultKind)
+QUIRKS: tuple[str, ...] = get_args(Quirk)
+FINISH_REASONS: tuple[str, ...] = get_args(FinishReason)
+ROLES: tuple[str, ...] = get_args(Role)
+PROVIDER_CODES: tuple[str, ...] = get_args(ProviderCode)
+CODES: tuple[str, ...] = get_args(Code)
 
 
 class Finding(TypedDict):
-    """A problem or a warning."""
+    """A problem or a warning. It is a mapping because logs and commands print it as it is."""
 
     code: str
     message: str

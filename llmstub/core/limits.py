@@ -3,10 +3,10 @@
 MB = 1024 * 1024
 
 BODY_MB = 64
-BODY_DEPTH = 254  # As deep as orjson writes; with the line around it, jq 1.6 still reads it.
+BODY_DEPTH = 254  # orjson writes no deeper, and jq 1.6 still reads the line around such a body.
 SCRIPT_BYTES = 16 * MB
 SCRIPT_DEPTH = 100
-ALIAS_VALUES = 1_000_000  # Values that YAML aliases may add to a file.
+ALIAS_VALUES = 1_000_000  # YAML aliases may add this many values to a file.
 STUBS = 1000
 CHOICES = 128
 PARALLEL_CALLS = 512

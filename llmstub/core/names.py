@@ -1,7 +1,5 @@
 """A stub's name is also a file name and part of a URL."""
 
-from __future__ import annotations
-
 import re
 
 from llmstub.core.errors import UsageError

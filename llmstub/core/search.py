@@ -1,7 +1,5 @@
 """Finding text in a request the way a person thinks of it, whatever the JSON escaped."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

@@ -1,12 +1,11 @@
 """Other people's text, made fit for a message or a terminal."""
 
-from __future__ import annotations
-
+import difflib
 import re
 from collections.abc import Iterable
 
-# Control characters, direction overrides and lone surrogates: all that a terminal acts on or that
-# cannot be encoded. Newline and tab are left to the caller.
+# A terminal acts on control characters and direction overrides, and lone surrogates cannot be
+# encoded. Newline and tab are left to the caller.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
@@ -32,8 +31,6 @@ def count(number: int, noun: str) -> str:
 
 def suggest(word: object, known: Iterable[str]) -> str:
     """A sentence that names the nearest known words, or else lists them."""
-    import difflib
-
     names = sorted(known)
     if near := difflib.get_close_matches(str(word)[:200], names, n=3):
         return f"Did you mean {' or '.join(map(repr, near))}?"

@@ -1,7 +1,5 @@
 """Values that arrive as text, from a flag, a variable or a query."""
 
-from __future__ import annotations
-
 from llmstub.core import limits
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote
@@ -15,8 +13,8 @@ def flag(text: str, name: str) -> bool:
 
 def seconds(text: str | float, name: str) -> float:
     try:
-        if 0 <= (value := float(text)) <= limits.SECONDS:
-            return value
+        if 0 <= float(text) <= limits.SECONDS:
+            return float(text)
     except (ValueError, TypeError):
         pass
     raise UsageError(f"{name} must be a number of seconds, not {quote(str(text), 60)}.")
@@ -24,9 +22,13 @@ def seconds(text: str | float, name: str) -> float:
 
 def whole(text: str, name: str, least: int = 0, most: int = 10**18) -> int:
     try:
-        if least <= (value := int(text)) <= most:
-            return value
+        if least <= int(text) <= most:
+            return int(text)
     except ValueError:
         pass
-    span = f" from {least} to {most}" if most < 10**18 else f" from {least} up" * (least >= 0)
+    span = ""
+    if most < 10**18:
+        span = f" from {least} to {most}"
+    elif least >= 0:
+        span = f" from {least} up"
     raise UsageError(f"{name} must be a whole number{span}, not {quote(text, 60)}.")

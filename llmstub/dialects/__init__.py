@@ -1,8 +1,6 @@
-"""One module a provider. Nothing outside this package knows a provider's field names. No I/O."""
+"""One module for each provider's API. Nothing else knows a provider's names, and none does I/O."""
 
-from __future__ import annotations
-
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import Any
 
 from llmstub.core.conversation import Conversation
@@ -13,30 +11,34 @@ from llmstub.dialects.chat import Chat
 from llmstub.dialects.gemini import Gemini
 from llmstub.dialects.responses import Responses
 
-# Chat is last: it is what a caller is taken to speak when nothing says otherwise.
+# Chat is last, as it is what a caller is taken to speak when nothing says otherwise.
 DIALECTS: tuple[Dialect, ...] = (Anthropic(), Gemini(), Responses(), Chat())
 
 ROUTES = [route for dialect in reversed(DIALECTS) for route in dialect.routes()]
+ROUTE_LIST = ", ".join(f"POST …{route.ending}" for route in ROUTES) + ", GET …/models"
 
 
-@lru_cache(maxsize=1024)
 def route_for(path: str) -> Route | None:
     """Routes match by their ending, so any provider's or gateway's prefix works."""
     path = path.rstrip("/")
-    return next((route for route in ROUTES if path.endswith(route.ending)), None)
+    for route in ROUTES:
+        if path.endswith(route.ending):
+            return route
+    return None
 
 
-def spoken_by(path: str, query: str, headers: dict[str, str]) -> Dialect:
+def spoken_by(path: str, query: str, headers: Mapping[str, str]) -> Dialect:
     """The dialect to answer in, also where the path is no route."""
     if route := route_for(path):
         return route.dialect
-    return next((d for d in DIALECTS if d.is_caller(path, query, headers)), DIALECTS[-1])
+    callers = (dialect for dialect in DIALECTS if dialect.is_caller(path, query, headers))
+    return next(callers, DIALECTS[-1])
 
 
 def conversation_of(path: str, body: Any) -> Conversation | None:
     """A logged request as a conversation, if it is one."""
+    route = route_for(path)
     try:
-        route = route_for(path)
         return route.read(Target(path), body) if route else None
     except BadRequest:
         return None

@@ -1,18 +1,16 @@
 """Anthropic Messages."""
 
-from __future__ import annotations
-
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from llmstub.core import fastjson
-from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces, usual_finish
-from llmstub.core.checks import Rules
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id, usual_finish
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall, add_call
 from llmstub.core.errors import BadRequest
-from llmstub.dialects import base
-from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Event, Json, Route, Target
+from llmstub.dialects import base, rules
+from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route, Target
+from llmstub.dialects.framing import Event
 from llmstub.dialects.shapes import (
     attachment,
     content,
@@ -73,6 +71,7 @@ _WORDING = {
     "tool_name_too_long": _TOOL_NAME,
     "tool_names_repeated": Refusal("tool_name_invalid", "tools: Tool names must be unique."),
 }
+_DELTA_KEYS = {"text": "text", "thinking": "thinking", "partial_json": "input"}
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_calls": "tool_use",
@@ -81,8 +80,16 @@ _STOP_REASONS = {
 }
 
 
+def _check_tools(conversation: Conversation) -> Iterator[rules.Mistake]:
+    if len({tool.name for tool in conversation.tools}) < len(conversation.tools):
+        yield "tool_names_repeated", {}
+    for tool in conversation.tools:
+        if tool.is_function:
+            yield from rules.tool_name(tool, longest=128)
+
+
 class Anthropic(Dialect):
-    rules = Rules(_WORDING, longest_tool_name=128)
+    rules = rules.Rules((rules.results_follow_calls, rules.call_ids, _check_tools), _WORDING)
     errors = _ERRORS
     error_indent = None
     request_id_header = "request-id"
@@ -92,7 +99,6 @@ class Anthropic(Dialect):
         "ANTHROPIC_API_KEY": KEY,
         "ANTHROPIC_AUTH_TOKEN": None,
     }
-    own_quirks = ("whole_tool_calls", "text_after_tools")
 
     def routes(self) -> list[Route]:
         return [
@@ -103,38 +109,39 @@ class Anthropic(Dialect):
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
         return "anthropic-version" in headers
 
-    def render(self, answer: Answer, conversation: Conversation) -> Json:
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         refuses = answer.is_refusal and answer.finish_reason == "stop"
         body = {
-            "id": generated_id("msg_", answer.stamp),
+            "id": generated_id("msg_", stamp),
             "type": "message",
             "role": "assistant",
             "model": conversation.model,
-            "content": [_block(answer, part) for part in _parts(answer)],
+            "content": [_block(answer, stamp, part) for part in _parts(answer)],
             "stop_reason": "refusal" if refuses else _STOP_REASONS[answer.finish_reason],
             "stop_sequence": None,
         }
         return {**body, "usage": _usage(answer.usage)} if answer.usage else body
 
-    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
-        done = self.render(answer, conversation)
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        done = self.render(answer, stamp, conversation)
         begun: Json = {**done, "content": [], "stop_reason": None}
         ending: Json = {"delta": {"stop_reason": done["stop_reason"], "stop_sequence": None}}
         if answer.usage:
             begun["usage"] = _usage(answer.usage._replace(completion=1, reasoning=0))
-            ending["usage"] = {k: v for k, v in done["usage"].items() if k != "service_tier"}
+            ending["usage"] = dict(done["usage"])
+            del ending["usage"]["service_tier"]
         yield _event("message_start", message=begun)
         for index, (part, block) in enumerate(zip(_parts(answer), done["content"], strict=True)):
-            yield from _block_events(answer, part, block, index)
+            yield from _block_events(part, block, index)
         yield _event("message_delta", **ending)
         yield _event("message_stop")
 
-    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
-        return iter(()) if conversation.stream else base.unsendable_arguments(answer)
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterable[str]:
+        return () if conversation.stream else base.unsendable_arguments(answer)
 
     def model(self, name: str) -> Json:
-        born = {"created_at": "2026-01-01T00:00:00Z", "lifecycle": "active"}
-        return {"type": "model", "id": name, "display_name": name, **born}
+        facts = {"created_at": "2026-01-01T00:00:00Z", "lifecycle": "active"}
+        return {"type": "model", "id": name, "display_name": name, **facts}
 
     def models(self) -> Json:
         return {"data": [self.model(MODEL)], "has_more": False, "first_id": MODEL, "last_id": MODEL}
@@ -151,22 +158,18 @@ class Anthropic(Dialect):
         return [Event(self.error(failure)[1], "error")]
 
     def read_answer(self, body: Json) -> Answer:
-        conversation = Conversation("", [])
+        conversation = Conversation("")
         _read_blocks(body["content"], "assistant", 0, conversation)
         message = conversation.messages[0]
-        answer = Answer(message.text, message.reasoning, message.tool_calls)
-        reasons = (k for k, word in _STOP_REASONS.items() if word == body.get("stop_reason"))
-        answer.finish_reason = next(reasons, usual_finish(answer.calls))
-        if answer.finish_reason == "content_filter" and answer.text and not answer.calls:
-            answer.is_refusal, answer.finish_reason = True, "stop"
-        if usage := body.get("usage"):
-            cached = usage.get("cache_read_input_tokens") or 0
-            fresh = (usage.get("input_tokens") or 0) + (
-                usage.get("cache_creation_input_tokens") or 0
-            )
-            thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
-            answer.usage = Usage(fresh + cached, usage.get("output_tokens") or 0, cached, thinking)
-        return answer
+        reasons = (ours for ours, word in _STOP_REASONS.items() if word == body.get("stop_reason"))
+        reason = next(reasons, usual_finish(message.tool_calls))
+        is_refusal = reason == "content_filter" and bool(message.text) and not message.tool_calls
+        if is_refusal:
+            reason = "stop"
+        usage = _read_usage(body["usage"]) if body.get("usage") else None
+        return Answer(
+            message.text, message.reasoning, message.tool_calls, is_refusal, reason, usage
+        )
 
     def assemble(self, events: list[Json]) -> Json:
         body: Json = {"usage": {}}
@@ -178,11 +181,7 @@ class Anthropic(Dialect):
             body["stop_reason"] = delta.get("stop_reason") or body.get("stop_reason")
             if event.get("type") == "content_block_start":
                 blocks[event["index"]] = dict(event["content_block"])
-            for key, into in (
-                ("text", "text"),
-                ("thinking", "thinking"),
-                ("partial_json", "input"),
-            ):
+            for key, into in _DELTA_KEYS.items():
                 if delta.get(key):
                     block = blocks[event["index"]]
                     block[into] = text_or_empty(block.get(into)) + delta[key]
@@ -206,31 +205,35 @@ def parse(target: Target, body: Json) -> Conversation:
         refusals.append(Refusal("max_tokens_missing", "max_tokens: Field required"))
     else:
         need(body["max_tokens"], int, "max_tokens")
-    if (marks := _cache_marks(body)) > 4:
+    marks = _cache_marks(body)
+    if marks > 4:
         words = f"A maximum of 4 blocks with cache_control may be provided. Found {marks}."
         refusals.append(Refusal("too_many_cache_marks", words))
-    if (char := target.lone_surrogate_at) is not None:
+    char = target.lone_surrogate_at
+    if char is not None:
         words = f"no low surrogate in string: line 1 column {char + 1} (char {char})"
         refusals.append(Refusal("lone_surrogate", f"The request body is not valid JSON: {words}"))
     return conversation
 
 
 def _parse_history(target: Target, body: Json) -> Conversation:
-    conversation = Conversation(optional(body.get("model"), MODEL, "model"), [])
+    conversation = Conversation(optional(body.get("model"), MODEL, "model"))
     if system := content(body.get("system"), "system")[0]:
         conversation.messages.append(Message("system", system))
-    if not (items := need(body.get("messages"), list, "messages")):
+    items = need(body.get("messages"), list, "messages")
+    if not items:
         raise BadRequest("messages: at least one message is required")
     for at, item in enumerate(items):
         role = need(item, dict, "messages", at).get("role")
         role = one_of(role, ("user", "assistant", "system"), "messages", at, "role")
-        said = item.get("content")
-        if type(said) not in (str, list):
-            raise wrong(said, "a string or an array", "messages", at, "content")
-        if not said and role == "user":
+        blocks: Any = item.get("content")
+        if type(blocks) not in (str, list):
+            raise wrong(blocks, "a string or an array", "messages", at, "content")
+        if not blocks and role == "user":
             words = f"messages.{at}: user messages must have non-empty content"
             conversation.refusals.append(Refusal("content_empty", words))
-        blocks = [{"type": "text", "text": said}] if type(said) is str and said else said or []
+        if type(blocks) is str:
+            blocks = [{"type": "text", "text": blocks}] if blocks else []
         _read_blocks(blocks, role, at, conversation)
     tools = optional(body.get("tools"), list[Any](), "tools")
     conversation.tools = [_tool(need(tool, dict, "tools", at), at) for at, tool in enumerate(tools)]
@@ -244,7 +247,7 @@ def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversati
     def current() -> Message:
         goes_on = messages and (role == "assistant" or len(messages) > first)
         if not goes_on or messages[-1].role != role:
-            messages.append(Message(role, "", (at, 0)))
+            messages.append(Message(role, "", position=(at, 0)))
         return messages[-1]
 
     if not blocks:
@@ -253,23 +256,24 @@ def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversati
         path = ("messages", at, "content", part)
         kind = need(need(block, dict, *path).get("type"), str, *path, "type")
         if kind == "tool_result":
-            id = need(block.get("tool_use_id"), str, *path, "tool_use_id")
+            call_id = need(block.get("tool_use_id"), str, *path, "tool_use_id")
             text, attachments = content(block.get("content"), *path, "content")
-            messages.append(Message("tool", text, (at, part), (), id, "", attachments))
-            conversation.ids.append(id)
+            messages.append(Message("tool", text, (), call_id, "", attachments, (at, part)))
+            conversation.ids.append(call_id)
             continue
         message = current()
         if kind == "text":
-            if not (text := need(block.get("text"), str, *path, "text")):
+            text = need(block.get("text"), str, *path, "text")
+            if not text:
                 words = "messages: text content blocks must be non-empty"
                 conversation.refusals.append(Refusal("content_empty", words))
             message.text = f"{message.text}\n{text}" if message.text else text
         elif kind == "tool_use":
-            id, name = (need(block.get(key), str, *path, key) for key in ("id", "name"))
+            call_id, name = (need(block.get(key), str, *path, key) for key in ("id", "name"))
             given = block.get("input", {})
             arguments = given if type(given) is str else fastjson.dumps(given).decode()
-            message._add_call(ToolCall(id, name, arguments, (at, part)))
-            conversation.ids.append(id)
+            add_call(message, ToolCall(call_id, name, arguments, (at, part)))
+            conversation.ids.append(call_id)
         elif kind in ("thinking", "redacted_thinking"):
             message.reasoning += text_or_empty(block.get("thinking"))
         else:
@@ -279,9 +283,9 @@ def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversati
 def _tool(tool: Json, at: int) -> Tool:
     kind = optional(tool.get("type"), "custom", "tools", at, "type")
     if kind != "custom":
-        return Tool(text_or_empty(tool.get("name")) or f"{kind} {at}", at=at, is_function=False)
+        return Tool(text_or_empty(tool.get("name")) or f"{kind} {at}", index=at, is_function=False)
     name = need(tool.get("name"), str, "tools", at, "name")
-    return Tool(name, text_or_empty(tool.get("description")), tool.get("input_schema"), at=at)
+    return Tool(name, text_or_empty(tool.get("description")), tool.get("input_schema"), index=at)
 
 
 def _cache_marks(body: Json) -> int:
@@ -295,45 +299,44 @@ def _count_tokens(conversation: Conversation) -> Json:
     return {"input_tokens": conversation.estimate_tokens()}
 
 
-def _parts(answer: Answer) -> list[str | int]:
+def _parts(answer: Answer) -> list[Part]:
     # An empty text block would be refused when the agent sends it back.
-    return [part for part in answer.order() if part != "text" or answer.text]
+    return [part for part in answer.parts if part.kind != "text" or part.text]
 
 
-def _block(answer: Answer, part: str | int) -> Json:
-    if isinstance(part, int):
-        call, id = answer.calls[part], answer.call_id("toolu_", part)
+def _block(answer: Answer, stamp: str, part: Part) -> Json:
+    if part.kind == "call":
+        call = answer.calls[part.call_index]
         return {
             "type": "tool_use",
-            "id": id,
+            "id": answer.call_id("toolu_", stamp, part.call_index),
             "name": call.name,
             "input": base.object_arguments(call),
         }
-    if part == "reasoning":
-        signature = base64.b64encode(f"llmstub {answer.stamp}".encode()).decode()
-        return {"type": "thinking", "thinking": answer.reasoning, "signature": signature}
-    return {"type": "text", "text": answer.text}
+    if part.kind == "reasoning":
+        signature = base64.b64encode(f"llmstub {stamp}".encode()).decode()
+        return {"type": "thinking", "thinking": part.text, "signature": signature}
+    return {"type": "text", "text": part.text}
 
 
 def _event(kind: str, is_piece: bool = False, **fields: Any) -> Event:
     return Event({"type": kind, **fields}, kind, is_piece)
 
 
-def _block_events(answer: Answer, part: str | int, block: Json, index: int) -> Iterator[Event]:
-    empty: Json
-    texts: Sequence[str]
-    if isinstance(part, int):
-        empty, kind, key = {"input": {}}, "input_json_delta", "partial_json"
-        texts = answer.argument_pieces(answer.calls[part])
-    elif part == "reasoning":
-        empty, kind, key = {"thinking": "", "signature": ""}, "thinking_delta", "thinking"
-        texts = pieces(block["thinking"])
-    else:
-        empty, kind, key, texts = {"text": ""}, "text_delta", "text", answer.text_pieces()
-    yield _event("content_block_start", index=index, content_block={**block, **empty})
-    for text in texts:
-        yield _event("content_block_delta", True, index=index, delta={"type": kind, key: text})
-    if part == "reasoning":
+# For each kind of part: its block before any delta, the type of its deltas and their key.
+_STREAMED: dict[str, tuple[Json, str, str]] = {
+    "call": ({"input": {}}, "input_json_delta", "partial_json"),
+    "reasoning": ({"thinking": "", "signature": ""}, "thinking_delta", "thinking"),
+    "text": ({"text": ""}, "text_delta", "text"),
+}
+
+
+def _block_events(part: Part, block: Json, index: int) -> Iterator[Event]:
+    empty, kind, key = _STREAMED[part.kind]
+    yield _event("content_block_start", index=index, content_block=block | empty)
+    for piece in part.pieces:
+        yield _event("content_block_delta", True, index=index, delta={"type": kind, key: piece})
+    if part.kind == "reasoning":
         delta = {"type": "signature_delta", "signature": block["signature"]}
         yield _event("content_block_delta", index=index, delta=delta)
     yield _event("content_block_stop", index=index)
@@ -349,3 +352,10 @@ def _usage(usage: Usage) -> Json:
         **(thinking if usage.reasoning else {}),
         "service_tier": "standard",
     }
+
+
+def _read_usage(usage: Json) -> Usage:
+    cached = usage.get("cache_read_input_tokens") or 0
+    uncached = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0)
+    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
+    return Usage(uncached + cached, usage.get("output_tokens") or 0, cached, thinking)

@@ -1,18 +1,17 @@
 """What a dialect must do. docs/contributing.md walks through adding one."""
 
-from __future__ import annotations
-
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from http import HTTPStatus
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from http.client import responses as status_phrases
 from typing import Any, NamedTuple
 
 from llmstub.core import jsontext
-from llmstub.core.answer import Answer, Failure
-from llmstub.core.checks import Rules
+from llmstub.core.answer import STAMP_LENGTH, Answer, Failure
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.errors import BadRequest
+from llmstub.dialects.framing import Event, Framing, ServerSentEvents
+from llmstub.dialects.rules import Rules
 
 MODEL = "qa-stub"
 KEY = "llmstub-key"
@@ -20,8 +19,7 @@ KEY = "llmstub-key"
 Json = dict[str, Any]
 
 
-@dataclass(slots=True)
-class Target:
+class Target(NamedTuple):
     """What a parser may know about a request besides its body."""
 
     path: str
@@ -29,19 +27,12 @@ class Target:
     lone_surrogate_at: int | None = None
 
 
-class Event(NamedTuple):
-    data: Json | bytes
-    name: str = ""
-    is_piece: bool = False
-    """One delta of text, reasoning or arguments: what ``after`` and ``tps`` count."""
-
-
 class Route(NamedTuple):
     ending: str
-    dialect: Dialect
+    dialect: "Dialect"
     parse: Callable[[Target, Json], Conversation]
     respond: Callable[[Conversation], Json] | None = None
-    """For a route that spends no step, its whole answer."""
+    """For a route that spends no step, this gives its whole answer."""
 
     def read(self, target: Target, body: Any) -> Conversation:
         if type(body) is not dict:
@@ -66,45 +57,52 @@ class Dialect(ABC):
     request_id_header = "x-request-id"
     content_keys: Collection[str]
     """The keys of a request that hold messages and tools. A diff calls the rest parameters."""
-    own_quirks: Collection[str] = ()
-    """The quirks it renders, beyond those that only change how bytes are framed."""
-
+    own_quirks: Collection[str] = ("whole_tool_calls", "text_after_tools")
+    """The quirks that it renders, beyond those of its framing."""
     variables: Mapping[str, str | None] = {}
-    """The environment that points its clients at ``{url}``, with keys that work nowhere else."""
+    """The environment that points its clients at ``{url}``. None removes a variable."""
 
     # Requests
 
     @abstractmethod
-    def routes(self) -> list[Route]: ...
+    def routes(self) -> list[Route]:
+        """Its POST routes. The first is the one that generates."""
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
-        """Whether a request for no route, such as the model list, comes from its SDK."""
+        """Whether a request for no POST route, such as for the model list, comes from its SDK."""
         return False
 
-    # Answers
-
-    @abstractmethod
-    def render(self, answer: Answer, conversation: Conversation) -> Json: ...
-
-    @abstractmethod
-    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]: ...
-
-    def count_pieces(self, answer: Answer, conversation: Conversation) -> int:
-        return sum(event.is_piece for event in self.stream(answer, conversation))
-
-    def streams_events(self, conversation: Conversation) -> bool:
-        """False where a stream is a JSON array rather than server-sent events."""
-        return True
-
-    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
-        """A sentence for each part of the answer that this wire format has no room for."""
-        return iter(())
+    def get(self, path: str) -> Json | None:
+        """The answer to a GET, or None if there is no such route."""
+        _, found, name = f"{path.rstrip('/')}/".partition("/models/")
+        if not found:
+            return None
+        return self.model(name.rstrip("/")) if name else self.models()
 
     @abstractmethod
     def model(self, name: str) -> Json: ...
 
     @abstractmethod
     def models(self) -> Json: ...
+
+    # Answers
+
+    @abstractmethod
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json: ...
+
+    @abstractmethod
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]: ...
+
+    def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
+        return ServerSentEvents(quirks)
+
+    def count_pieces(self, answer: Answer, conversation: Conversation) -> int:
+        events = self.stream(answer, "0" * STAMP_LENGTH, conversation)
+        return sum(event.is_piece for event in events)
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterable[str]:
+        """A sentence for each part of the answer that this wire format has no room for."""
+        return ()
 
     # Errors
 
@@ -117,11 +115,11 @@ class Dialect(ABC):
     def error(self, failure: Failure) -> tuple[int, Json]:
         row = self.errors.get(failure.kind or "")
         if row is None and failure.message is None and failure.status != 400:
-            row = next((r for r in self.errors.values() if r.status == failure.status), None)
+            row = next((row for row in self.errors.values() if row.status == failure.status), None)
         if row:
             row = row._replace(message=row.message.format(**failure._asdict()))
         else:
-            message = failure.message or _PHRASES.get(failure.status, "Error")
+            message = failure.message or status_phrases.get(failure.status, "Error")
             row = ErrorRow(failure.status, self.error_type(failure.status), message, failure.code)
         return row.status, self.envelope(row, failure)
 
@@ -129,9 +127,13 @@ class Dialect(ABC):
         return [Event(self.error(failure)[1])]
 
     def retry_headers(self, seconds: float) -> dict[str, str]:
-        return {"retry-after": str(-int(-seconds // 1)), "retry-after-ms": f"{seconds * 1000:.12g}"}
+        return {"retry-after": str(math.ceil(seconds)), "retry-after-ms": f"{seconds * 1000:.12g}"}
 
     # Reading answers back, for `record` and `import`
+
+    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
+        """The framing of a provider's answer that begins so, or None if it is not a stream."""
+        return ServerSentEvents() if "event-stream" in content_type else None
 
     @abstractmethod
     def read_answer(self, body: Json) -> Answer: ...
@@ -150,9 +152,6 @@ class Dialect(ABC):
     @abstractmethod
     def saved_request(self, saved: Json | list[Any]) -> Json | None:
         """A saved request body or message list as a request body, if it is in this dialect."""
-
-
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 def object_arguments(call: ToolCall) -> Json:

@@ -1,16 +1,14 @@
 """OpenAI Chat Completions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
 from llmstub.core import kinds, limits
-from llmstub.core.answer import CREATED, Answer, Usage, generated_id, pieces, usual_finish
-from llmstub.core.checks import Rules
+from llmstub.core.answer import CREATED, Answer, Part, Usage, generated_id, usual_finish
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
-from llmstub.dialects import openai
-from llmstub.dialects.base import Event, Json, Route, Target
+from llmstub.dialects import openai, openai_tools, rules
+from llmstub.dialects.base import Json, Route, Target
+from llmstub.dialects.framing import Event
 from llmstub.dialects.shapes import between, content, need, one_of, optional, text_or_empty, wrong
 
 _ROLES = {
@@ -23,13 +21,10 @@ _ROLES = {
 }
 _EMPTY = "empty array. Expected an array with minimum length 1, but got an empty array instead."
 _CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
-# What an assistant message may hold in place of content.
-_INSTEAD = ("tool_calls", "function_call", "refusal", "audio")
-# Those that `_refusals` looks at.
-_SETTINGS = frozenset(("tool_choice", "parallel_tool_calls", "stream_options", "response_format"))
+_INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
 _WORDING = {
-    **openai.tool_wording("tools[{at}].function"),
+    **openai_tools.wording("tools[{at}].function"),
     "call_unanswered": Refusal(
         "tool_call_unanswered",
         "An assistant message with 'tool_calls' must be followed by tool messages responding to "
@@ -63,7 +58,7 @@ _WORDING = {
     ),
     "call_name_invalid": Refusal(
         "tool_name_invalid",
-        f"Invalid '{_CALL_NAME}': {openai.NOT_PLAIN}",
+        f"Invalid '{_CALL_NAME}': {openai_tools.NOT_PLAIN}",
         _CALL_NAME,
         "invalid_value",
     ),
@@ -71,7 +66,9 @@ _WORDING = {
 
 
 class Chat(openai.OpenAI):
-    rules = Rules(_WORDING)
+    rules = rules.Rules(
+        (rules.results_follow_calls, rules.call_names, openai_tools.check), _WORDING
+    )
     content_keys = ("messages", "tools")
     own_quirks = ("empty_choices", "no_tool_index", "whole_tool_calls", "text_after_tools")
 
@@ -81,25 +78,26 @@ class Chat(openai.OpenAI):
             Route("/embeddings", self, openai.parse_embeddings, openai.respond_embeddings),
         ]
 
-    def render(self, answer: Answer, conversation: Conversation) -> Json:
-        body = _head("chat.completion", answer, conversation)
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        body = _head("chat.completion", stamp, conversation)
         body["choices"] = [
-            _choice(index, "message", _whole(answer, index), answer.finish_reason)
+            _choice(index, "message", _whole(answer, stamp, index), answer.finish_reason)
             for index in range(conversation.choices)
         ]
         if answer.usage:
             body["usage"] = _usage(answer.usage)
         return body
 
-    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
-        head = _head("chat.completion.chunk", answer, conversation)
-        usage = answer.usage if conversation.options else None
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        head = _head("chat.completion.chunk", stamp, conversation)
+        include_usage = conversation.options
+        usage = answer.usage if include_usage else None
         if usage:
             head["usage"] = None
         if "empty_choices" in answer.quirks:
             yield Event({**head, "choices": []})
         for index in range(conversation.choices):
-            for delta, is_piece in _deltas(answer, index):
+            for delta, is_piece in _deltas(answer, stamp, index):
                 yield Event({**head, "choices": [_choice(index, "delta", delta)]}, "", is_piece)
         for index in range(conversation.choices):
             yield Event({**head, "choices": [_choice(index, "delta", {}, answer.finish_reason)]})
@@ -114,17 +112,15 @@ class Chat(openai.OpenAI):
 
     def read_answer(self, body: Json) -> Answer:
         choice = body["choices"][0]
-        said = choice["message"]
-        message = _message({**said, "role": "assistant"}, 0, Conversation("", []))
+        message = _message({**choice["message"], "role": "assistant"}, 0, Conversation(""))
         reason = choice.get("finish_reason")
-        usual = usual_finish(message.tool_calls)
-        answer = Answer(
-            message.text, message.reasoning, message.tool_calls, bool(said.get("refusal"))
+        if reason not in kinds.FINISH_REASONS:
+            reason = usual_finish(message.tool_calls)
+        is_refusal = bool(choice["message"].get("refusal"))
+        usage = openai.read_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
+        return Answer(
+            message.text, message.reasoning, message.tool_calls, is_refusal, reason, usage
         )
-        answer.finish_reason = reason if reason in kinds.FINISH_REASONS else usual
-        if usage := body.get("usage"):
-            answer.usage = openai.read_usage(usage, "prompt_tokens", "completion_tokens")
-        return answer
 
     def assemble(self, events: list[Json]) -> Json:
         message: Json = {}
@@ -153,106 +149,99 @@ class Chat(openai.OpenAI):
         return data == b"[DONE]"
 
     def saved_request(self, saved: Json | list[Any]) -> Json | None:
-        return (
-            {"messages": saved}
-            if isinstance(saved, list)
-            else saved
-            if "messages" in saved
-            else None
-        )
+        if isinstance(saved, list):
+            return {"messages": saved}
+        return saved if "messages" in saved else None
 
 
 def parse(target: Target, body: Json) -> Conversation:
-    conversation = Conversation(openai.model_of(target, body), messages := [])
+    conversation = Conversation(openai.model_of(target, body))
     for at, item in enumerate(need(body.get("messages"), list, "messages")):
-        messages.append(_message(item, at, conversation))
-    if (tools := body.get("tools")) is not None:
-        conversation.tools = [_tool(tool, at) for at, tool in enumerate(need(tools, list, "tools"))]
-    if "stream" in body:
-        conversation.stream = optional(body["stream"], False, "stream")
-    if "n" in body:
-        conversation.choices = between(body["n"], 1, limits.CHOICES, "n")
-    if (options := body.get("stream_options")) is not None:
-        conversation.options = need(options, dict, "stream_options").get("include_usage") is True
-    if not (messages and _SETTINGS.isdisjoint(body)):
-        conversation.refusals += _refusals(body, conversation)
+        conversation.messages.append(_message(item, at, conversation))
+    tools = optional(body.get("tools"), list[Any](), "tools")
+    conversation.tools = [_tool(tool, at) for at, tool in enumerate(tools)]
+    conversation.stream = optional(body.get("stream"), False, "stream")
+    conversation.choices = between(body.get("n"), 1, limits.CHOICES, "n")
+    if body.get("stream_options") is not None:
+        options = need(body["stream_options"], dict, "stream_options")
+        conversation.options = options.get("include_usage") is True
+    conversation.refusals += _refusals(body, conversation)
     return conversation
 
 
 def _message(item: Any, at: int, conversation: Conversation) -> Message:
-    # This runs for every message of every call, so a right shape costs no call to `need`.
     try:
         role = _ROLES[item["role"]]
     except (KeyError, TypeError):
         role = one_of(need(item, dict, "messages", at).get("role"), _ROLES, "messages", at, "role")
-    message = Message(role, said := item.get("content"), (at, 0))
-    if type(said) is not str:
-        _read_parts(item, message, conversation)
+    message = Message(role, item.get("content"), position=(at, 0))
+    if type(message.text) is not str:
+        _read_parts(item, at, message, conversation)
     if role == "assistant":
-        if (calls := item.get("tool_calls")) is not None:
-            _read_calls(calls, message, conversation)
-        if reasoning := item.get("reasoning_content") or item.get("reasoning"):
-            message.reasoning = text_or_empty(reasoning)
-        if not message.text:
-            message.text = text_or_empty(item.get("refusal"))
+        if item.get("tool_calls") is not None:
+            message.tool_calls = _calls(item["tool_calls"], at, conversation)
+        message.reasoning = text_or_empty(item.get("reasoning_content") or item.get("reasoning"))
+        message.text = message.text or text_or_empty(item.get("refusal"))
     elif item["role"] == "tool":
-        if type(id := item.get("tool_call_id")) is not str:
-            raise wrong(id, "a string", "messages", at, "tool_call_id")
-        message.tool_call_id = id
-        conversation.ids.append(id)
+        message.tool_call_id = need(item.get("tool_call_id"), str, "messages", at, "tool_call_id")
+        conversation.ids.append(message.tool_call_id)
     return message
 
 
-def _read_parts(item: Json, message: Message, conversation: Conversation) -> None:
-    said, role, at = item.get("content"), item["role"], message._at[0]
-    message.text, message.attachments = content(said, "messages", at, "content")
-    excused = role == "function" or (role == "assistant" and any(map(item.get, _INSTEAD)))
-    if said is None and not excused:
+def _read_parts(item: Json, at: int, message: Message, conversation: Conversation) -> None:
+    message.text, message.attachments = content(item.get("content"), "messages", at, "content")
+    if item.get("content") is not None or item["role"] == "function":
+        return
+    if item["role"] != "assistant" or not any(map(item.get, _INSTEAD_OF_CONTENT)):
         words = "Invalid value for 'content': expected a string, got null."
         conversation.refusals.append(Refusal("content_empty", words, f"messages.[{at}].content"))
 
 
-def _read_calls(calls: Any, message: Message, conversation: Conversation) -> None:
-    at = message._at[0]
-    if type(calls) is not list or not calls:
-        need(calls, list, "messages", at, "tool_calls")
+def _calls(items: Any, at: int, conversation: Conversation) -> list[ToolCall]:
+    if not need(items, list, "messages", at, "tool_calls"):
         param = f"messages[{at}].tool_calls"
         words = f"Invalid '{param}': {_EMPTY}"
         conversation.refusals.append(Refusal("tool_calls_empty", words, param, "empty_array"))
-    message.tool_calls = read = []
-    for part, item in enumerate(calls):
-        try:
-            function = item["function"]
-            call = ToolCall(item["id"], function["name"], function["arguments"], (at, part))
-            usual = type(call.id) is type(call.name) is type(call.arguments) is str
-        except (KeyError, TypeError):
-            usual = False
-        read.append(call := call if usual else _unusual_call(item, at, part))
-        conversation.ids.append(call.id)
+    calls = []
+    for part, item in enumerate(items):
+        calls.append(_function_call(item, at, part) or _other_call(item, at, part))
+        conversation.ids.append(calls[-1].id)
+    return calls
 
 
-def _unusual_call(call: Any, at: int, part: int) -> ToolCall:
+def _function_call(item: Any, at: int, part: int) -> ToolCall | None:
+    """The usual call, or None if this is anything else."""
+    try:
+        function = item["function"]
+        call = ToolCall(item["id"], function["name"], function["arguments"], (at, part))
+    except (KeyError, TypeError):
+        return None
+    return call if type(call.id) is type(call.name) is type(call.arguments) is str else None
+
+
+def _other_call(item: Any, at: int, part: int) -> ToolCall:
     """A call to something other than a function, or else an error that names what is wrong."""
     path = ("messages", at, "tool_calls", part)
-    id = need(need(call, dict, *path).get("id"), str, *path, "id")
-    if (kind := optional(call.get("type"), "function", *path, "type")) == "function":
-        function = need(call.get("function"), dict, *path, "function")
+    call_id = need(need(item, dict, *path).get("id"), str, *path, "id")
+    kind = optional(item.get("type"), "function", *path, "type")
+    if kind == "function":
+        function = need(item.get("function"), dict, *path, "function")
         for key in ("name", "arguments"):
             need(function.get(key), str, *path, "function", key)
-    inner = optional(call.get(kind), {"name": "unknown"}, *path, kind)
-    name, given = (text_or_empty(inner.get(key)) for key in ("name", "input"))
-    return ToolCall(id, name, given, (at, part))
+    inner = optional(item.get(kind), {"name": "unknown"}, *path, kind)
+    name, arguments = text_or_empty(inner.get("name")), text_or_empty(inner.get("input"))
+    return ToolCall(call_id, name, arguments, (at, part))
 
 
 def _tool(tool: Any, at: int) -> Tool:
-    if type(tool) is dict and type(function := tool.get("function")) is dict:
-        return openai.function_tool(function, at, "tools", at, "function")
+    if type(tool) is dict and type(tool.get("function")) is dict:
+        return openai.function_tool(tool["function"], at, "tools", at, "function")
     kind = optional(need(tool, dict, "tools", at).get("type"), "function", "tools", at, "type")
     if kind == "function":
         raise wrong(tool.get("function"), "an object", "tools", at, "function")
     inner = tool.get(kind)
     name = text_or_empty(inner.get("name")) if type(inner) is dict else ""
-    return Tool(name or kind, schema=tool, at=at, is_function=False)
+    return Tool(name or kind, schema=tool, index=at, is_function=False)
 
 
 def _refusals(body: Json, conversation: Conversation) -> Iterator[Refusal]:
@@ -279,9 +268,9 @@ def _refusals(body: Json, conversation: Conversation) -> Iterator[Refusal]:
         yield Refusal("json_mode_unprompted", words, "messages")
 
 
-def _head(kind: str, answer: Answer, conversation: Conversation) -> Json:
+def _head(kind: str, stamp: str, conversation: Conversation) -> Json:
     return {
-        "id": generated_id("chatcmpl-", answer.stamp),
+        "id": generated_id("chatcmpl-", stamp),
         "object": kind,
         "created": CREATED,
         "model": conversation.model,
@@ -294,40 +283,54 @@ def _choice(index: int, key: str, value: Json, finish_reason: str | None = None)
     return {"index": index, key: value, "logprobs": None, "finish_reason": finish_reason}
 
 
-def _tool_call(answer: Answer, index: int, choice: int, arguments: str) -> Json:
-    function = {"name": answer.calls[index].name, "arguments": arguments}
-    return {"id": answer.call_id("call_", index, choice), "type": "function", "function": function}
+def _tool_call(answer: Answer, stamp: str, index: int, choice: int, arguments: str) -> Json:
+    return {
+        "id": answer.call_id("call_", stamp, index, choice),
+        "type": "function",
+        "function": {"name": answer.calls[index].name, "arguments": arguments},
+    }
 
 
-def _whole(answer: Answer, choice: int) -> Json:
+def _whole(answer: Answer, stamp: str, choice: int) -> Json:
     message: Json = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
     message["refusal" if answer.is_refusal else "content"] = answer.text
     if answer.reasoning:
         message["reasoning_content"] = answer.reasoning
     if answer.calls:
         message["tool_calls"] = [
-            _tool_call(answer, at, choice, call.arguments) for at, call in enumerate(answer.calls)
+            _tool_call(answer, stamp, index, choice, call.arguments)
+            for index, call in enumerate(answer.calls)
         ]
     return message
 
 
-def _deltas(answer: Answer, choice: int) -> Iterator[tuple[Json, bool]]:
+def _deltas(answer: Answer, stamp: str, choice: int) -> Iterator[tuple[Json, bool]]:
+    """Each delta, and whether it counts as a piece."""
     first: Json = {"role": "assistant", "content": None, "refusal": None}
-    key = "refusal" if answer.is_refusal else "content"
-    yield (first if answer.text is None else {**first, key: ""}), False
-    for part in answer.order():
-        if part == "reasoning":
-            yield from (({"reasoning_content": p}, True) for p in pieces(answer.reasoning or ""))
-        elif isinstance(part, str):
-            yield from (({key: piece}, True) for piece in answer.text_pieces())
-        else:
-            call = answer.calls[part]
-            index = {} if "no_tool_index" in answer.quirks else {"index": part}
-            whole = "whole_tool_calls" in answer.quirks
-            opening = _tool_call(answer, part, choice, call.arguments if whole else "")
-            yield {"tool_calls": [{**index, **opening}]}, whole
-            for piece in () if whole else answer.argument_pieces(call):
-                yield {"tool_calls": [{**index, "function": {"arguments": piece}}]}, True
+    text_key = "refusal" if answer.is_refusal else "content"
+    if answer.text is not None:
+        first[text_key] = ""
+    yield first, False
+    for part in answer.parts:
+        if part.kind == "call":
+            yield from _call_deltas(answer, stamp, part, choice)
+            continue
+        key = "reasoning_content" if part.kind == "reasoning" else text_key
+        for piece in part.pieces:
+            yield {key: piece}, True
+
+
+def _call_deltas(
+    answer: Answer, stamp: str, part: Part, choice: int
+) -> Iterator[tuple[Json, bool]]:
+    index = {} if "no_tool_index" in answer.quirks else {"index": part.call_index}
+    if "whole_tool_calls" in answer.quirks:
+        call = _tool_call(answer, stamp, part.call_index, choice, part.text)
+        yield {"tool_calls": [index | call]}, True
+        return
+    yield {"tool_calls": [index | _tool_call(answer, stamp, part.call_index, choice, "")]}, False
+    for piece in part.pieces:
+        yield {"tool_calls": [{**index, "function": {"arguments": piece}}]}, True
 
 
 def _usage(usage: Usage) -> Json:

@@ -4,8 +4,6 @@ So texts that share words lie closer. Sums are of integers, which keeps the byte
 machine.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -23,9 +21,9 @@ def embed(text: str, dimensions: int) -> list[float]:
         noise = shake_128(word.encode(errors="surrogatepass")).digest(3 * _DIRECTIONS_A_WORD)
         weight = math.isqrt(100 * times)  # A repeated word counts for more, but not in proportion.
         for at in range(0, len(noise), 3):
-            sums[(noise[at] << 8 | noise[at + 1]) % dimensions] += weight * (
-                2 * noise[at + 2] - 255
-            )
-    if not (length := math.sqrt(sum(value * value for value in sums))):
+            dimension = (noise[at] << 8 | noise[at + 1]) % dimensions
+            sums[dimension] += weight * (2 * noise[at + 2] - 255)
+    length = math.sqrt(sum(value * value for value in sums))
+    if not length:
         return [1.0] + [0.0] * (dimensions - 1)
     return [round(value / length, 9) for value in sums]

@@ -1,20 +1,18 @@
 """Google Gemini. Its REST API takes every field name in camelCase and in snake_case."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from llmstub.core import fastjson, limits
-from llmstub.core.answer import Answer, Failure, Usage, generated_id, pieces, usual_finish
-from llmstub.core.checks import Rules
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id, usual_finish
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall, add_call
 from llmstub.core.errors import BadRequest
-from llmstub.dialects import base
-from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Event, Json, Route, Target
+from llmstub.dialects import base, rules
+from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route, Target
 from llmstub.dialects.embeddings import embed
+from llmstub.dialects.framing import Event, Framing, JsonArray
 from llmstub.dialects.shapes import (
     At,
     attachment,
@@ -84,7 +82,7 @@ _FINISH = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "conten
 
 
 class Gemini(Dialect):
-    rules = Rules(_WORDING)
+    rules = rules.Rules((rules.results_follow_calls,), _WORDING)
     errors = _ERRORS
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
     variables = {
@@ -93,39 +91,45 @@ class Gemini(Dialect):
         **dict.fromkeys(("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), KEY),
         "GOOGLE_GENAI_USE_VERTEXAI": None,
     }
-    own_quirks = ("whole_tool_calls", "text_after_tools")
 
     def routes(self) -> list[Route]:
         return [
             Route(":generateContent", self, parse),
             Route(":streamGenerateContent", self, parse),
-            Route(":countTokens", self, parse, lambda c: {"totalTokens": c.estimate_tokens()}),
-            Route(":embedContent", self, _parse_embeddings, lambda c: {"embedding": _embed(c)[0]}),
-            Route(
-                ":batchEmbedContents", self, _parse_embeddings, lambda c: {"embeddings": _embed(c)}
-            ),
+            Route(":countTokens", self, parse, _count_tokens),
+            Route(":embedContent", self, _parse_embeddings, _embed_one),
+            Route(":batchEmbedContents", self, _parse_embeddings, _embed_all),
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
         native = "/v1beta/" in path and "/openai/" not in path
         return native or "x-goog-api-key" in headers or "&key=" in f"&{query}"
 
-    def render(self, answer: Answer, conversation: Conversation) -> Json:
-        def parts(choice: int) -> list[Json]:
-            return [part for at in answer.order() for part in _parts(answer, at, choice, False)]
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        candidates = [
+            [_part(answer, stamp, part, part.text, choice) for part in answer.parts]
+            for choice in range(conversation.choices)
+        ]
+        return _body(answer, stamp, conversation, candidates, is_last=True)
 
-        return _body(answer, conversation, list(map(parts, range(conversation.choices))), True)
-
-    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
         choices = range(conversation.choices)
-        for at in answer.order():
-            for parts in zip(*(_parts(answer, at, c, True) for c in choices), strict=True):
-                body = _body(answer, conversation, [[part] for part in parts], False)
-                yield Event(body, "", True)
-        yield Event(_body(answer, conversation, [[{"text": ""}] for _ in choices], True))
+        for part in answer.parts:
+            # A function call is never split over chunks.
+            for piece in [part.text] if part.kind == "call" else part.pieces:
+                candidates = [[_part(answer, stamp, part, piece, choice)] for choice in choices]
+                yield Event(_body(answer, stamp, conversation, candidates, is_last=False), "", True)
+        candidates = [[{"text": ""}] for _ in choices]
+        yield Event(_body(answer, stamp, conversation, candidates, is_last=True))
 
-    def streams_events(self, conversation: Conversation) -> bool:
-        return bool(conversation.options)
+    def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
+        asks_for_sse = conversation.options
+        return super().framing(conversation, quirks) if asks_for_sse else JsonArray()
+
+    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
+        if start.lstrip().startswith(b"["):
+            return JsonArray()
+        return super().framing_of(content_type, start)
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
         return base.unsendable_arguments(answer)
@@ -165,19 +169,10 @@ class Gemini(Dialect):
         candidate: Json = (body.get("candidates") or blocked or body["candidates"])[0]
         parts = (candidate.get("content") or {}).get("parts") or [{"text": ""}]
         message = parse(Target(""), {"contents": [{"role": "model", "parts": parts}]}).messages[0]
-        answer = Answer(message.text, message.reasoning, message.tool_calls)
         reasons = {"MAX_TOKENS": "length", "SAFETY": "content_filter"}
-        usual = usual_finish(answer.calls)
-        answer.finish_reason = reasons.get(candidate.get("finishReason", ""), usual)
-        if usage := body.get("usageMetadata"):
-            thoughts = usage.get("thoughtsTokenCount", 0)
-            answer.usage = Usage(
-                usage.get("promptTokenCount", 0),
-                usage.get("candidatesTokenCount", 0) + thoughts,
-                usage.get("cachedContentTokenCount", 0),
-                thoughts,
-            )
-        return answer
+        reason = reasons.get(candidate.get("finishReason", ""), usual_finish(message.tool_calls))
+        usage = _read_usage(body["usageMetadata"]) if body.get("usageMetadata") else None
+        return Answer(message.text, message.reasoning, message.tool_calls, False, reason, usage)
 
     def assemble(self, events: list[Json]) -> Json:
         parts: list[Json] = []
@@ -227,7 +222,7 @@ def _text(content: Any, *path: At) -> str:
 
 def parse(target: Target, body: Json) -> Conversation:
     body = optional(_get(body, "generateContentRequest"), body, "generateContentRequest")
-    conversation = Conversation(_model(target), [], stream=":stream" in target.path)
+    conversation = Conversation(_model(target), stream=":stream" in target.path)
     conversation.options = "alt=sse" in target.query.split("&")
     config = optional(_get(body, "generationConfig"), Json(), "generationConfig")
     conversation.choices = between(
@@ -237,7 +232,8 @@ def parse(target: Target, body: Json) -> Conversation:
         conversation.messages.append(Message("system", system))
     if body.get("contents") is None:
         raise BadRequest(_NO_CONTENTS)
-    if not (contents := _listed(body["contents"], "contents")):
+    contents = _listed(body["contents"], "contents")
+    if not contents:
         conversation.refusals.append(Refusal("messages_empty", _NO_CONTENTS))
     waiting: list[ToolCall] = []
     for at, content in enumerate(contents):
@@ -254,29 +250,32 @@ def _read_content(
     content: Json, at: int, conversation: Conversation, waiting: list[ToolCall]
 ) -> None:
     role = _ROLES[one_of(content.get("role") or "user", _ROLES, "contents", at, "role")]
-    if not (parts := _listed(content.get("parts"), "contents", at, "parts")):
+    parts = _listed(content.get("parts"), "contents", at, "parts")
+    if not parts:
         words = f"* GenerateContentRequest.contents[{at}].parts: contents.parts must not be empty."
         conversation.refusals.append(Refusal("content_empty", words))
     messages = conversation.messages
     # SDKs keep a streamed answer as one content a chunk, so the model's contents join up.
     joins = role == "assistant" and messages and messages[-1].role == role
-    message = messages[-1] if joins else Message(role, "", (at, 0))
+    message = messages[-1] if joins else Message(role, "", position=(at, 0))
     if role == "assistant" and not joins:
         waiting.clear()
     results = []
     for index, part in enumerate(parts):
         path = ("contents", at, "parts", index)
-        if (result := _get(part, "functionResponse")) is not None:
+        result, call = _get(part, "functionResponse"), _get(part, "functionCall")
+        if result is not None:
             results.append(_result(need(result, dict, *path, "functionResponse"), at, waiting))
-        elif (call := _get(part, "functionCall")) is not None:
+        elif call is not None:
             name = need(need(call, dict, *path, "functionCall").get("name"), str, *path, "name")
-            id = text_or_empty(call.get("id")) or f"{name}#{message._at[0]}.{len(waiting)}"
+            made_up_id = f"{name}#{message.position[0]}.{len(waiting)}"
+            call_id = text_or_empty(call.get("id")) or made_up_id
             arguments = fastjson.dumps(call.get("args") or {}).decode()
-            waiting.append(ToolCall(id, name, arguments, (at, index)))
-            message._add_call(waiting[-1])
-            conversation.ids.append(id)
-        elif (text := part.get("text")) is not None:
-            need(text, str, *path, "text")
+            waiting.append(ToolCall(call_id, name, arguments, (at, index)))
+            add_call(message, waiting[-1])
+            conversation.ids.append(call_id)
+        elif part.get("text") is not None:
+            text = need(part["text"], str, *path, "text")
             if part.get("thought"):
                 message.reasoning += text
             else:
@@ -291,17 +290,17 @@ def _read_content(
 
 def _result(result: Json, at: int, waiting: list[ToolCall]) -> Message:
     """Gemini pairs by count, so a result takes the call it names or else the next one."""
-    id, name = text_or_empty(result.get("id")), text_or_empty(result.get("name"))
+    call_id, name = text_or_empty(result.get("id")), text_or_empty(result.get("name"))
     if waiting:
-        by_id = (index for index, call in enumerate(waiting) if call.id == id)
+        by_id = (index for index, call in enumerate(waiting) if call.id == call_id)
         by_name = (index for index, call in enumerate(waiting) if call.name == name)
-        id = waiting.pop(next(by_id, next(by_name, 0))).id
+        call_id = waiting.pop(next(by_id, next(by_name, 0))).id
     response = result.get("response")
     values = list(response.values()) if type(response) is dict else []
     # A text result must be wrapped in an object here; unwrapped, it reads as in other dialects.
     wrapped = len(values) == 1 and type(values[0]) is str
     text = values[0] if wrapped else fastjson.dumps(response).decode()
-    return Message("tool", text, (at, 0), tool_call_id=id or f"{name}#{at}")
+    return Message("tool", text, tool_call_id=call_id or f"{name}#{at}", position=(at, 0))
 
 
 def _tools(group: Json, at: int) -> Iterator[Tool]:
@@ -309,66 +308,80 @@ def _tools(group: Json, at: int) -> Iterator[Tool]:
     for index, declared in enumerate(_listed(_get(group, "functionDeclarations"), *path)):
         schema = declared.get("parameters") or _get(declared, "parametersJsonSchema")
         name = need(declared.get("name"), str, *path, index, "name")
-        yield Tool(name, text_or_empty(declared.get("description")), schema, at=at)
+        yield Tool(name, text_or_empty(declared.get("description")), schema, index=at)
     yield from (Tool(key, is_function=False) for key in group if not key.startswith("function"))
 
 
 def _parse_embeddings(target: Target, body: Json) -> Conversation:
     requests = _listed(body.get("requests", body), "requests")
     between(len(requests), 1, limits.EMBEDDING_INPUTS, "requests")
-    sizes = tuple(
-        between(
-            _get(r, "outputDimensionality"),
-            3072,
-            limits.EMBEDDING_DIMENSIONS,
-            "outputDimensionality",
-        )
-        for r in requests
-    )
-    texts = (
-        _text(need(request.get("content"), dict, "content"), "content") for request in requests
-    )
+    key = "outputDimensionality"
+    sizes = [between(_get(item, key), 3072, limits.EMBEDDING_DIMENSIONS, key) for item in requests]
+    texts = [_text(need(item.get("content"), dict, "content"), "content") for item in requests]
     return Conversation(_model(target), [Message("user", text) for text in texts], options=sizes)
 
 
-def _embed(conversation: Conversation) -> list[Json]:
-    pairs = zip(conversation.messages, cast(tuple[int, ...], conversation.options), strict=True)
-    return [{"values": embed(message.text, size)} for message, size in pairs]
+def _count_tokens(conversation: Conversation) -> Json:
+    return {"totalTokens": conversation.estimate_tokens()}
 
 
-def _parts(answer: Answer, at: str | int, choice: int, in_pieces: bool) -> list[Json]:
-    if isinstance(at, int):
-        call, id = answer.calls[at], answer.call_id("call_", at, choice)
-        return [
-            {"functionCall": {"id": id, "name": call.name, "args": base.object_arguments(call)}}
-        ]
-    if at == "reasoning":
-        thought = answer.reasoning or ""
-        return [{"text": t, "thought": True} for t in (pieces(thought) if in_pieces else [thought])]
-    return [{"text": text} for text in (answer.text_pieces() if in_pieces else [answer.text])]
+def _embed_all(conversation: Conversation) -> Json:
+    pairs = zip(conversation.messages, conversation.options, strict=True)
+    return {"embeddings": [{"values": embed(message.text, size)} for message, size in pairs]}
 
 
-def _body(answer: Answer, conversation: Conversation, parts: list[list[Json]], last: bool) -> Json:
-    refuses = answer.is_refusal and answer.finish_reason == "stop"
-    ending = (
-        {"finishReason": "SAFETY" if refuses else _FINISH[answer.finish_reason]} if last else {}
-    )
+def _embed_one(conversation: Conversation) -> Json:
+    return {"embedding": _embed_all(conversation)["embeddings"][0]}
+
+
+def _part(answer: Answer, stamp: str, part: Part, text: str, choice: int) -> Json:
+    if part.kind == "call":
+        call = answer.calls[part.call_index]
+        call_id = answer.call_id("call_", stamp, part.call_index, choice)
+        args = base.object_arguments(call)
+        return {"functionCall": {"id": call_id, "name": call.name, "args": args}}
+    if part.kind == "reasoning":
+        return {"text": text, "thought": True}
+    return {"text": text}
+
+
+def _body(
+    answer: Answer, stamp: str, conversation: Conversation, parts: list[list[Json]], is_last: bool
+) -> Json:
+    """A whole answer or one chunk. ``parts`` has a list for each candidate."""
+    ending = {}
+    if is_last:
+        refuses = answer.is_refusal and answer.finish_reason == "stop"
+        ending["finishReason"] = "SAFETY" if refuses else _FINISH[answer.finish_reason]
     body: Json = {
         "candidates": [
             {"content": {"parts": own, "role": "model"}, **ending, "index": index}
             for index, own in enumerate(parts)
         ]
     }
-    if last and (usage := answer.usage):
-        extra = {"cachedContentTokenCount": usage.cached, "thoughtsTokenCount": usage.reasoning}
-        body["usageMetadata"] = {
-            "promptTokenCount": usage.prompt,
-            "candidatesTokenCount": usage.completion - usage.reasoning,
-            "totalTokenCount": usage.prompt + usage.completion,
-            **{key: tokens for key, tokens in extra.items() if tokens},
-        }
-    return {
-        **body,
-        "modelVersion": conversation.model,
-        "responseId": generated_id("", answer.stamp),
+    if is_last and answer.usage:
+        body["usageMetadata"] = _usage(answer.usage)
+    return body | {"modelVersion": conversation.model, "responseId": generated_id("", stamp)}
+
+
+def _usage(usage: Usage) -> Json:
+    optional_counts = {
+        "cachedContentTokenCount": usage.cached,
+        "thoughtsTokenCount": usage.reasoning,
     }
+    return {
+        "promptTokenCount": usage.prompt,
+        "candidatesTokenCount": usage.completion - usage.reasoning,
+        "totalTokenCount": usage.prompt + usage.completion,
+        **{key: tokens for key, tokens in optional_counts.items() if tokens},
+    }
+
+
+def _read_usage(usage: Json) -> Usage:
+    thoughts = usage.get("thoughtsTokenCount", 0)
+    return Usage(
+        usage.get("promptTokenCount", 0),
+        usage.get("candidatesTokenCount", 0) + thoughts,
+        usage.get("cachedContentTokenCount", 0),
+        thoughts,
+    )

@@ -1,15 +1,13 @@
-"""What OpenAI's two APIs share: errors, tool rules, the model list and embeddings."""
-
-from __future__ import annotations
+"""What OpenAI's two APIs share: errors, the model list and embeddings."""
 
 import base64
 import re
 import struct
-from typing import Any, cast
+from typing import Any
 
 from llmstub.core import limits
 from llmstub.core.answer import CREATED, Failure, Usage
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, estimate_tokens
+from llmstub.core.conversation import Conversation, Message, Tool, estimate_tokens
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Target
 from llmstub.dialects.embeddings import embed
@@ -65,35 +63,6 @@ ERRORS = {
     ),
 }
 
-NOT_PLAIN = (
-    "string does not match pattern. Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'."
-)
-
-
-def tool_wording(function: str) -> dict[str, Refusal]:
-    """The rules on tools, for an API that keeps a tool's name and schema under ``function``."""
-    name = f"{function}.name"
-
-    def schema(words: str) -> Refusal:
-        message = "Invalid schema for function '{name}': In context={path}, " + words
-        return Refusal(
-            "tool_schema_invalid", message, f"{function}.parameters", "invalid_function_parameters"
-        )
-
-    bad_name = Refusal("tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value")
-    return {
-        "tool_name_invalid": bad_name,
-        "tool_name_too_long": bad_name,
-        "array_without_items": schema("array schema missing items."),
-        "object_left_open": schema(
-            "'additionalProperties' is required to be supplied and to be false."
-        ),
-        "property_not_required": schema(
-            "'required' is required to be supplied and to be an array including every key in "
-            "properties. Missing '{key}'."
-        ),
-    }
-
 
 class OpenAI(Dialect):
     errors = ERRORS
@@ -121,15 +90,16 @@ class OpenAI(Dialect):
 
 
 def model_of(target: Target, body: Json) -> str:
-    if type(model := body.get("model")) is str and model:
+    if model := optional(body.get("model"), "", "model"):
         return model
-    optional(model, "", "model")
-    deployment = re.search(r"/deployments/([^/]+)/", target.path)  # Azure
+    deployment = re.search(r"/deployments/([^/]+)/", target.path)  # Azure names it in the path.
     return deployment[1] if deployment else MODEL
 
 
-def read_usage(usage: Json, prompt: str, completion: str) -> Usage:
+def read_usage(usage: Json | None, prompt: str, completion: str) -> Usage | None:
     """The two APIs differ only in what they call the two counts."""
+    if not usage:
+        return None
     return Usage(
         usage.get(prompt) or 0,
         usage.get(completion) or 0,
@@ -139,8 +109,7 @@ def read_usage(usage: Json, prompt: str, completion: str) -> Usage:
 
 
 def function_tool(function: Json, at: int, *path: At) -> Tool:
-    if type(name := function.get("name")) is not str:
-        raise wrong(name, "a string", *path, "name")
+    name = need(function.get("name"), str, *path, "name")
     description = text_or_empty(function.get("description"))
     return Tool(name, description, function.get("parameters"), function.get("strict") is True, at)
 
@@ -149,16 +118,15 @@ def parse_embeddings(target: Target, body: Json) -> Conversation:
     given = body.get("input")
     if type(given) not in (str, list):
         raise wrong(given, "a string or an array", "input")
-    inputs: list[Any] = (
-        given if type(given) is list and not (given and _is_tokens(given)) else [given]
-    )
+    is_one_input = type(given) is str or (given and _is_tokens(given))
+    inputs: Any = [given] if is_one_input else given
     if not 1 <= len(inputs) <= limits.EMBEDDING_INPUTS:
         message = f"Invalid 'input': expected between 1 and {limits.EMBEDDING_INPUTS} items."
         raise BadRequest(message, "input")
-    messages = [
-        Message("user", " ".join(map(str, i)) if _is_tokens(i) else need(i, str, "input", at))
-        for at, i in enumerate(inputs)
-    ]
+    messages = []
+    for at, item in enumerate(inputs):
+        text = " ".join(map(str, item)) if _is_tokens(item) else need(item, str, "input", at)
+        messages.append(Message("user", text))
     model = model_of(target, body)
     usual = 3072 if model.endswith("-large") else 1536
     dimensions = between(body.get("dimensions"), usual, limits.EMBEDDING_DIMENSIONS, "dimensions")
@@ -171,12 +139,12 @@ def _is_tokens(value: Any) -> bool:
 
 
 def respond_embeddings(conversation: Conversation) -> Json:
-    dimensions, form = cast(tuple[int, str], conversation.options)
+    dimensions, form = conversation.options
     data = []
     for index, message in enumerate(conversation.messages):
-        vector = embed(message.text, dimensions)
-        packed = form == "base64" and base64.b64encode(struct.pack(f"<{dimensions}f", *vector))
-        embedding = packed.decode() if packed else vector
+        embedding: list[float] | str = embed(message.text, dimensions)
+        if form == "base64":
+            embedding = base64.b64encode(struct.pack(f"<{dimensions}f", *embedding)).decode()
         data.append({"object": "embedding", "index": index, "embedding": embedding})
     tokens = sum(estimate_tokens(len(message.text)) for message in conversation.messages)
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}

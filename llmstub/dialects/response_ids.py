@@ -5,8 +5,6 @@ call's. Each ends in a checksum that no secret goes into, so any llmstub, also o
 knows an id that llmstub issued from one that it did not.
 """
 
-from __future__ import annotations
-
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -20,29 +18,32 @@ class Previous(NamedTuple):
     stored: bool
 
 
-def response_id(answer: Answer, turn: int, stored: bool) -> str:
+def response_id(answer: Answer, stamp: str, turn: int, stored: bool) -> str:
     scripted = [call.id for call in answer.calls]
     tail = _hex(jsontext.dumps(scripted)) if any(scripted) else ""
-    return _sealed("resp_", f"{answer.stamp}{turn + 1:08x}{len(scripted):03x}{stored:d}{tail}")
+    return _with_checksum("resp_", f"{stamp}{turn + 1:08x}{len(scripted):03x}{stored:d}{tail}")
 
 
-def read_response_id(id: str) -> Previous | None:
-    if (held := _opened("resp_", id)) is None:
+def read_response_id(response_id: str) -> Previous | None:
+    payload = _verified("resp_", response_id)
+    if payload is None:
         return None
-    stamp, rest = held[:STAMP_LENGTH], held[STAMP_LENGTH:]
-    scripted = jsontext.loads(bytes.fromhex(rest[12:])) if rest[12:] else [""] * int(rest[8:11], 16)
+    stamp, rest = payload[:STAMP_LENGTH], payload[STAMP_LENGTH:]
+    turns, call_count, stored, tail = rest[:8], rest[8:11], rest[11], rest[12:]
+    scripted = jsontext.loads(bytes.fromhex(tail)) if tail else [""] * int(call_count, 16)
     calls = [given or generated_id("call_", stamp, at) for at, given in enumerate(scripted)]
-    return Previous(int(rest[:8], 16), calls, rest[11] == "1")
+    return Previous(int(turns, 16), calls, stored == "1")
 
 
-def item_id(answer: Answer, index: int) -> str:
-    return _sealed("fc_", generated_id("", answer.stamp, index) + _hex(answer.calls[index].id))
+def item_id(answer: Answer, stamp: str, index: int) -> str:
+    return _with_checksum("fc_", generated_id("", stamp, index) + _hex(answer.calls[index].id))
 
 
 def call_id_in(item_id: str) -> str | None:
-    if (held := _opened("fc_", item_id)) is None:
+    payload = _verified("fc_", item_id)
+    if payload is None:
         return None
-    generated, scripted = held[: STAMP_LENGTH + 4], held[STAMP_LENGTH + 4 :]
+    generated, scripted = payload[: STAMP_LENGTH + 4], payload[STAMP_LENGTH + 4 :]
     return bytes.fromhex(scripted).decode(errors="surrogatepass") or f"call_{generated}"
 
 
@@ -50,10 +51,11 @@ def _hex(text: str) -> str:
     return text.encode(errors="surrogatepass").hex()
 
 
-def _sealed(prefix: str, held: str) -> str:
-    return prefix + held + blake2b((prefix + held).encode(), digest_size=8).hexdigest()
+def _with_checksum(prefix: str, payload: str) -> str:
+    return prefix + payload + blake2b((prefix + payload).encode(), digest_size=8).hexdigest()
 
 
-def _opened(prefix: str, id: str) -> str | None:
-    held = id[len(prefix) : -16]
-    return held if id.isascii() and _sealed(prefix, held) == id else None
+def _verified(prefix: str, given: str) -> str | None:
+    """The payload of an id that llmstub issued, or None for any other."""
+    payload = given[len(prefix) : -16]
+    return payload if given.isascii() and _with_checksum(prefix, payload) == given else None

@@ -1,21 +1,18 @@
 """OpenAI Responses: the routes, and the answers. responses_input.py reads the requests."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from llmstub.core import jsontext
-from llmstub.core.answer import CREATED, Answer, Failure, Usage, generated_id, pieces, usual_finish
-from llmstub.core.checks import Rules
+from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id, usual_finish
 from llmstub.core.conversation import Conversation, Message, Refusal
-from llmstub.dialects import openai, response_ids
-from llmstub.dialects.base import Event, Json, Route, Target
+from llmstub.dialects import openai, openai_tools, response_ids, rules
+from llmstub.dialects.base import Json, Route, Target
+from llmstub.dialects.framing import Event
 from llmstub.dialects.responses_input import Echo, parse
 from llmstub.dialects.shapes import objects
 
 _WORDING = {
-    **openai.tool_wording("tools[{at}]"),
+    **openai_tools.wording("tools[{at}]"),
     "call_unanswered": Refusal(
         "tool_call_unanswered", "No tool output found for function call {id}.", "input"
     ),
@@ -26,7 +23,7 @@ _WORDING = {
     ),
     "call_name_invalid": Refusal(
         "tool_name_invalid",
-        f"Invalid 'input[{{at}}].name': {openai.NOT_PLAIN}",
+        f"Invalid 'input[{{at}}].name': {openai_tools.NOT_PLAIN}",
         "input[{at}].name",
         "invalid_value",
     ),
@@ -34,13 +31,15 @@ _WORDING = {
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
-_Told = tuple[str, Json]  # An event's type, without "response.", and its fields.
+# This is an event before it is numbered: its type without "response.", and its fields.
+_Unnumbered = tuple[str, Json]
 
 
 class Responses(openai.OpenAI):
-    rules = Rules(_WORDING, results_come="anywhere")
+    rules = rules.Rules(
+        (rules.results_come_anywhere, rules.call_names, openai_tools.check), _WORDING
+    )
     content_keys = ("input", "instructions", "tools", "previous_response_id")
-    own_quirks = ("whole_tool_calls", "text_after_tools")
     errors = openai.ERRORS | {
         "context_length": openai.ERRORS["context_length"]._replace(
             message="Your input exceeds the context window of this model. "
@@ -54,39 +53,42 @@ class Responses(openai.OpenAI):
             Route("/responses/input_tokens", self, parse, _count_tokens),
         ]
 
-    def render(self, answer: Answer, conversation: Conversation) -> Json:
-        echo = cast(Echo, conversation.options or Echo(True, False, b"{}"))
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        echo: Echo = conversation.options or Echo(True, False, {})
         reason = _INCOMPLETE.get(answer.finish_reason)
-        output = [_item(answer, part, echo) for part in answer.order()]
+        output = [_item(answer, stamp, part, echo) for part in answer.parts]
         if reason and "status" in output[-1]:
             output[-1]["status"] = "incomplete"
         body = {
-            "id": response_ids.response_id(answer, conversation.turn, echo.store),
+            "id": response_ids.response_id(answer, stamp, conversation.turn, echo.store),
             "object": "response",
             "created_at": CREATED,
             "status": "incomplete" if reason else "completed",
             "background": False,
             "error": None,
             "incomplete_details": {"reason": reason} if reason else None,
-            # Not echoed: a prompt with today's date in it must not change the answer's bytes.
+            # This is not echoed, so that a date in a prompt cannot change the answer's bytes.
             "instructions": None,
             "model": conversation.model,
             "output": output,
             "service_tier": "default",
             "store": echo.store,
-            **jsontext.loads(echo.settings),
+            **echo.settings,
         }
         return {**body, "usage": _usage(answer.usage)} if answer.usage else body
 
-    def stream(self, answer: Answer, conversation: Conversation) -> Iterator[Event]:
-        done = self.render(answer, conversation)
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        done = self.render(answer, stamp, conversation)
         begun: Json = {**done, "status": "in_progress", "incomplete_details": None, "output": []}
         begun.pop("usage", None)
-        told: list[_Told] = [("created", {"response": begun}), ("in_progress", {"response": begun})]
-        for index, (part, item) in enumerate(zip(answer.order(), done["output"], strict=True)):
-            told += _item_events(answer, part, item, index)
-        told.append((done["status"], {"response": done}))
-        for number, (kind, fields) in enumerate(told):
+        events: list[_Unnumbered] = [
+            ("created", {"response": begun}),
+            ("in_progress", {"response": begun}),
+        ]
+        for index, (part, item) in enumerate(zip(answer.parts, done["output"], strict=True)):
+            events += _item_events(answer, part, item, index)
+        events.append((done["status"], {"response": done}))
+        for number, (kind, fields) in enumerate(events):
             yield _event(f"response.{kind}", number, fields)
 
     def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
@@ -109,13 +111,11 @@ class Responses(openai.OpenAI):
         message = messages[0] if messages else Message("assistant", "")
         parts = [part for item in body["output"] for part in objects(item.get("content"))]
         refused = any(part.get("type") == "refusal" for part in parts)
-        answer = Answer(message.text, message.reasoning, message.tool_calls, refused)
         why = (body.get("incomplete_details") or {}).get("reason")
-        usual = usual_finish(answer.calls)
-        answer.finish_reason = next((k for k, word in _INCOMPLETE.items() if word == why), usual)
-        if usage := body.get("usage"):
-            answer.usage = openai.read_usage(usage, "input_tokens", "output_tokens")
-        return answer
+        reasons = (ours for ours, word in _INCOMPLETE.items() if word == why)
+        reason = next(reasons, usual_finish(message.tool_calls))
+        usage = openai.read_usage(body.get("usage"), "input_tokens", "output_tokens")
+        return Answer(message.text, message.reasoning, message.tool_calls, refused, reason, usage)
 
     def assemble(self, events: list[Json]) -> Json:
         items: dict[Any, Json] = {}
@@ -165,23 +165,23 @@ def _event(kind: str, number: int, fields: Json) -> Event:
     return Event({"type": kind, "sequence_number": number, **fields}, kind, kind.endswith(".delta"))
 
 
-def _item(answer: Answer, part: str | int, echo: Echo) -> Json:
-    if isinstance(part, int):
+def _item(answer: Answer, stamp: str, part: Part, echo: Echo) -> Json:
+    if part.kind == "call":
         return {
-            "id": response_ids.item_id(answer, part),
+            "id": response_ids.item_id(answer, stamp, part.call_index),
             "type": "function_call",
             "status": "completed",
-            "call_id": answer.call_id("call_", part),
-            "name": answer.calls[part].name,
-            "arguments": answer.calls[part].arguments,
+            "call_id": answer.call_id("call_", stamp, part.call_index),
+            "name": answer.calls[part.call_index].name,
+            "arguments": part.text,
         }
-    if part == "reasoning":
-        summary = [{"type": "summary_text", "text": answer.reasoning}]
-        item = {"id": generated_id("rs_", answer.stamp), "type": "reasoning", "summary": summary}
-        return {**item, "encrypted_content": f"gAAAA{answer.stamp}"} if echo.encrypts else item
+    if part.kind == "reasoning":
+        summary = [{"type": "summary_text", "text": part.text}]
+        item = {"id": generated_id("rs_", stamp), "type": "reasoning", "summary": summary}
+        return {**item, "encrypted_content": f"gAAAA{stamp}"} if echo.encrypts else item
     content: Json = {"type": "output_text", "annotations": [], "logprobs": [], "text": answer.text}
     return {
-        "id": generated_id("msg_", answer.stamp),
+        "id": generated_id("msg_", stamp),
         "type": "message",
         "status": "completed",
         "role": "assistant",
@@ -189,35 +189,37 @@ def _item(answer: Answer, part: str | int, echo: Echo) -> Json:
     }
 
 
-def _item_events(answer: Answer, part: str | int, item: Json, index: int) -> Iterator[_Told]:
+def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator[_Unnumbered]:
     at = {"item_id": item["id"], "output_index": index}
     empty: Json
-    if isinstance(part, int):
+    if part.kind == "call":
         empty = {"status": "in_progress", "arguments": ""}
-        deltas = answer.argument_pieces(answer.calls[part])
         done = {**at, "name": item["name"], "arguments": item["arguments"]}
-        inner = _text_events("function_call_arguments", at, deltas, done)
-    elif part == "reasoning":
+        inner = _text_events("function_call_arguments", at, part.pieces, done)
+    elif part.kind == "reasoning":
         empty, at = {"summary": []}, {**at, "summary_index": 0}
         done = {**at, "text": answer.reasoning}
-        inner = _text_events("reasoning_summary_text", at, pieces(answer.reasoning or ""), done)
+        inner = _text_events("reasoning_summary_text", at, part.pieces, done)
         inner = _in_part("reasoning_summary_part", at, item["summary"][0], "text", inner)
     else:
         empty, at = {"status": "in_progress", "content": []}, {**at, "content_index": 0}
         kind, key = ("refusal", "refusal") if answer.is_refusal else ("output_text", "text")
         each = at if answer.is_refusal else {**at, "logprobs": []}
-        inner = _text_events(kind, each, answer.text_pieces(), {**each, key: answer.text})
+        inner = _text_events(kind, each, part.pieces, {**each, key: answer.text})
         inner = _in_part("content_part", at, item["content"][0], key, inner)
     yield "output_item.added", {"output_index": index, "item": {**item, **empty}}
     yield from inner
     yield "output_item.done", {"output_index": index, "item": item}
 
 
-def _text_events(kind: str, at: Json, deltas: Sequence[str], done: Json) -> list[_Told]:
-    return [*((f"{kind}.delta", {**at, "delta": d}) for d in deltas), (f"{kind}.done", done)]
+def _text_events(kind: str, at: Json, deltas: Sequence[str], done: Json) -> list[_Unnumbered]:
+    events = [(f"{kind}.delta", {**at, "delta": delta}) for delta in deltas]
+    return [*events, (f"{kind}.done", done)]
 
 
-def _in_part(kind: str, at: Json, part: Json, key: str, inner: list[_Told]) -> list[_Told]:
+def _in_part(
+    kind: str, at: Json, part: Json, key: str, inner: list[_Unnumbered]
+) -> list[_Unnumbered]:
     opening = (f"{kind}.added", {**at, "part": {**part, key: ""}})
     return [opening, *inner, (f"{kind}.done", {**at, "part": part})]
 

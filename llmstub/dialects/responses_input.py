@@ -1,11 +1,8 @@
 """Reading a request to OpenAI Responses, where one assistant turn is several items."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
-from llmstub.core import fastjson
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall, add_call
 from llmstub.dialects import openai, response_ids
 from llmstub.dialects.base import Json, Target
 from llmstub.dialects.shapes import content, need, objects, one_of, optional, text_or_empty, wrong
@@ -28,13 +25,15 @@ _ECHOED: dict[str, tuple[tuple[type, ...], Any]] = {
 
 
 class Echo(NamedTuple):
+    """What a response takes over from its request."""
+
     store: bool
     encrypts: bool
-    settings: bytes
+    settings: Json
 
 
 def parse(target: Target, body: Json) -> Conversation:
-    conversation = Conversation(openai.model_of(target, body), [])
+    conversation = Conversation(openai.model_of(target, body))
     conversation.stream = optional(body.get("stream"), False, "stream")
     tools = optional(body.get("tools"), list[Any](), "tools")
     conversation.tools = [_tool(tool, at) for at, tool in enumerate(tools)]
@@ -56,7 +55,7 @@ def _tool(tool: Any, at: int) -> Tool:
     kind = need(need(tool, dict, "tools", at).get("type"), str, "tools", at, "type")
     if kind == "function":
         return openai.function_tool(tool, at, "tools", at)
-    return Tool(text_or_empty(tool.get("name")) or kind, schema=tool, at=at, is_function=False)
+    return Tool(text_or_empty(tool.get("name")) or kind, schema=tool, index=at, is_function=False)
 
 
 def _echo(body: Json, tools: list[Json]) -> Echo:
@@ -66,16 +65,16 @@ def _echo(body: Json, tools: list[Json]) -> Echo:
     }
     unsaid = {"strict": None, "parameters": None}
     settings["tools"] = [unsaid | tool if tool["type"] == "function" else tool for tool in tools]
-    encrypts = "reasoning.encrypted_content" in optional(
-        body.get("include"), list[Any](), "include"
-    )
-    return Echo(optional(body.get("store"), True, "store"), encrypts, fastjson.dumps(settings))
+    included = optional(body.get("include"), list[Any](), "include")
+    encrypts = "reasoning.encrypted_content" in included
+    return Echo(optional(body.get("store"), True, "store"), encrypts, settings)
 
 
 def _held_history(body: Json, conversation: Conversation) -> None:
     if body.get("conversation"):
         conversation.partial, conversation.open_calls = True, None
-    if not (id := optional(body.get("previous_response_id"), "", "previous_response_id")):
+    id = optional(body.get("previous_response_id"), "", "previous_response_id")
+    if not id:
         return
     conversation.partial, conversation.open_calls = True, None
     conversation.ids.append(id)
@@ -120,7 +119,7 @@ class _Items:
                 turn = self.turn(id, at)
                 turn.text = f"{turn.text}\n{text}" if turn.text else text
             else:
-                self.say(Message(role, text, (at, 0), attachments=attachments))
+                self.add_message(Message(role, text, attachments=attachments, position=(at, 0)))
         elif kind == "reasoning":
             parts = objects(item.get("summary")) or objects(item.get("content"))
             turn = self.turn(id, at)
@@ -132,13 +131,13 @@ class _Items:
             text, attachments = content(item.get("output"), "input", at, "output")
             call_id = need(item.get("call_id"), str, "input", at, "call_id")
             self.conversation.ids.append(call_id)
-            self.say(Message("tool", text, (at, 0), (), call_id, "", attachments))
+            self.add_message(Message("tool", text, (), call_id, "", attachments, (at, 0)))
         elif kind == "item_reference":
             self.reference(id, at)
         elif kind.endswith("_call"):  # A built-in tool's call and output, whose rules differ.
             self.turn(id, at)
         elif kind.endswith("_output"):
-            self.say(Message("tool", text_or_empty(item.get("output")), (at, 0)))
+            self.add_message(Message("tool", text_or_empty(item.get("output")), position=(at, 0)))
         else:
             self.lone_reasoning = ""
 
@@ -161,19 +160,20 @@ class _Items:
             self.conversation.open_calls, self.lone_reasoning = None, ""
 
     def call(self, call: ToolCall, id: str) -> None:
-        self.turn(id, call._at[0])._add_call(call)
+        add_call(self.turn(id, call.position[0]), call)
         self.conversation.ids.append(call.id)
 
     def turn(self, id: str, at: int) -> Message:
         """The assistant message that this item is part of."""
         messages = self.conversation.messages
         if not messages or messages[-1].role != "assistant":
-            messages.append(Message("assistant", "", (at, 0)))
-        self.conversation.ids += [id] if id else []
+            messages.append(Message("assistant", "", position=(at, 0)))
+        if id:
+            self.conversation.ids.append(id)
         self.lone_reasoning = ""
         return messages[-1]
 
-    def say(self, message: Message) -> None:
+    def add_message(self, message: Message) -> None:
         self.end_turn()
         self.conversation.messages.append(message)
 

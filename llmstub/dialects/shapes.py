@@ -1,7 +1,5 @@
 """Reading a request that may be of any shape. A wrong one is a BadRequest that names the place."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -14,12 +12,12 @@ T = TypeVar("T")
 At = str | int
 
 
-def place(path: Sequence[At]) -> str:
+def _dotted(path: Sequence[At]) -> str:
     return "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).lstrip(".")
 
 
 def wrong(value: Any, wanted: str, *path: At) -> BadRequest:
-    at = place(path)
+    at = _dotted(path)
     if value is None:
         return BadRequest(f"Missing required parameter: '{at}'.", at)
     got = jsontext.kind_of(value)
@@ -42,17 +40,19 @@ def optional(value: Any, default: T, *path: At) -> T:
 
 
 def between(value: Any, default: int, most: int, *path: At) -> int:
-    if not 1 <= (number := optional(value, default, *path)) <= most:
-        at = place(path)
+    number = optional(value, default, *path)
+    if not 1 <= number <= most:
+        at = _dotted(path)
         raise BadRequest(f"Invalid '{at}': expected a value between 1 and {most}.", at)
     return number
 
 
 def one_of(value: Any, known: Collection[str], *path: At) -> str:
-    if (word := need(value, str, *path)) not in known:
+    word = need(value, str, *path)
+    if word not in known:
         supported = ", ".join(map(repr, known))
         message = f"Invalid value: {quote(word, 60)}. Supported values are: {supported}."
-        raise BadRequest(message, place(path))
+        raise BadRequest(message, _dotted(path))
     return word
 
 

@@ -1,7 +1,5 @@
 """Steps from a saved conversation or a VCR.py cassette."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from itertools import groupby
@@ -15,41 +13,45 @@ from llmstub.core.credentials import is_credential
 from llmstub.core.errors import BadRequest, ScriptError
 from llmstub.dialects import DIALECTS, route_for
 from llmstub.dialects.base import Target
-from llmstub.record.steps import Heard, Step, scrubbed, secrets_in, step_of
-from llmstub.script import document
+from llmstub.record.steps import Step, UpstreamAnswer, scrubbed, secrets_in, step_of
+from llmstub.script import files
 
 _LIMIT = limits.BODY_MB * limits.MB
 _EXPECTED = (
-    "Expected JSON or YAML that holds a list of messages, a request body (OpenAI Chat or "
-    "Responses, Anthropic or Gemini), one line of an llmstub log, or a VCR.py cassette."
+    "Expected JSON or YAML that holds a list of messages, a request body in any dialect, "
+    "one line of an llmstub log, or a VCR.py cassette."
 )
 
 
 def steps_from(path: str) -> list[Step]:
     try:
-        saved = document.read_file(path, _LIMIT, foreign=True).data
+        saved = files.read_file(path, _LIMIT, foreign=True).data
     except ScriptError as error:
         if path.endswith(".jsonl") and os.path.isfile(path):
             hint = "Its last line holds the whole conversation: tail -n 1 LOG > last.json"
             raise ScriptError(f"{path} is not one JSON value. Is it a whole log?", hint) from None
         raise ScriptError(error.message, _EXPECTED) from None
     if isinstance(saved, dict) and "interactions" in saved:
-        if not (steps := list(_from_cassette(saved["interactions"], path))):
+        steps = list(_from_cassette(saved["interactions"], path))
+        if not steps:
             raise ScriptError(f"The cassette {path} holds no call to a model.", _EXPECTED)
         return steps
     if isinstance(saved, dict) and isinstance(saved.get("body"), dict):
         saved = saved["body"]
-    if not (steps := list(_from_conversation(saved, path))):
+    steps = list(_from_conversation(saved, path))
+    if not steps:
         raise ScriptError(f"{path} has no assistant turn to make a step of.", _EXPECTED)
     return steps
 
 
 def _from_conversation(saved: Any, path: str) -> Iterator[Step]:
-    bodies = ((d, d.saved_request(saved)) for d in DIALECTS if isinstance(saved, dict | list))
-    if (found := next(((d, body) for d, body in bodies if body), None)) is None:
+    for dialect in DIALECTS if isinstance(saved, dict | list) else ():
+        if body := dialect.saved_request(saved):
+            break
+    else:
         raise ScriptError(f"{path} is not a conversation.", _EXPECTED)
     try:
-        messages = found[0].routes()[0].read(Target(""), found[1]).messages
+        messages = dialect.routes()[0].read(Target(""), body).messages
     except (BadRequest, TypeError) as error:
         raise ScriptError(f"{path} is not a conversation: {error}", _EXPECTED) from None
     for role, group in groupby(messages, lambda message: message.role):
@@ -77,11 +79,11 @@ def _from_interaction(request: dict[str, Any], response: dict[str, Any]) -> Step
     if request["method"].upper() != "POST" or route is None or route.respond:
         return None
     try:
-        asked = route.read(
+        conversation = route.read(
             Target(url.path, url.query), jsontext.loads_or(request.get("body") or "")
         )
     except BadRequest:  # Cassettes are often saved with the request's body filtered out.
-        asked = Conversation("", [])
+        conversation = Conversation("")
     # Older cassettes of httpx calls spell these differently.
     status = response["status"]["code"] if "status" in response else response["status_code"]
     body = response["body"]["string"] if "body" in response else response["content"]
@@ -89,10 +91,10 @@ def _from_interaction(request: dict[str, Any], response: dict[str, Any]) -> Step
     headers = _headers(response)
     if body[:1] not in (b"\x1f", b"\x78"):  # It was saved decompressed.
         headers.pop("content-encoding", None)
-    heard = Heard(route.dialect, asked, status, headers)
-    heard.add(body)
+    answer = UpstreamAnswer(route.dialect, conversation, status, headers)
+    answer.add(body)
     sent = [value for name, value in _headers(request).items() if is_credential(name)]
-    step: Step = scrubbed(heard.step(), secrets_in(sent))
+    step: Step = scrubbed(answer.step(), secrets_in(sent))
     return step
 
 

@@ -1,30 +1,28 @@
 """Passing calls on to the one upstream. This is the only module that makes an outbound call."""
 
-from __future__ import annotations
-
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from llmstub.core import checks
 from llmstub.core.credentials import REDACTED, is_credential
+from llmstub.core.cursor import Cursor
 from llmstub.core.errors import LlmstubError, UsageError, reason
+from llmstub.engine.decide import Decision, Findings
+from llmstub.engine.plan import Plan
+from llmstub.engine.request import ParsedRequest
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.record.steps import Heard, Step, scrubbed, secrets_in
-from llmstub.script.player import Place
-from llmstub.server.connection import Connection
-from llmstub.server.decide import Outcome
-from llmstub.server.incoming import Incoming
-from llmstub.server.plan import Plan
-
-if TYPE_CHECKING:
-    from starlette.types import Scope, Send
+from llmstub.record.steps import Step, UpstreamAnswer, scrubbed, secrets_in
+from llmstub.script.model import Script
+from llmstub.server.channel import Channel
+from llmstub.server.deliver import Delivery
+from llmstub.server.responder import Call, Responder
+from llmstub.server.waits import Ending
 
 _ONE_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"te", b"trailer", b"upgrade"}
 _NOT_PASSED_ON = _ONE_HOP | {
@@ -49,15 +47,22 @@ def checked_upstream(url: str) -> str:
         pass
     raise UsageError(
         "--upstream must be an http or https URL with no key or query in it.",
-        "As in https://api.openai.com/v1. The agent sends its own key.",
+        "As in https://api.example.com/v1. The agent sends its own key.",
     )
 
 
-class Relay:
+class Relay(Responder):
+    """Answers each call with the upstream's answer, and adds that to a script."""
+
+    plays_script = False
+
     def __init__(
         self, upstream: str, file: ScriptFile, timing: bool, say: Callable[[str], None]
     ) -> None:
-        self._upstream, self.file, self.timing, self.say = upstream, file, timing, say
+        self._upstream = upstream
+        self.file = file
+        self.timing = timing
+        self.say = say
         self._order = count()
         # A proxy sees no key inside TLS; it would in a plain request.
         parts = urlsplit(upstream)
@@ -70,127 +75,142 @@ class Relay:
     async def close(self) -> None:
         await self.transport.aclose()
 
-    def decide(self, place: Place, incoming: Incoming) -> Outcome:
+    def decide(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
         """The upstream judges the call. The log still says what the checks found."""
-        outcome = Outcome(place, frozenset())
-        outcome.plan = Plan(200, [], [])
-        if incoming.refused and incoming.code == "request_malformed":
-            outcome.find("warnings", incoming.code, incoming.refused.message)
-        if asked := incoming._conversation:
-            for refusal in checks.refusals(asked, incoming.dialect.rules):
-                outcome.find("warnings", refusal.code, refusal.message)
-        return outcome
+        if not _is_passed_on(request):
+            return super().decide(script, cursor, request)
+        findings = Findings()
+        if request.rejection and request.rejection.code == "request_malformed":
+            findings.add_warning(request.rejection.code, request.rejection.message)
+        if request.conversation:
+            for refusal in request.dialect.rules.refusals(request.conversation):
+                findings.add_warning(refusal.code, refusal.message)
+        return Decision(Plan(200, {}, []), findings)
 
-    async def forward(self, incoming: Incoming, body: bytes, scope: Scope, send: Send) -> None:
-        connection: Connection = scope["state"]["connection"]
-        plays = incoming._conversation and incoming.route and not incoming.route.respond
-        call = _Call(
-            self, incoming, next(self._order) if plays else None, _secrets(incoming, scope)
-        )
-        request = self._request(incoming, body, scope)
-        passing = asyncio.ensure_future(call.pass_on(request, connection, send))
-        connection.watch(passing.cancel)
-        await asyncio.wait([passing])
-        if passing.cancelled():
-            call.save(_STALL)
-            connection.abort()
-        elif error := passing.exception():
-            self.say(f"A call could not be passed on: {type(error).__name__}")
-            call.save({"fault": "reset"})
-            connection.abort()
+    def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
+        request = call.request
+        if not _is_passed_on(request):
+            return super().deliver(call, delivery)
+        is_step = request.conversation and request.route and not request.route.respond
+        exchange = _Exchange(self, request, next(self._order) if is_step else None)
+        return exchange.run(self._upstream_request(request), delivery.channel)
 
-    def _request(self, incoming: Incoming, body: bytes, scope: Scope) -> httpx.Request:
-        path = incoming.path
+    def _upstream_request(self, request: ParsedRequest) -> httpx.Request:
+        http = request.http
+        path = http.path
         if self._upstream.endswith("/v1") and path.startswith("/v1/"):
             path = path.removeprefix("/v1")
-        query = f"?{incoming.query}" if incoming.query else ""
-        headers = [pair for pair in scope["headers"] if pair[0] not in _NOT_PASSED_ON]
-        # Only what can be read here as well.
-        accepted = [
-            e for e in ("gzip", "deflate") if e in incoming.headers.get("accept-encoding", "")
-        ]
+        url = self._upstream + quote(path, safe="/:@") + (f"?{http.query}" if http.query else "")
+        headers = [pair for pair in http.headers if pair[0] not in _NOT_PASSED_ON]
+        # The upstream may use only those encodings that can be read here as well.
+        wanted = request.headers.get("accept-encoding", "")
+        accepted = [encoding for encoding in ("gzip", "deflate") if encoding in wanted]
         headers.append((b"accept-encoding", ", ".join(accepted or ["identity"]).encode()))
-        url = self._upstream + quote(path, safe="/:@") + query
-        return httpx.Request(incoming.method, url, headers=headers, content=body)
+        return httpx.Request(http.method, url, headers=headers, content=http.body)
 
 
-def _secrets(incoming: Incoming, scope: Scope) -> list[str]:
-    hidden = {name.encode() for name, value in incoming.headers.items() if REDACTED in value}
-    values = [value.decode("latin-1") for name, value in scope["headers"] if name in hidden]
-    return secrets_in(values + [v for name, v in parse_qsl(incoming.query) if is_credential(name)])
+def _is_passed_on(request: ParsedRequest) -> bool:
+    is_for_another_stub = request.rejection and request.rejection.code == "stub_unknown"
+    return not (request.http.defect or is_for_another_stub)
 
 
-class _Call:
-    def __init__(
-        self, relay: Relay, incoming: Incoming, order: int | None, secrets: list[str]
-    ) -> None:
-        self._relay, self._incoming, self._order, self._secrets = relay, incoming, order, secrets
-        self._heard: Heard | None = None
+def _secrets(request: ParsedRequest) -> list[str]:
+    hidden = {name.encode() for name, value in request.headers.items() if REDACTED in value}
+    values = [value.decode("latin-1") for name, value in request.http.headers if name in hidden]
+    values += [value for name, value in parse_qsl(request.http.query) if is_credential(name)]
+    return secrets_in(values)
+
+
+class _Exchange:
+    """One call to the upstream. ``order`` is its place in the script, if it becomes a step."""
+
+    def __init__(self, relay: Relay, request: ParsedRequest, order: int | None) -> None:
+        self._relay = relay
+        self._request = request
+        self._order = order
+        self._secrets = _secrets(request)
+        self._answer: UpstreamAnswer | None = None
         self._began = time.monotonic()
         self._first_byte: float | None = None
         self._saved: Step | None = None
 
-    async def pass_on(self, request: httpx.Request, connection: Connection, send: Send) -> None:
+    async def run(self, request: httpx.Request, channel: Channel) -> Ending:
+        passing = asyncio.create_task(self._pass_on(request, channel))
+        either: list[asyncio.Future[Any]] = [passing, channel.departure]
+        await asyncio.wait(either, return_when="FIRST_COMPLETED")
+        if passing.cancel():
+            self._save(_STALL)
+            await asyncio.wait([passing])
+            await channel.abort()
+            return "client_left"
+        if error := passing.exception():
+            self._relay.say(f"A call could not be passed on: {type(error).__name__}")
+        fault = "reset" if error else passing.result()
+        self._save({"fault": fault} if fault else None)
+        await (channel.cut(reset=fault == "reset") if fault else channel.finish())
+        return "answered"
+
+    async def _pass_on(self, request: httpx.Request, channel: Channel) -> str | None:
+        """Returns the fault that the upstream's answer ended with, if any."""
         try:
             response = await self._relay.transport.handle_async_request(request)
         except httpx.HTTPError as error:
-            self._relay.say(
-                f"The upstream did not answer: {scrubbed(reason(error), self._secrets)}"
-            )
-            self.save({"fault": "reset"})
-            connection.watch(None)
-            return await connection.reset()
+            why = scrubbed(reason(error), self._secrets)
+            self._relay.say(f"The upstream did not answer: {why}")
+            return "reset"
         try:
-            await self._stream(response, send)
+            await self._stream(response, channel)
         except httpx.HTTPError as error:
-            was_reset = isinstance(error, httpx.ReadError)
-            self.save({"fault": "reset" if was_reset else "cut"})
-            connection.watch(None)
-            return await connection.reset() if was_reset else connection.cut()
+            return "reset" if isinstance(error, httpx.ReadError) else "cut"
         finally:
             await response.aclose()
+        return None
 
-    async def _stream(self, response: httpx.Response, send: Send) -> None:
+    async def _stream(self, response: httpx.Response, channel: Channel) -> None:
         """The step is saved before the client can know that the answer is whole."""
-        status, asked = response.status_code, self._incoming._conversation
-        if asked and self._order is not None:
-            self._heard = Heard(self._incoming.dialect, asked, status, response.headers)
-        headers = [pair for pair in response.headers.raw if pair[0].lower() not in _ONE_HOP]
+        status, request = response.status_code, self._request
+        if request.conversation and self._order is not None:
+            self._answer = UpstreamAnswer(
+                request.dialect, request.conversation, status, response.headers
+            )
+        headers = [
+            (name.decode("latin-1").lower(), value.decode("latin-1"))
+            for name, value in response.headers.raw
+            if name.lower() not in _ONE_HOP
+        ]
         left = int(response.headers.get("content-length", -1))
         if left == 0 or status in (204, 304):
-            self.save()
-        await send({"type": "http.response.start", "status": status, "headers": headers})
+            self._save()
+        await channel.start(status, headers)
         async for chunk in response.aiter_raw():
             self._first_byte = self._first_byte or time.monotonic()
             left -= len(chunk)
-            if self._heard:
-                self._heard.add(chunk)
-                if left == 0 or self._heard.is_over:
-                    self.save()
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        self.save()
-        await send({"type": "http.response.body"})
+            if self._answer:
+                self._answer.add(chunk)
+                if left == 0 or self._answer.is_over:
+                    self._save()
+            await channel.write(chunk)
 
-    def save(self, broke: Step | None = None) -> None:
+    def _save(self, broke: Step | None = None) -> None:
         if self._order is None or (broke and self._saved):
             return
-        step = scrubbed(self._heard.step(broke) if self._heard else broke, self._secrets)
+        step = scrubbed(self._answer.step(broke) if self._answer else broke, self._secrets)
         if step == self._saved:
             return
-        self._saved, file = step, self._relay.file
+        self._saved = step
         try:
-            file.put(self._order, step | self._timed(step))
-            file.save()
+            self._relay.file.put(self._order, step | self._timed(step))
+            self._relay.file.save()
         except LlmstubError as error:
             self._relay.say(f"Not recorded: {error.message}")
 
     def _timed(self, step: Step) -> Step:
-        if not self._relay.timing or not self._heard or "after" in step:
+        if not self._relay.timing or not self._answer or "after" in step:
             return {}
         now = time.monotonic()
-        streamed = self._incoming._conversation and self._incoming._conversation.stream
+        streamed = self._request.conversation and self._request.conversation.stream
         first = (self._first_byte or now) if streamed else now
         timed: Step = {"hang": round(first - self._began, 2)}
         if now - first >= 0.01 and step.keys().isdisjoint(("status", "error", "fault")):
-            timed["tps"] = round(self._heard.pieces(step) / (now - first), 2)
+            timed["tps"] = round(self._answer.pieces(step) / (now - first), 2)
         return {key: value for key, value in timed.items() if value}

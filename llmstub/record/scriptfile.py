@@ -1,7 +1,5 @@
 """A script file that is valid at every moment while it is written."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 
@@ -44,7 +42,8 @@ class ScriptFile:
             text = "".join(steps)
         try:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            with open(temporary := f"{self.path}.{os.getpid()}.new", "wb") as file:
+            temporary = f"{self.path}.{os.getpid()}.new"
+            with open(temporary, "wb") as file:
                 file.write(text.encode())
             os.replace(temporary, self.path)
         except OSError as error:

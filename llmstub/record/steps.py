@@ -1,11 +1,10 @@
 """From what a provider answered to the step that answers the same. No I/O."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from llmstub.core import jsontext, kinds, limits
@@ -14,8 +13,9 @@ from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.credentials import REDACTED
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import Dialect, Json
-from llmstub.script.model import Played, Script
-from llmstub.server.plan import BAD_GATEWAY
+from llmstub.dialects.framing import Framing
+from llmstub.engine.plan import BAD_GATEWAY
+from llmstub.script.resolved import logged_step
 
 Step = dict[str, Any]
 
@@ -25,58 +25,71 @@ _UNREADABLE = (LookupError, TypeError, AttributeError, ValueError, BadRequest)
 
 def step_of(answer: Answer) -> Step:
     step: Step = {"reasoning": answer.reasoning} if answer.reasoning else {}
-    if answer.text or not answer.calls:
-        step["refusal" if answer.is_refusal and answer.text and not answer.calls else "reply"] = (
-            answer.text or ""
-        )
+    if answer.is_refusal and answer.text and not answer.calls:
+        step["refusal"] = answer.text
+    elif answer.text or not answer.calls:
+        step["reply"] = answer.text or ""
     calls = list(map(_call, answer.calls))
-    step |= calls[0] if len(calls) == 1 else {"tools": calls} if calls else {}
-    if answer.finish_reason != (usual_finish(calls)):
+    if calls:
+        step |= calls[0] if len(calls) == 1 else {"tools": calls}
+    if answer.finish_reason != usual_finish(calls):
         step["finish_reason"] = answer.finish_reason
     usage = answer.usage
     if usage and usage != Usage() and all(type(n) is int and 0 <= n < 10**15 for n in usage):
-        parts = min(usage.cached, usage.prompt), min(usage.reasoning, usage.completion)
-        counts = Usage(usage.prompt, usage.completion, *parts)._asdict()
-        named = {key: n for key, n in counts.items() if n or key in ("prompt", "completion")}
-        step["usage"] = named if any(parts) else list(usage[:2])
+        step["usage"] = _usage(usage)
     return step
 
 
+def _usage(usage: Usage) -> Any:
+    parts = {
+        "cached": min(usage.cached, usage.prompt),
+        "reasoning": min(usage.reasoning, usage.completion),
+    }
+    parts = {key: tokens for key, tokens in parts.items() if tokens}
+    if not parts:
+        return [usage.prompt, usage.completion]
+    return {"prompt": usage.prompt, "completion": usage.completion, **parts}
+
+
 def _call(call: ToolCall) -> Step:
-    args = parsed if type(parsed := call.args) is dict else call.arguments
+    args = call.args if type(call.args) is dict else call.arguments
     return {"tool": call.name or "unnamed", **({} if args == {} else {"args": args})}
 
 
-class Heard:
+class UpstreamAnswer:
     """An answer as it comes in, which can be made a step at any point."""
 
     def __init__(
-        self, dialect: Dialect, asked: Conversation, status: int, headers: Mapping[str, str]
+        self, dialect: Dialect, conversation: Conversation, status: int, headers: Mapping[str, str]
     ) -> None:
-        self._dialect, self._asked = dialect, asked
-        self._status, self._headers = status, headers
+        self._dialect = dialect
+        self._conversation = conversation
+        self._status = status
+        self._headers = headers
         packed = headers.get("content-encoding", "").lower() in ("gzip", "deflate")
         self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if packed else None
-        self._is_events = status == 200 and "event-stream" in headers.get("content-type", "")
-        self._body = bytearray()
+        self._framing: Framing | None = None
+        self._body = b""
         self._events: list[Json] = []
         self._garbled = False
         self.is_over = False
         """The stream's last event, or an error, has come."""
+        self.add(b"")
 
     def add(self, chunk: bytes) -> None:
         try:
             self._body += self._inflater.decompress(chunk) if self._inflater else chunk
         except zlib.error:
             self._garbled = True
-        if self._is_events and (b"\n" in chunk or self._inflater):
-            *events, rest = re.split(rb"\r?\n\r?\n", self._body)
-            self._body = bytearray(rest)
-            for event in events:
-                self._event(event)
+        if self._status == 200 and not self._framing:
+            content_type = self._headers.get("content-type", "")
+            self._framing = self._dialect.framing_of(content_type, self._body)
+        if self._framing:
+            whole, self._body = self._framing.split(self._body)
+            for data in whole:
+                self._add_event(data)
 
-    def _event(self, event: bytes) -> None:
-        data = b"\n".join(re.findall(rb"(?m)^data: ?([^\r\n]*)", event))
+    def _add_event(self, data: bytes) -> None:
         value = jsontext.loads_or(data)
         if self._dialect.ends_stream(value if type(value) is dict else data):
             self.is_over = True
@@ -90,15 +103,15 @@ class Heard:
         """``broke`` holds the keys for how the delivery ended, if not cleanly."""
         if self._status != 200:
             return self._error()
-        if self._is_events and self._body.rstrip().endswith((b"}", b"]")) and not broke:
-            self._event(bytes(self._body))  # The blank line after the last event may be missing.
-            self._body.clear()
         try:
-            if not self._is_events and self._body.lstrip().startswith(b"["):
-                return self._streamed(_array(bytes(self._body)), broke)
-            return self._streamed(self._events, broke) if self._is_events else self._plain(broke)
+            if not self._framing:
+                return self._plain(broke)
+            for data in self._framing.split_rest(self._body, ended_cleanly=not broke):
+                self._add_event(data)
+                self._body = b""
+            return self._streamed(self._events, broke)
         except _UNREADABLE:
-            body = jsontext.loads_or(bytes(self._body))
+            body = jsontext.loads_or(self._body)
             return {"status": 200, "body": body} if body else {"fault": "malformed"}
 
     def _plain(self, broke: Step | None) -> Step:
@@ -106,7 +119,7 @@ class Heard:
             return {**broke, "after": 0}
         if not self._body and not self._garbled:
             return {"fault": "empty"}
-        body = jsontext.loads(bytes(self._body))
+        body = jsontext.loads(self._body)
         if self._dialect.error_in(body):
             return {"status": 200, "body": body}
         answer = self._dialect.read_answer(body)
@@ -117,23 +130,21 @@ class Heard:
         if not events and not broke:
             return {"fault": "malformed" if self._garbled or self._body else "empty"}
         error = next(filter(None, map(dialect.error_in, events)), None)
-        said = [event for event in events if not dialect.error_in(event)]
-        answer = dialect.read_answer(dialect.assemble(said))
-        is_over = self.is_over or any(map(dialect.ends_stream, said))
+        content = [event for event in events if not dialect.error_in(event)]
+        answer = dialect.read_answer(dialect.assemble(content))
+        is_over = self.is_over or any(map(dialect.ends_stream, content))
         if is_over and not error and not self._garbled:
             return step_of(answer)
-        answer.usage = None
         if error:
             ending = {"error": self._kind_in_stream(error)}
         else:
             ending = {"fault": "malformed"} if self._garbled else broke or {"fault": "truncate"}
-        step = step_of(answer)
+        step = step_of(replace(answer, usage=None))
         return step | ending | {"after": self.pieces(step)}
 
     def pieces(self, step: Step) -> int:
-        """As many as a replay will send, however the provider cut them."""
-        answer = Played(step).answer(self._asked, Script({}), Answer().stamp)
-        return self._dialect.count_pieces(answer, self._asked)
+        """How many pieces a replay will send, however the provider cut them."""
+        return self._dialect.count_pieces(logged_step(step).answer, self._conversation)
 
     def _kind_in_stream(self, error: Json) -> str:
         words = {value for value in error.values() if type(value) is str}
@@ -150,7 +161,7 @@ class Heard:
         body, retry = jsontext.loads_or(text, text), self._retry_after()
         step: Step = {"status": self._status, "body": body}
         for kind in kinds.ERRORS:
-            failure = Failure(kind, model=self._asked.model, retry_after=retry)
+            failure = Failure(kind, model=self._conversation.model, retry_after=retry)
             ours = (
                 BAD_GATEWAY.decode() if kind == "bad_gateway" else self._dialect.error(failure)[1]
             )
@@ -170,12 +181,6 @@ class Heard:
                 if 0 <= (seconds := float(self._headers[name]) / scale) <= limits.SECONDS:
                     return int(seconds) if seconds.is_integer() else seconds
         return None
-
-
-def _array(body: bytes) -> list[Json]:
-    """A stream that is a JSON array, whole or cut between two of its items."""
-    items = jsontext.loads_or(body) or jsontext.loads_or(body.rstrip(b", \r\n") + b"]") or []
-    return [item for item in items if type(item) is dict]
 
 
 def scrubbed(value: Any, secrets: Sequence[str]) -> Any:

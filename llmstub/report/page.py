@@ -1,7 +1,5 @@
 """The trace as one HTML file that needs no network. page.js builds it from data, as text only."""
 
-from __future__ import annotations
-
 import base64
 import threading
 from functools import cache
@@ -18,25 +16,27 @@ from llmstub.sink.source import Source
 _TRACES_KEPT = 4
 
 
-class Story:
+class PageData:
     """A trace that is brought up to date by reading only the new lines."""
 
     def __init__(self, source: Source, since: Since = None) -> None:
-        self._reader, self._trace, self._restarts = Reader(source, since), Trace(), 0
+        self._reader = Reader(source, since, on_restart=self._start_over)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._trace = Trace()
 
     def data(self) -> dict[str, Any]:
         reader = self._reader
-        events, requests = reader.source.events(), reader.new()
-        if reader.restarts != self._restarts:
-            self._trace, self._restarts = Trace(), reader.restarts
-        for request in requests:
-            self._trace.add(request)
+        events = reader.source.events()
+        for entry in reader.read():
+            self._trace.add(entry)
         events = [event for event in events if event["call"] >= reader.first_call()]
         ended = [event for event in events if event.get("event") == "ended"]
         return {
             "name": reader.source.name,
-            "version": f"{reader.marks.epoch}.{reader.offset}.{len(events)}.{reader.marks.missing}",
-            "missing": reader.marks.missing,
+            "version": f"{reader.state.epoch}.{reader.offset}.{len(events)}.{reader.state.missing}",
+            "missing": reader.state.missing,
             "texts": self._trace.texts,
             "turns": self._trace.turns,
             "ended": {str(event["call"]): words.ending(event) for event in ended},
@@ -44,11 +44,11 @@ class Story:
         }
 
 
-class Live:
+class LivePage:
     """The page of a running server. Its methods run in worker threads."""
 
     def __init__(self) -> None:
-        self._stories: dict[str, Story] = {}
+        self._pages: dict[str, PageData] = {}
         self._lock = threading.Lock()
 
     def page(self, source: Source, stubs: list[str]) -> str:
@@ -62,11 +62,11 @@ class Live:
             return "" if data["version"] == seen else jsontext.dumps(data)
 
     def _data(self, source: Source, stubs: list[str]) -> dict[str, Any]:
-        story = self._stories.pop(source.name, None) or Story(source)
-        data = story.data()
-        self._stories[source.name] = story
-        if len(self._stories) > _TRACES_KEPT:
-            del self._stories[next(iter(self._stories))]
+        page = self._pages.pop(source.name, None) or PageData(source)
+        data = page.data()
+        self._pages[source.name] = page
+        if len(self._pages) > _TRACES_KEPT:
+            del self._pages[next(iter(self._pages))]
         return data | {"stubs": stubs, "version": f"{data['version']}.{hash(tuple(stubs))}"}
 
 
@@ -82,7 +82,9 @@ def _shell(live: bool) -> tuple[str, str]:
         for kind in ("html", "css", "js")
     )
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
-    policy += "; img-src data:" + "; connect-src 'self'" * live
+    policy += "; img-src data:"
+    if live:
+        policy += "; connect-src 'self'"
     for name, text in (("policy", policy), ("style", style), ("script", script)):
         html = html.replace(f"@{name}@", text)
     before, _, after = html.partition("@data@")

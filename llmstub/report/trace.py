@@ -1,10 +1,8 @@
-"""A log as a story: for each call only what is new in it, and what the stub answered.
+"""A log as a trace: for each call only what is new in it, and what the stub answered.
 
 Every text is stored once and referred to by number, so a trace grows with the conversation and not
 with the square of it.
 """
-
-from __future__ import annotations
 
 from typing import Any
 
@@ -12,9 +10,9 @@ from llmstub.core import jsontext
 from llmstub.core.conversation import Message
 from llmstub.core.text import shorten
 from llmstub.report import words
-from llmstub.script.model import calls_of
+from llmstub.script.resolved import logged_step
 from llmstub.sink.diff import Diff, Threads, canonical, compare
-from llmstub.sink.entry import Request
+from llmstub.sink.entry import LogEntry
 
 Turn = dict[str, Any]
 
@@ -29,26 +27,29 @@ class Trace:
         self._tools: dict[str, dict[str, Any]] = {}
         """By the id that the agent sent back, the tool calls that the stub made."""
 
-    def add(self, request: Request) -> Turn:
-        entry, step = request._entry, request.step or {}
+    def add(self, request: LogEntry) -> Turn:
+        resolved, conversation = logged_step(request.step), request.conversation
+        step, answer = resolved.step, resolved.answer
+        messages = conversation.messages if conversation else []
         turn: Turn = {
-            **{key: entry.get(key) for key in ("call", "at", "time", "path", "usage", "status")},
-            "model": request.model,
-            "side": not request._is_turn,
+            **{key: getattr(request, key) for key in ("call", "at", "time", "path", "usage")},
+            "status": None if request.status == 200 else request.status,
+            "model": conversation.model if conversation else None,
+            "side": not request.is_turn,
             "problems": request.problems,
             "warnings": request.warnings,
-            "manner": words.manner(step) if step else "",
-            "waits": bool(step.get("hang") or step.get("hold")),
-            "reasoning": self._text(step.get("reasoning", "")),
-            "text": self._text(words.text_of(step)),
-            "tools": [self._called(request, call.name, call.arguments) for call in calls_of(step)],
+            "manner": words.manner(step),
+            "waits": bool(step.hang or step.hold),
+            "reasoning": self._text(answer.reasoning or ""),
+            "text": self._text(answer.text or ""),
+            "tools": [self._called(messages, call.name, call.arguments) for call in answer.calls],
             "notes": [],
         }
-        if request._is_turn and (before := self._threads.add(request)):
-            self._tell_changes(turn, before, request, compare(before, request))
+        if request.is_turn and (before := self._threads.add(request)):
+            self._add_changes(turn, before, request, compare(before, request))
         else:
-            turn["messages"] = [self._message(message, "added") for message in request.messages]
-        if request._conversation is None:
+            turn["messages"] = [self._message(message, "added") for message in messages]
+        if request.conversation is None:
             sent = jsontext.dumps(request.body) if request.raw is None else request.raw
             turn["messages"] = [self._message(Message("body", shorten(sent, 100_000)), "added")]
         self.turns.append(turn)
@@ -61,9 +62,9 @@ class Trace:
             self.texts.append(text)
         return self._numbers[text]
 
-    def _called(self, request: Request, name: str, arguments: str) -> dict[str, Any]:
+    def _called(self, messages: list[Message], name: str, arguments: str) -> dict[str, Any]:
         meant = canonical(arguments)
-        calls = (call for message in request.messages for call in message.tool_calls)
+        calls = (call for message in messages for call in message.tool_calls)
         times = 1 + sum(call.name == name and canonical(call.arguments) == meant for call in calls)
         return {"name": name, "args": self._text(arguments), "times": times}
 
@@ -79,10 +80,10 @@ class Trace:
                 tool["result"], shown["attached"] = shown["text"], True
         return shown
 
-    def _tell_changes(self, turn: Turn, before: Request, request: Request, diff: Diff) -> None:
+    def _add_changes(self, turn: Turn, before: LogEntry, request: LogEntry, diff: Diff) -> None:
         answered, added = self._by_call[before.call], diff.added
-        assert request._conversation is not None
-        calls = request._conversation.open_calls or ()
+        assert request.conversation is not None
+        calls = request.conversation.open_calls or ()
         if added and self._is_echo(added[0], answered):
             calls, added = added[0].tool_calls, added[1:]
         self._tools |= {call.id: tool for call, tool in zip(calls, answered["tools"], strict=False)}

@@ -1,7 +1,5 @@
 """``sink show`` and ``sink diff`` for a terminal. What an agent sent stays text."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +9,8 @@ from llmstub.core.text import count, printable, shorten
 from llmstub.report import words
 from llmstub.report.trace import Trace, Turn, notes
 from llmstub.sink.diff import Diff
-from llmstub.sink.reader import Reader
+from llmstub.sink.reader import Reader, Since
+from llmstub.sink.source import Source
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _MARKS = {"added": "", "lost": "red", "changed": "yellow", "duplicated": "red"}
@@ -19,9 +18,10 @@ _LABEL = 14
 _LINES = 8
 
 
-class Pen:
+class Style:
     def __init__(self, colour: bool, full: bool) -> None:
-        self._colour, self._full = colour, full
+        self._colour = colour
+        self._full = full
 
     def paint(self, text: str, colour: str) -> str:
         text = printable(text).replace("\n", "\\n")
@@ -46,19 +46,29 @@ class Pen:
 class Transcript:
     """Each call of ``lines`` tells what has happened since the one before."""
 
-    def __init__(self, reader: Reader, pen: Pen) -> None:
-        self._reader, self._pen = reader, pen
-        self._trace, self._told, self._restarts = Trace(), 0, 0
+    def __init__(self, source: Source, since: Since, style: Style) -> None:
+        self.reader = Reader(source, since, on_restart=self._start_over)
+        self._style = style
+        self._trace = Trace()
+        self._events_shown = 0
+        self._has_started_over = False
+
+    def _start_over(self) -> None:
+        self._trace = Trace()
+        self._events_shown = 0
+        self._has_started_over = True
 
     def lines(self) -> Iterator[str]:
-        events = self._reader.source.events()
-        requests = self._reader.new()
-        if self._reader.restarts != self._restarts or len(events) < self._told:
-            self._trace, self._told, self._restarts = Trace(), 0, self._reader.restarts
-            yield self._pen.paint("── the log starts over ──", "cyan")
-        first = self._reader.first_call()
-        news = [event for event in events[self._told :] if event["call"] >= first]
-        self._told = len(events)
+        events = self.reader.source.events()
+        if len(events) < self._events_shown:
+            self.reader.restart()
+        requests = self.reader.read()
+        if self._has_started_over:
+            self._has_started_over = False
+            yield self._style.paint("── the log starts over ──", "cyan")
+        first = self.reader.first_call()
+        news = [event for event in events[self._events_shown :] if event["call"] >= first]
+        self._events_shown = len(events)
         ended = {event["call"]: event for event in news if event.get("event") == "ended"}
         marks = deque(event for event in news if event.get("event") != "ended")
         for request in requests:
@@ -66,66 +76,71 @@ class Transcript:
                 yield self._mark(marks.popleft())
             yield from self._turn(self._trace.add(request), ended.pop(request.call, None))
         for call, event in ended.items():
-            yield f"{self._pen.paint(f'call {call}', 'bold')}  {words.ending(event)}"
+            yield f"{self._style.paint(f'call {call}', 'bold')}  {words.ending(event)}"
         yield from map(self._mark, marks)
 
     def _mark(self, event: dict[str, Any]) -> str:
-        return self._pen.paint(f"── {words.event(event)} ──", "cyan")
+        return self._style.paint(f"── {words.event(event)} ──", "cyan")
 
     def _turn(self, turn: Turn, ended: dict[str, Any] | None) -> Iterator[str]:
-        pen, texts = self._pen, self._trace.texts
-        facts = [turn["at"], turn["path"], turn["model"], "side call" * turn["side"]]
+        style, texts = self._style, self._trace.texts
+        facts = [turn["at"], turn["path"], turn["model"]]
+        if turn["side"]:
+            facts.append("side call")
         if diff := turn.get("diff"):
             facts.append(f"{diff['kept']} kept from call {diff['from']}")
-        heading = pen.paint(shorten("  ".join(filter(None, facts)), 300), "dim")
-        yield pen.paint(f"call {turn['call']}", "bold") + f"  {heading}"
+        heading = style.paint(shorten("  ".join(filter(None, facts)), 300), "dim")
+        yield style.paint(f"call {turn['call']}", "bold") + f"  {heading}"
         for shown in turn["messages"]:
             mark, text = shown["mark"], texts[shown["text"]]
             role = f"{shown['role']} {shown['tool']}" if "tool" in shown else shown["role"]
             calls = (f"{tool['name']} {texts[tool['args']]}" for tool in shown.get("tools", ()))
             said = "\n".join(filter(None, (text, *calls)))
             if mark == "changed":
-                yield from pen.change(f"changed {role}", texts[shown["was"]], said)
+                yield from style.change(f"changed {role}", texts[shown["was"]], said)
             else:
-                yield pen.row(role if mark == "added" else f"{mark} {role}", said, _MARKS[mark])
-        yield from (pen.row("note", note, "yellow") for note in turn["notes"])
+                yield style.row(role if mark == "added" else f"{mark} {role}", said, _MARKS[mark])
+        yield from (style.row("note", note, "yellow") for note in turn["notes"])
         yield from self._answer(turn)
         if ended or turn["waits"]:
-            yield pen.row(
+            yield style.row(
                 "ended", words.ending(ended) if ended else "not yet, or the stub was killed"
             )
         for kind, colour in (("problem", "red"), ("warning", "yellow")):
             for finding in turn[f"{kind}s"]:
-                yield pen.row(kind, f"{finding['code']}: {finding['message']}", colour)
+                yield style.row(kind, f"{finding['code']}: {finding['message']}", colour)
 
     def _answer(self, turn: Turn) -> Iterator[str]:
-        pen, texts = self._pen, self._trace.texts
+        style, texts = self._style, self._trace.texts
         if manner := turn["manner"] or (turn["status"] and f"status {turn['status']}"):
-            yield pen.row("→", manner, "green")
+            yield style.row("→", manner, "green")
         for key, label in (("reasoning", "→ reasoning"), ("text", "→ reply")):
             if texts[turn[key]]:
-                yield pen.row(label, texts[turn[key]], "green")
+                yield style.row(label, texts[turn[key]], "green")
         for tool in turn["tools"]:
             again = f"  (the same call {tool['times']} times now)" if tool["times"] > 1 else ""
-            yield pen.row("→ tool", f"{tool['name']} {texts[tool['args']]}{again}", "green")
+            yield style.row("→ tool", f"{tool['name']} {texts[tool['args']]}{again}", "green")
 
 
-def diff_lines(diff: Diff, pen: Pen) -> Iterator[str]:
+def diff_lines(diff: Diff, style: Style) -> Iterator[str]:
     groups = {"lost": diff.lost, "added": diff.added, "duplicated": diff.duplicated}
     totals = [f"{len(messages)} {mark}" for mark, messages in groups.items()]
     totals.append(f"{len(diff.changed)} changed")
-    heading = pen.paint(f"call {diff.a} → call {diff.b}", "bold")
+    heading = style.paint(f"call {diff.a} → call {diff.b}", "bold")
     yield f"{heading}: {count(len(diff.kept), 'message')} kept, {', '.join(totals)}"
     if diff.system:
-        yield from pen.change("changed system", *diff.system)
+        yield from style.change("changed system", *diff.system)
     for old, new in diff.changed:
-        yield from pen.change(f"changed {new.role}", _said(old, True), _said(new, True))
+        yield from style.change(f"changed {new.role}", _content(old, True), _content(new, True))
     for mark, messages in groups.items():
         for message in messages:
-            yield pen.row(f"{mark} {message.role}", _said(message), _MARKS[mark] or "green")
-    yield from (pen.row("note", note, "yellow") for note in notes(diff))
+            yield style.row(f"{mark} {message.role}", _content(message), _MARKS[mark] or "green")
+    yield from (style.row("note", note, "yellow") for note in notes(diff))
 
 
-def _said(message: Message, with_ids: bool = False) -> str:
-    calls = (f"{c.name} {c.arguments}{f' ({c.id})' * with_ids}" for c in message.tool_calls)
-    return "\n".join(filter(None, (message.text, *calls, *(f"[{a}]" for a in message.attachments))))
+def _content(message: Message, with_ids: bool = False) -> str:
+    lines = [message.text]
+    for call in message.tool_calls:
+        lines.append(f"{call.name} {call.arguments}" + (f" ({call.id})" if with_ids else ""))
+    lines += [f"[{attachment}]" for attachment in message.attachments]
+    return "\n".join(filter(None, lines))

@@ -1,12 +1,10 @@
 """The few words that the console, the transcript and the page all use."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from llmstub.core import jsontext
 from llmstub.core.text import count, shorten
-from llmstub.script.model import calls_of
+from llmstub.script.resolved import ResolvedStep
+from llmstub.script.schema import Step
 
 ENDINGS = {
     "answered": "answered",
@@ -15,30 +13,28 @@ ENDINGS = {
 }
 
 
-def manner(keys: dict[str, Any]) -> str:
+def manner(step: Step) -> str:
     """All that a step does beside its answer: waits, errors and faults."""
-    said = [f"{key} {keys[key]}" for key in ("hold", "status", "error", "fault") if key in keys]
-    if "hang" in keys:
-        said.insert(0, f"hang {keys['hang']:g} s")
-    if "after" in keys:
-        said[-1] += f" after {count(keys['after'], 'piece')}"
-    if "finish_reason" in keys:
-        said.append(f"finish_reason {keys['finish_reason']}")
-    return ", ".join(said + ["refusal"] * ("refusal" in keys))
+    words = [] if step.hang is None else [f"hang {step.hang:g} s"]
+    keys = {"hold": step.hold, "status": step.status, "error": step.error, "fault": step.fault}
+    words += [f"{key} {value}" for key, value in keys.items() if value is not None]
+    if step.after is not None and words:
+        words[-1] += f" after {count(step.after, 'piece')}"
+    if step.finish_reason:
+        words.append(f"finish_reason {step.finish_reason}")
+    if step.refusal is not None:
+        words.append("refusal")
+    return ", ".join(words)
 
 
-def text_of(keys: dict[str, Any]) -> str:
-    if "json" in keys:
-        return jsontext.dumps(keys["json"])
-    return str(keys.get("reply") or keys.get("refusal") or "".join(keys.get("chunks", ())))
-
-
-def step(keys: dict[str, Any]) -> str:
+def step(resolved: ResolvedStep) -> str:
     """A played step on one line."""
-    said = [f"tool {call.name} {shorten(call.arguments, 100)}" for call in calls_of(keys)[:5]]
-    if text := text_of(keys):
-        said.insert(0, f"reply {shorten(text, 100)}")
-    return ", ".join(filter(None, (manner(keys), *said))) or "an empty reply"
+    answer = resolved.answer
+    words = [manner(resolved.step)]
+    if answer.text:
+        words.append(f"reply {shorten(answer.text, 100)}")
+    words += [f"tool {call.name} {shorten(call.arguments, 100)}" for call in answer.calls[:5]]
+    return ", ".join(filter(None, words)) or "an empty reply"
 
 
 def event(happened: dict[str, Any]) -> str:

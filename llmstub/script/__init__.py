@@ -1,1 +1,1 @@
-"""Steps, their strings and files, and the player. No I/O but reading a file."""
+"""Scripts: their format, reading them from strings and files, and checking them."""

@@ -1,7 +1,5 @@
 """Steps from Python. Each builder returns a plain mapping and takes any further step keys."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,14 +1,12 @@
 """Scripts by name: the given folder, then ./steps, then those shipped in the package."""
 
-from __future__ import annotations
-
 import os
 
 from llmstub.core.errors import ScriptError, UsageError
 from llmstub.core.names import is_name
 from llmstub.core.text import suggest
 
-_ENDINGS = (".yaml", ".yml", ".json")
+ENDINGS = (".yaml", ".yml", ".json")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -23,8 +21,9 @@ def folders(steps_dir: str | None) -> list[str]:
 
 def find(name: str, steps_dir: str | None) -> str | None:
     for folder in folders(steps_dir):
-        paths = [os.path.join(folder, name + ending) for ending in _ENDINGS]
-        if len(found := [path for path in paths if os.path.isfile(path)]) > 1:
+        paths = [os.path.join(folder, name + ending) for ending in ENDINGS]
+        found = [path for path in paths if os.path.isfile(path)]
+        if len(found) > 1:
             raise ScriptError(f"Both {found[0]} and {found[1]} are named {name!r}.", "Keep one.")
         if found:
             return found[0]
@@ -44,4 +43,4 @@ def require(name: str, steps_dir: str | None) -> str:
 def available(steps_dir: str | None) -> list[str]:
     existing = filter(os.path.isdir, folders(steps_dir))
     files = (os.path.splitext(file) for folder in existing for file in os.listdir(folder))
-    return sorted({name for name, ending in files if ending in _ENDINGS and is_name(name)})
+    return sorted({name for name, ending in files if ending in ENDINGS and is_name(name)})

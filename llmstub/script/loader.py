@@ -1,68 +1,102 @@
 """From strings, data or a file to a Script, or to an error that names the place."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from llmstub.core import jsontext
-from llmstub.core.errors import ScriptError
+from pydantic import ValidationError
+
+from llmstub.core import jsontext, names
+from llmstub.core.errors import ScriptError, UsageError
 from llmstub.core.text import shorten
-from llmstub.script import document, sense, shape
-from llmstub.script.document import Document, Path, Wrong
+from llmstub.script import document, explain, files, library, validate
+from llmstub.script.document import Document, Path, ScriptIssue
 from llmstub.script.model import Script
-from llmstub.script.strings import parse_step
+from llmstub.script.schema import Step, keys_of
+from llmstub.script.shorthand import parse_step
 
-# Keys for which null is a value, and those that mean something with none.
-_MAY_BE_NULL = ("json", "expect", "when")
-_DEFAULTS = {"finish": "done", "hold": "default"}
+Options = Mapping[str, Any]
+GivenStep = str | Mapping[str, Any]
+FilePath = str | os.PathLike[str]
+
+# For most keys null is the same as leaving the key out, but not for these.
+_NULL_MEANS = {"finish": "done", "hold": "default", "json": None, "expect": None, "when": None}
+_STEP_KEYS = keys_of(Step)
 
 
-def from_steps(steps: Sequence[Any], options: Mapping[str, Any] | None = None) -> Script:
+def from_steps(steps: Sequence[Any], options: Options | None = None) -> Script:
     return load(Document({"steps": steps}), options)
 
 
-def from_file(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Script:
-    return load(document.read_file(os.fspath(path)), options)
+def from_data(data: Options) -> Script:
+    return load(Document(data))
 
 
-def load(source: Document, options: Mapping[str, Any] | None = None) -> Script:
+def from_file(path: FilePath, options: Options | None = None) -> Script:
+    return load(files.read_file(os.fspath(path)), options)
+
+
+def from_arguments(
+    steps: Sequence[Any], file: FilePath | None, name: str | None, options: Options
+) -> Script:
+    """The script that Python's arguments give: steps, a file, or a name to look up."""
+    options = {key: value for key, value in options.items() if value is not None}
+    if len(steps) == 1 and isinstance(steps[0], list | tuple):
+        steps = steps[0]
+    if steps and (file or "steps" in options):
+        raise UsageError("Give steps or a script, not both.")
+    if steps or (file is None and (name is None or options.keys() & {"steps", "rules"})):
+        return from_steps(steps, options)
+    wanted = os.fspath(file or name or "")
+    is_file = wanted.endswith(library.ENDINGS) or (file and os.path.isfile(wanted))
+    if names.is_name(wanted) and not is_file:
+        wanted = library.require(wanted, os.environ.get("LLMSTUB_STEPS_DIR"))
+    return from_file(wanted, options)
+
+
+def load(source: Document, options: Options | None = None) -> Script:
     """``options`` override the script's own."""
-    listed = isinstance(source.data, list)
+    is_list = isinstance(source.data, list)
+
+    def in_source(path: Path) -> Path:
+        return path[1:] if is_list else path
+
     try:
-        if not listed and not isinstance(source.data, Mapping):
-            kind = jsontext.kind_of(source.data)
-            raise Wrong((), f"a script is a list of steps or a mapping with steps, not {kind}.")
-        data = document.plain(
-            {**({"steps": source.data} if listed else source.data), **(options or {})}
-        )
-        data = _expanded(data)
+        data = _expanded({"steps": source.data} if is_list else source.data, options or {})
         try:
-            shape.check_shape(data)
-        except shape.WrongType as wrong:
-            for path, number in wrong.whole_numbers.items():
-                _put(data, path, number)
-            for path in wrong.not_text:
-                if (spelling := source.spellings.get(path[listed:])) is not None:
-                    _put(data, path, spelling)
-            shape.check_shape(data)
-        sense.check_script(data)
-    except Wrong as wrong:
-        place = ", ".join(filter(None, (source.place(wrong.path[listed:]), _name(wrong.path))))
-        raise ScriptError(f"{place or 'The script'}: {wrong.message}", wrong.hint) from None
-    for step in data.get("steps", []) + data.get("rules", []):
-        if "hang" in step:
-            step["hang"] = float(step["hang"])
-    return Script(data)
+            script = Script.model_validate(data)
+        except ValidationError as error:
+            for mismatch in explain.mismatches(error, data):
+                _respell(data, mismatch, source.spellings.get(in_source(mismatch.path)))
+            script = _validated(data)
+        validate.check_script(script)
+    except ScriptIssue as issue:
+        parts = (source.locate(in_source(issue.path)), _name(issue.path))
+        where = ", ".join(filter(None, parts)) or "The script"
+        raise ScriptError(f"{where}: {issue.message}", issue.hint) from None
+    for step in script.steps + script.rules:
+        if step.hang is not None:
+            step.written["hang"] = step.hang  # The log has it as a float, however it was typed.
+    return script
 
 
-def _expanded(data: dict[str, Any]) -> dict[str, Any]:
-    """The script with its short forms written out and its null keys left out."""
+def _validated(data: Options) -> Script:
+    try:
+        return Script.model_validate(data)
+    except ValidationError as error:
+        raise explain.explain(explain.mismatches(error, data)) from None
+
+
+def _expanded(given: Any, options: Options) -> dict[str, Any]:
+    """A copy of the script with its short forms written out and its null keys left out."""
+    if not isinstance(given, Mapping):
+        kind = jsontext.kind_of(given)
+        raise ScriptIssue((), f"a script is a list of steps or a mapping with steps, not {kind}.")
+    data = document.plain({**given, **options})
     data = {key: value for key, value in data.items() if value is not None and key != "$schema"}
     for group in ("steps", "rules"):
         if isinstance(data.get(group), list):
-            data[group] = [_step(step, (group, at)) for at, step in enumerate(data[group])]
+            data[group] = [_step(step, (group, index)) for index, step in enumerate(data[group])]
     return data
 
 
@@ -70,26 +104,35 @@ def _step(step: Any, path: Path) -> dict[str, Any]:
     if isinstance(step, str):
         step = document.plain(parse_step(step, path), path)
     if not isinstance(step, dict):
-        raise Wrong(path, f"it must be a string or a mapping, not {jsontext.kind_of(step)}.")
-    known = shape.Step.__annotations__
-    return {
-        key: _DEFAULTS.get(key) if value is None else value
-        for key, value in step.items()
-        if value is not None or key in _DEFAULTS or key in _MAY_BE_NULL or key not in known
-    }
+        raise ScriptIssue(path, f"it must be a string or a mapping, not {jsontext.kind_of(step)}.")
+    expanded = {}
+    for key, value in step.items():
+        if value is not None or key not in _STEP_KEYS:
+            expanded[key] = value
+        elif key in _NULL_MEANS:
+            expanded[key] = _NULL_MEANS[key]
+    return expanded
 
 
-def _put(data: Any, path: Path, value: object) -> None:
+def _respell(data: Any, mismatch: explain.Mismatch, as_typed: str | None) -> None:
+    """Mend a value whose meaning is plain: ``10.0`` for 10, or text that YAML took for a number."""
+    path, kind, value, _ = mismatch
+    if kind == "int_type" and type(value) is float and value.is_integer():
+        value = int(value)
+    elif kind == "string_type" and as_typed is not None and "args" not in path:
+        value = as_typed
+    else:
+        return
     for key in path[:-1]:
         data = data[key]
     data[path[-1]] = value
 
 
 def _name(path: Path) -> str:
-    """``step 2, key 'expect.contains'``: people count steps from 1."""
+    """The path as people say it, such as ``step 2, key 'expect.contains'``."""
     parts = []
     if len(path) > 1 and isinstance(path[1], int) and path[0] in ("steps", "rules"):
-        parts.append(f"{str(path[0])[:-1]} {path[1] + 1}")
+        parts.append(f"{str(path[0]).removesuffix('s')} {path[1] + 1}")
         path = path[2:]
     if path:
         parts.append(f"key {shorten('.'.join(map(str, path)), 100)!r}")

@@ -4,8 +4,6 @@ Working from nodes keeps each value's line, leaves dates as the text they were, 
 repeated keys, and counts what aliases expand to before they can fill the memory.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 import warnings
@@ -62,7 +60,9 @@ def parse_yaml(text: str, origin: str, foreign: bool) -> Document:
 
 class _Builder:
     def __init__(self, yaml: YAML, document: Document, foreign: bool) -> None:
-        self.yaml, self.document, self.foreign = yaml, document, foreign
+        self.yaml = yaml
+        self.document = document
+        self.foreign = foreign
         self.sizes: dict[int, tuple[int, int]] = {}
 
     def fail(self, node: Node, message: str) -> ScriptError:
@@ -145,7 +145,11 @@ class _Representer(SafeRepresenter):
         # A block is the pleasant form for lines of text, and exact only for printable ones.
         printable = text.replace("\n", "").isprintable()
         block = "\n" in text.strip() and text[0] not in " \n" and not text.endswith("\n\n")
-        style = "|" if printable and block else None if text.isprintable() else '"'
+        style = None
+        if printable and block:
+            style = "|"
+        elif not text.isprintable():
+            style = '"'
         return self.represent_scalar(_TAG + "str", text, style=style)
 
     def items(self, items: list[Any]) -> Any:
@@ -163,5 +167,6 @@ def dump_yaml(value: Any) -> str:
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 1 << 30
-    yaml.dump(value, out := io.StringIO())
+    out = io.StringIO()
+    yaml.dump(value, out)
     return out.getvalue()

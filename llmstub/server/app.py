@@ -1,177 +1,128 @@
-"""The ASGI app. Model calls stay on bare ASGI, for speed; the control routes use starlette."""
+"""The ASGI app: it reads a call, has it decided and logged, and only then delivers the answer."""
 
-from __future__ import annotations
-
+from collections.abc import Awaitable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
-from llmstub.core import fastjson, limits
-from llmstub.core.answer import Failure
-from llmstub.core.errors import BadRequest, LlmstubError
-from llmstub.script.player import Place
+from llmstub.core import limits
+from llmstub.core.errors import LlmstubError
+from llmstub.engine.plan import plain_plan
+from llmstub.engine.request import HttpRequest, Rejection, parse_request
+from llmstub.server.channel import Channel, Receive, Scope, Send
 from llmstub.server.console import Console
-from llmstub.server.decide import NO_RETRY, Outcome
-from llmstub.server.deliver import Delivery
-from llmstub.server.host import Host
-from llmstub.server.hosted import Hosted
-from llmstub.server.incoming import Incoming, no_route, redacted_headers, too_large
-from llmstub.server.plan import Plan, failure_plan, simple
-from llmstub.server.waits import ANSWERED
+from llmstub.server.registry import StubRegistry
+from llmstub.server.responder import Call
+from llmstub.server.stub_state import StubState
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp, Receive, Scope, Send
+    from llmstub.server.control import ControlApp
 
-_UNLOGGED = ("GET", "HEAD", "OPTIONS")
-_CORS = [(b"access-control-allow-origin", b"*"), (b"access-control-expose-headers", b"*")]
-
-
-class Upstream(Protocol):
-    """What ``record`` puts in a script's place."""
-
-    def decide(self, place: Place, incoming: Incoming) -> Outcome: ...
-
-    async def forward(self, incoming: Incoming, body: bytes, scope: Scope, send: Send) -> None: ...
-
-    async def close(self) -> None: ...
+_CORS = {"access-control-allow-origin": "*", "access-control-expose-headers": "*"}
 
 
 class App:
-    def __init__(self, host: Host, console: Console | None, relay: Upstream | None) -> None:
-        self._host, self._console, self._relay = host, console, relay
-        self._own, self._cors = host.settings.name, host.settings.cors
-        self._limit = host.settings.max_body_mb * limits.MB
-
-    @cached_property
-    def _control(self) -> ASGIApp:
-        from llmstub.server.control import control_app
-
-        return control_app(self._host)
+    def __init__(self, registry: StubRegistry, console: Console | None = None) -> None:
+        self.registry = registry
+        self._console = console
+        self._max_body = registry.settings.max_body_mb * limits.MB
+        self._cors_headers = _CORS if registry.settings.cors else {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, name = scope["path"], self._own
-        if path.startswith(("/_llmstub", "/stubs/", "//")):
-            if f"/{path.lstrip('/')}/".startswith("/_llmstub/"):
-                return await self._control({**scope, "path": "/" + path.lstrip("/")}, receive, send)
-            name, path = self._addressed(path)
-        if (taken := await self._take(name, path, scope, receive, send)) is None:
-            return None
-        stub, call, plan = taken
-        headers = plan.headers + _CORS if self._cors else plan.headers
-        connection = scope["state"]["connection"]
-        if plan.whole is not None:
-            connection.output.holds_next = scope["method"] != "HEAD"
-            await send({"type": "http.response.start", "status": plan.status, "headers": headers})
-            await send({"type": "http.response.body", "body": plan.whole})
-        elif stub and call is not None:
-            key = stub.began(call)
-            how = await Delivery(plan, stub.waits, connection).play(headers, scope, receive, send)
-            stub.ended(key, how)
-            if how != ANSWERED:
-                return self._console.ended(stub.name, call, how) if self._console else None
-        if stub and stub.trap and call is not None:
-            stub.trap.delivered(call)
+        if scope["type"] == "lifespan":
+            return await self._lifespan(receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        path = _own_path(scope)
+        if f"{path}/".startswith("/_llmstub/"):
+            return await self._control.serve(path, scope, receive, send)
+        channel = Channel(scope, receive, send, self._cors_headers)
+        try:
+            if scope["method"] == "OPTIONS" and self._cors_headers:
+                await _answer_preflight(scope, channel)
+            else:
+                delivery = await self._accept(path, channel)
+                await delivery
+        finally:
+            channel.close()
         return None
 
-    def _addressed(self, path: str) -> tuple[str, str]:
-        # A base URL that ends in a slash is a common slip.
-        name, rest = self._own, path.lstrip("/")
-        if rest.startswith("stubs/"):
-            name, _, rest = rest.removeprefix("stubs/").partition("/")
+    async def _accept(self, path: str, channel: Channel) -> Awaitable[None]:
+        """Read, decide and log a call, and return its delivery.
+
+        This returns before any wait, so that the request body is freed while a call hangs.
+        """
+        http = await channel.read_request(path, self._max_body)
+        if self.registry.is_closed:
+            return channel.abort()
+        stub, call = self._log(http)
+        return self._report_ending(stub.name, call.number, stub.deliver(call, channel))
+
+    def _log(self, http: HttpRequest) -> tuple[StubState, Call]:
+        """Find a request's stub, and have that decide and log it."""
+        name, path = self._stub_and_path(http.path)
+        rejection = None
+        try:
+            stub = self.registry.find(name)
+        except LlmstubError as error:
+            # The server's own stub logs the call, with the whole path.
+            stub, path = self.registry.own, http.path
+            message = f"llmstub: {error.message} {error.hint}".strip()
+            rejection = Rejection("stub_unknown", message, 404)
+        if path != http.path:
+            http = http._replace(path=path)
+        request = parse_request(http, rejection, self._max_body, stub.script.matches_fields)
+        call = stub.accept(request)
+        if self._console and call.request.is_logged:
+            self._console.call(stub.name, call.number, path, call.decision)
+        return stub, call
+
+    def log_malformed(self, path: str, why: str) -> None:
+        """Log a POST that was not valid HTTP, and so never reached the app."""
+        path = "/" + path.lstrip("/")
+        if not (self.registry.is_closed or path.startswith("/_llmstub")):
+            self._log(HttpRequest("POST", path, defect=Rejection("request_malformed", why)))
+
+    def _stub_and_path(self, path: str) -> tuple[str, str]:
+        if not path.startswith("/stubs/"):
+            return self.registry.settings.name, path
+        name, _, rest = path.removeprefix("/stubs/").partition("/")
         return name, "/" + rest.lstrip("/")
 
-    def rejected(self, target: str, why: str) -> None:
-        """Log a POST that was not HTTP, but not its bytes: a key may be anywhere in them."""
-        name, path = self._addressed(target.partition("?")[0][:2000])
-        stub = self._host.stubs.get(name) or self._host.stubs.get(self._own)
-        if stub and not path.startswith("/_llmstub"):
-            incoming = Incoming("POST", path, "", {})
-            incoming.refuse("request_malformed", BadRequest(why), overrule=True)
-            call, outcome = stub.take(incoming, stub.decider.decide)
-            if self._console:
-                self._console.call(stub.name, call, path, outcome)
-
-    async def _take(
-        self, name: str, path: str, scope: Scope, receive: Receive, send: Send
-    ) -> tuple[Hosted | None, int | None, Plan] | None:
-        """Read and log a call. Its body ends with this frame, so a hanging call is cheap."""
-        headers = redacted_headers(scope["headers"])
-        incoming = Incoming(scope["method"], path, scope["query_string"].decode("latin-1"), headers)
-        if incoming.method in _UNLOGGED:
-            if self._relay:
-                await self._relay.forward(incoming, b"", scope, send)
-                return None
-            return None, None, self._unlogged(name, incoming)
-        body, defect = await _body(scope, receive, headers.get("content-length", ""), self._limit)
-        if (stub := self._host.stubs.get(name) or self._find(name, incoming, scope)) is None:
-            scope["state"]["connection"].abort()  # The server is closing.
-            return None
-        if defect:
-            incoming.refuse(*defect, overrule=True)
-            if body is not None:
-                incoming.keep_raw(body)
-        elif body is not None:
-            incoming.read(body, self._limit, stub.decider.script.matches_fields)
-        relay = None if defect or stub.name != name else self._relay
-        call, outcome = stub.take(incoming, relay.decide if relay else stub.decider.decide)
+    async def _report_ending(self, name: str, number: int | None, delivery: Awaitable[str]) -> None:
+        ending = await delivery
         if self._console:
-            self._console.call(stub.name, call, incoming.path, outcome)
-        if relay and body is not None and call is not None:
-            await relay.forward(incoming, body, scope, send)
-            return None
-        trapped = stub.trap and call is not None and stub.trap.plan_for(call, outcome)
-        return stub, call, trapped or outcome.plan
+            self._console.ended(name, number, ending)
 
-    def _find(self, name: str, incoming: Incoming, scope: Scope) -> Hosted | None:
-        if (own := self._host.stubs.get(self._own)) is None:
-            return None
-        try:
-            return self._host.find(name)
-        except LlmstubError as error:
-            incoming.path = scope["path"]
-            incoming.refuse("stub_unknown", _unknown(error), overrule=True)
-            return own
+    @cached_property
+    def _control(self) -> "ControlApp":
+        # starlette is slow to import, and many servers never get a control request.
+        from llmstub.server.control import ControlApp
 
-    def _unlogged(self, name: str, incoming: Incoming) -> Plan:
-        dialect = incoming.dialect
-        if incoming.method == "OPTIONS" and self._cors:
-            asked = incoming.headers.get("access-control-request-headers", "*")
-            allowed = {"methods": "GET, POST", "headers": asked, "private-network": "true"}
-            return simple(204, b"", {f"access-control-allow-{k}": v for k, v in allowed.items()})
-        _, found, model = f"{incoming.path.rstrip('/')}/".partition("/models/")
-        refused = no_route(incoming.method, incoming.path)
-        if found and incoming.route is None and incoming.method != "OPTIONS":
-            try:
-                self._host.find(name)
-                listed: Any = dialect.model(model.rstrip("/")) if model else dialect.models()
-                return simple(200, fastjson.dumps(listed), {})
-            except LlmstubError as error:
-                refused = _unknown(error)
-        return failure_plan(dialect, Failure(None, 404, refused.message), NO_RETRY)
+        return ControlApp(self.registry)
+
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        self.registry.reopen()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        self.registry.close()
+        await send({"type": "lifespan.shutdown.complete"})
 
 
-def _unknown(error: LlmstubError) -> BadRequest:
-    return BadRequest(f"llmstub: {error.message} {error.hint}".rstrip(), status=404)
+def _own_path(scope: Scope) -> str:
+    """The path without the prefix that the app is mounted under, and with one leading slash."""
+    path: str = scope["path"]
+    prefix = scope.get("root_path", "").rstrip("/")
+    if prefix and f"{path}/".startswith(f"{prefix}/"):
+        path = path.removeprefix(prefix)
+    return "/" + path.lstrip("/")  # A base URL that ends in a slash is a common slip.
 
 
-async def _body(
-    scope: Scope, receive: Receive, declared: str, limit: int
-) -> tuple[bytes | None, tuple[str, BadRequest] | None]:
-    """The body as far as it is kept, and what is wrong with it."""
-    chunks, size = [], 0
-    over = len(declared) > 6 and declared.isdecimal() and int(declared) > limit
-    while not over:
-        message = await receive()
-        if message["type"] == "http.request":
-            chunk, done = message["body"], not message["more_body"]
-        else:
-            chunk, done = scope["state"].get("unread", (b"", False))
-        chunks.append(chunk)
-        over = (size := size + len(chunk)) > limit
-        if done and not over:
-            return b"".join(chunks), None
-        if message["type"] != "http.request" and not over:
-            if garbled := scope["state"].get("garbled"):
-                return b"".join(chunks), ("request_malformed", BadRequest(garbled))
-            left = BadRequest(f"The client left after {size} bytes of the body.")
-            return b"".join(chunks), ("request_incomplete", left)
-    return None, ("request_malformed", too_large(limit))
+async def _answer_preflight(scope: Scope, channel: Channel) -> None:
+    asked = dict(scope["headers"]).get(b"access-control-request-headers", b"*")
+    headers = {
+        "access-control-allow-methods": "GET, POST",
+        "access-control-allow-headers": asked.decode("latin-1"),
+        "access-control-allow-private-network": "true",
+    }
+    await channel.send_whole(204, plain_plan(204, b"", headers).headers.items(), b"")

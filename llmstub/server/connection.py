@@ -1,170 +1,240 @@
-"""What ASGI cannot say: cut this connection, and do not lose what came before the client left.
+"""What ASGI cannot say: cut this connection, and lose nothing that came before the client left.
 
-This extends uvicorn's protocol class, so pyproject.toml bounds uvicorn's version.
+A Connection stands between the socket and uvicorn's protocol. It follows the requests with a parser
+of its own, so that it knows which of them the app has yet to see.
 """
 
-from __future__ import annotations
-
 import asyncio
-import logging
 import re
 import socket
 import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, cast
 
 import httptools
-from uvicorn.config import Config
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
-from uvicorn.server import ServerState
 
-if TYPE_CHECKING:
-    from llmstub.server.host import Host
+from llmstub.server.app import App
+from llmstub.server.channel import CONNECTION, Receive, Scope, Send
+from llmstub.server.waits import sleep
 
-Rejected = Callable[[str, str], None]
-
-# A client's bad HTTP is answered, not printed, and the host program's logging is left alone.
-_SILENT = logging.Logger("llmstub.http", logging.CRITICAL)
-
-# With less, Node reads a reset as a plain close, or loses the bytes before it.
+# With a shorter pause, Node reads a reset as a plain close, or loses the bytes before it.
 _BEFORE_RESET = 0.05
 
-
-class Output:
-    """The transport as an answer sees it. It can send the headers in one packet with the body."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._write, self.close, self.is_closing = (
-            transport.write,
-            transport.close,
-            transport.is_closing,
-        )
-        self.holds_next = False
-        self._held = b""
-
-    def write(self, data: bytes) -> None:
-        if self.holds_next:
-            self.holds_next, self._held = False, data
-        elif not self.is_closing():
-            self._write(self._held + data)
-            self._held = b""
+_UPGRADE_HEADER = re.compile(rb"(?im)^upgrade:[^\n]*\n")
+_POST_TARGET = re.compile(rb"\s*POST ([^?\r\n]{0,2000}?)(?:\?| HTTP/|\r|\n|$)")
+_BAD_REQUEST = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain; charset=utf-8\r\n"
+    b"content-length: %d\r\nconnection: close\r\n\r\n%b"
+)
 
 
-class Connection(HttpToolsProtocol):
-    def __init__(self, config: Config, state: ServerState, host: Host, rejected: Rejected) -> None:
-        super().__init__(config, state, {"connection": self})
-        self._host, self._rejected = host, rejected
-        self.logger, self.access_log = _SILENT, False
-        self.left = False
-        """The client has closed at least its own half."""
-        self.on_leave: Callable[[], object] | None = None
-        self._active: RequestResponseCycle | None = None
+class Connection(asyncio.Protocol):
+    """``make_protocol`` builds uvicorn's protocol, given the state that each scope is to carry."""
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.output = Output(transport)
-        self._host.activity += 1
+    def __init__(
+        self,
+        app: App,
+        make_protocol: Callable[[dict[str, Any]], asyncio.Protocol],
+        open_connections: set["Connection"],
+    ) -> None:
+        self._app = app
+        self._open_connections = open_connections
+        self._protocol = make_protocol({CONNECTION: self})
+        self._loop = asyncio.get_running_loop()
+        self._requests = _RequestTracker()
+        self._unread = b""
+        self._handled = 0
+        self.departure: asyncio.Future[None] = self._loop.create_future()
+        """It is done once the client has closed at least its own half."""
+        self.syntax_error = ""
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._active = cycle
-        cycle.transport = self.output  # type: ignore[assignment]
-        self._task = self.loop.create_task(cycle.run_asgi(app))
+    # What the event loop calls
 
-    def on_response_complete(self) -> None:
-        # No keep-alive timer: closing an idle connection races with the client's pool.
-        if not self.transport.is_closing():
-            self.flow.resume_reading()
-            if self.pipeline:
-                self._start_asgi_task(*self.pipeline.pop())
-
-    def _should_upgrade(self) -> bool:
-        return True  # Makes uvicorn skip a request that asks for one; `_decline` reads it again.
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = cast(asyncio.Transport, transport)
+        self._output = _Output(self._socket)
+        self._open_connections.add(self)
+        self._app.registry.activity += 1
+        self._protocol.connection_made(self._output)
 
     def data_received(self, data: bytes) -> None:
-        self._host.activity += 1
+        self._app.registry.activity += 1
+        self._unread += data
+        complete = self._requests.complete
         try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserError as error:
-            self._reject(data, f"The request is not valid HTTP: {error}.")
+            self._requests.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self._decline(data[upgrade.args[0] :])
-
-    def _reject(self, data: bytes, why: str) -> None:
-        if self.cycle and self.cycle.scope is self.scope and self.cycle.more_body:
-            self.cycle.scope["state"]["garbled"] = why
-        elif self.scope and self.parser.get_method() == b"POST":
-            first = re.match(rb"POST (.*?)(?: HTTP/\S*)?(?:\r|\n|$)", data)
-            self._rejected((first[1] if first else self.url).decode(errors="replace"), why)
-        self.send_400_response(why)
-
-    def _decline(self, rest: bytes) -> None:
-        """Java and ``curl --http2`` send ``Upgrade: h2c``, and the parser then skips the body."""
-        if (method := self.scope["method"]) == "CONNECT":
-            self.send_400_response("llmstub is not a proxy.")
+            self._decline_upgrade(len(self._unread) - len(data) + upgrade.args[0], complete)
             return
-        headers = b"".join(b"%b: %b\r\n" % pair for pair in self.headers if pair[0] != b"upgrade")
-        self.parser = httptools.HttpRequestParser(self)
-        self.data_received(
-            b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method.encode(), self.url, headers, rest)
+        except httptools.HttpParserError as error:
+            self._refuse(f"The request is not valid HTTP: {error}.")
+        else:
+            if self._requests.phase == "head" and self._requests.complete == complete:
+                return  # uvicorn gets a head only when it is whole, as it may have to be changed.
+        unread, self._unread = self._unread, b""
+        self._protocol.data_received(unread)
+
+    def eof_received(self) -> bool:
+        self._on_departure()
+        return (
+            True  # A client that closes only its sending half still gets an answer that is ready.
         )
 
-    def eof_received(self) -> bool:  # type: ignore[override]
-        """A client that closes only its sending half still gets an answer that is ready."""
-        self._leave()
-        if (cycle := self.cycle) is None or cycle.response_complete or cycle.more_body:
-            return False
-        cycle.keep_alive = False
-        return True
-
     def connection_lost(self, exc: Exception | None) -> None:
-        # uvicorn would drop a body that the app has not read yet, and any request queued behind it.
-        queued = list(reversed(self.pipeline))
-        self.pipeline.clear()
-        for cycle in (self._active, *(cycle for cycle, _ in queued)):
-            if cycle and not cycle.response_complete:
-                cycle.scope["state"]["unread"] = bytes(cycle.body), not cycle.more_body
-                cycle.disconnected = True
-                cycle.message_event.set()
-        super().connection_lost(exc)
-        self._leave()
-        for cycle, app in queued:
-            self._start_asgi_task(cycle, app)
-        self._active, self.app_state = None, {}
+        self._protocol.resume_writing()
+        self._on_departure()
 
-    def _leave(self) -> None:
-        self.left = True
-        if self.on_leave:
-            self.on_leave()
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
 
-    def watch(self, on_leave: Callable[[], object] | None) -> None:
-        self.on_leave = on_leave
-        if on_leave and self.left:
-            on_leave()
-        elif on_leave:
-            self.flow.resume_reading()  # After a large body it is paused, and would see no close.
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
 
-    def cut(self) -> None:
-        """Close once what was written is sent. The app's later sends go nowhere."""
-        self._mute()
-        self.transport.close()
+    # What the app calls
 
-    def abort(self) -> None:
-        self._mute()
-        self.transport.abort()
+    def join_next_write(self) -> None:
+        """Send the next write in one packet with the one after it, to save a system call."""
+        self._output.holds_next_write = True
 
-    async def reset(self) -> None:
-        while not self.transport.is_closing() and self.transport.get_write_buffer_size():
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(_BEFORE_RESET)
-        if not self.transport.is_closing():
+    async def cut(self, reset: bool) -> None:
+        if not reset:
+            self._socket.close()
+            return
+        while not self._socket.is_closing() and self._socket.get_write_buffer_size():
+            await sleep(0.01)
+        await sleep(_BEFORE_RESET)
+        if not self._socket.is_closing():
             linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
             with suppress(OSError):
-                sock = self.transport.get_extra_info("socket")
+                sock = self._socket.get_extra_info("socket")
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-        self.abort()
 
-    def _mute(self) -> None:
-        if self._active:
-            self._active.disconnected = True
+    def abort(self) -> None:
+        if not self._socket.is_closing():
+            self._socket.abort()
+
+    def request_handled(self) -> None:
+        self._handled += 1
+        if self.departure.done():
+            self._end_if_idle()
+
+    # Ending
+
+    def _on_departure(self) -> None:
+        if not self.departure.done():
+            self.departure.set_result(None)
+        self._end_if_idle()
+
+    def _end_if_idle(self) -> None:
+        """uvicorn drops what the app has not read once it hears that a client has left."""
+        if self._handled >= self._requests.complete or self._output.is_closing():
+            self._loop.call_soon(self._end)  # The app first gets a turn to read an unfinished body.
+
+    def _end(self) -> None:
+        if self in self._open_connections:
+            self._open_connections.remove(self)
+            self._socket.close()
+            self._protocol.connection_lost(None)
+
+    # Requests that uvicorn would lose
+
+    def _refuse(self, why: str) -> None:
+        self.syntax_error = why
+        if self._requests.phase == "head" and self._requests.parser.get_method() == b"POST":
+            # Only the path is logged, because a key may be anywhere in the rest.
+            target = _POST_TARGET.match(self._unread)
+            path = (target[1] if target else self._requests.url).partition(b"?")[0]
+            self._app.log_malformed(path.decode(errors="replace"), why)
+        self._output.write(_BAD_REQUEST % (len(why), why.encode()))
+        self._output.ignores_close = True
+        self._socket.close()
+
+    def _decline_upgrade(self, head_end: int, complete_before: int) -> None:
+        """Java and ``curl --http2`` send ``Upgrade: h2c``, and httptools then skips the body."""
+        head, rest = self._unread[:head_end], self._unread[head_end:]
+        plain_head = _UPGRADE_HEADER.sub(b"", head)
+        if plain_head == head:
+            self._refuse("llmstub is not a proxy.")
+            return
+        self._requests = _RequestTracker(complete_before)
+        self._unread = b""
+        self.data_received(plain_head + rest)
+
+
+def telling_connections(app: App) -> Callable[[Scope, Receive, Send], Any]:
+    """The app, made to tell each request's connection when it is done with that request."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        finally:
+            scope["state"][CONNECTION].request_handled()
+
+    return serve
+
+
+class _RequestTracker:
+    """The parser's callbacks. They count whole requests, and know how far the next has come."""
+
+    def __init__(self, complete: int = 0) -> None:
+        self.complete = complete
+        self.phase: Literal["between", "head", "body"] = "between"
+        self.url = b""
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # uvicorn does so too.
+
+    def on_message_begin(self) -> None:
+        self.phase = "head"
+        self.url = b""
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            httptools.parse_url(self.url).path.decode("ascii")  # uvicorn refuses where this raises.
+        self.phase = "body"
+
+    def on_message_complete(self) -> None:
+        self.phase = "between"
+        if not self.parser.should_upgrade():
+            self.complete += 1
+
+
+class _Output(asyncio.Transport):
+    """The transport as uvicorn sees it. It stays open, and drops writes, if the socket is gone."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        super().__init__()
+        self._transport = transport
+        self._held = b""
+        self._is_closed = False
+        self.holds_next_write = False
+        self.ignores_close = False
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self.holds_next_write:
+            self.holds_next_write = False
+            self._held = bytes(data)
+            return
+        if not self._transport.is_closing():
+            self._transport.write(self._held + data)
+        self._held = b""
+
+    def close(self) -> None:
+        self._is_closed = not self.ignores_close
+        self._transport.close()
+
+    def is_closing(self) -> bool:
+        return self._is_closed
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self._transport.get_extra_info(name, default)
+
+    def pause_reading(self) -> None:
+        """Reading never pauses, or a client that leaves during a wait would go unnoticed."""
+
+    def resume_reading(self) -> None:
+        pass

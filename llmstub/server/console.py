@@ -1,16 +1,13 @@
-"""One line a call on stderr, from its own thread: a pipe that nobody reads stalls only that."""
-
-from __future__ import annotations
+"""One line a call on stderr. A thread writes them, so a pipe that nobody reads stalls no call."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from llmstub.core.text import printable, shorten
+from llmstub.engine.decide import Decision
 from llmstub.report import words
-from llmstub.server.decide import Outcome
 
 _BACKLOG = 10_000
 
@@ -18,39 +15,39 @@ _BACKLOG = 10_000
 class Console:
     def __init__(self, own: str) -> None:
         self._own = own
-        self._lines: deque[Callable[[], str] | None] = deque()
+        self._lines: deque[str | None] = deque()
         self._skipped = 0
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._write, name="llmstub-console", daemon=True)
         self._thread.start()
 
-    def call(self, name: str, call: int | None, path: str, outcome: Outcome) -> None:
-        step, status = outcome.played and outcome.played.keys, outcome.plan.status
-        findings = [(k, f) for k in ("problem", "warning") for f in outcome.fields.get(f"{k}s", ())]
-
-        def line() -> str:
-            played = words.step(step) if step else "" if status == 200 else f"status {status}"
-            told = (f"  [{kind} {f['code']}: {shorten(f['message'], 300)}]" for kind, f in findings)
-            return f"{self._label(name, call)}  {shorten(path, 100)}  {played}{''.join(told)}"
-
+    def call(self, name: str, call: int | None, path: str, decision: Decision) -> None:
+        line = f"{self._label(name, call)}  {shorten(path, 100)}  "
+        if decision.resolved:
+            line += words.step(decision.resolved)
+        elif decision.plan.status != 200:
+            line += f"status {decision.plan.status}"
+        findings = decision.findings
+        for kind, found in (("problem", findings.problems), ("warning", findings.warnings)):
+            for finding in found:
+                line += f"  [{kind} {finding['code']}: {shorten(finding['message'], 300)}]"
         self._add(line)
 
-    def ended(self, name: str, call: int, how: str) -> None:
-        self._add(lambda: f"{self._label(name, call)}  {words.ENDINGS[how]}")
-
-    def say(self, text: str) -> None:
-        self._add(lambda: text)
+    def ended(self, name: str, call: int | None, ending: str) -> None:
+        if ending != "answered":
+            self._add(f"{self._label(name, call)}  {words.ENDINGS[ending]}")
 
     def _label(self, name: str, call: int | None) -> str:
-        return f"{'' if name == self._own else f'{name} '}call {'?' if call is None else call}"
+        label = f"call {'?' if call is None else call}"
+        return label if name == self._own else f"{name} {label}"
 
-    def _add(self, line: Callable[[], str]) -> None:
+    def _add(self, line: str) -> None:
         if len(self._lines) >= _BACKLOG:
             self._skipped += 1
             return
-        if skipped := self._skipped:
+        if self._skipped:
+            self._lines.append(f"({self._skipped} lines not shown; the log has every call)")
             self._skipped = 0
-            self._lines.append(lambda: f"({skipped} lines not shown; the log has every call)")
         self._lines.append(line)
         self._wake.set()
 
@@ -58,7 +55,7 @@ class Console:
         while self._wake.wait():
             self._wake.clear()
             lines = [self._lines.popleft() for _ in range(len(self._lines))]
-            texts = (printable(line().replace("\n", "\\n")).rstrip() for line in lines if line)
+            texts = (printable(line.replace("\n", "\\n")).rstrip() for line in lines if line)
             data = "".join(f"{text}\n" for text in texts).encode()
             with suppress(OSError):
                 while data:

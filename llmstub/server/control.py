@@ -1,9 +1,9 @@
 """The routes under ``/_llmstub``."""
 
-from __future__ import annotations
-
 import asyncio
+import logging
 from collections.abc import Iterator
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import IO, Any
 
@@ -12,63 +12,23 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from llmstub.core import fastjson, jsontext, limits, names
+from llmstub.core import clock, fastjson, jsontext, limits, names
 from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
-from llmstub.report.page import Live
-from llmstub.script import document, library, loader
+from llmstub.report.page import LivePage
+from llmstub.script import files, library, loader
 from llmstub.server import guard
-from llmstub.server.host import Host
-from llmstub.server.parameters import Parameters
+from llmstub.server.channel import Channel, Receive, Scope, Send
+from llmstub.server.parameters import Parameters, log_query
+from llmstub.server.registry import StubRegistry
+from llmstub.server.waits import sleep
 from llmstub.sink.files import Files
 from llmstub.sink.query import Search
-from llmstub.sink.reader import pauses
-from llmstub.sink.source import LocalSource, Marks, blocks
+from llmstub.sink.source import LocalSource, blocks
+from llmstub.sink.state import LogState
 
 _LINES = "application/x-ndjson"
 _STATUSES = ((UsageError, 400), (NotFound, 404), (Failed, 409), (LlmstubError, 503))
-
-
-def control_app(host: Host) -> ASGIApp:
-    control = _Control(host)
-    table = (
-        ("GET", "", control.page),
-        ("GET", "/", control.page),
-        ("GET", "/health", control.health),
-        ("GET", "/stubs", control.stubs),
-        ("GET", "/stubs/{name}", control.status),
-        ("PUT", "/stubs/{name}", control.load),
-        ("DELETE", "/stubs/{name}", control.unload),
-        ("GET", "/stubs/{name}/requests", control.requests),
-        ("GET", "/stubs/{name}/events", control.events),
-        ("GET", "/stubs/{name}/trace", control.trace),
-        ("POST", "/stubs/{name}/release", control.release),
-    )
-    listed = ", ".join(f"{method} /_llmstub{path}" for method, path, _ in table[1:])
-
-    def no_route(request: Request, error: Any) -> Response:
-        message = f"There is no route {request.method} {request.scope['path']}."
-        return _failure(error.status_code, message, f"The routes are {listed}.")
-
-    def explained(request: Request, error: Any) -> Response:
-        status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-        return _failure(status, error.message, error.hint)
-
-    app = Starlette(
-        routes=[Route(f"/_llmstub{path}", end, methods=[method]) for method, path, end in table],
-        exception_handlers={
-            HTTPException: no_route,
-            LlmstubError: explained,
-            ClientDisconnect: lambda request, error: Response(status_code=400),
-        },
-    )
-
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        refused = guard.refusal(Request(scope), host)
-        await (_failure(*refused) if refused else app)(scope, receive, send)
-
-    return guarded
 
 
 def _json(value: Any, status: int = 200) -> Response:
@@ -83,36 +43,86 @@ def _name(request: Request) -> str:
     return names.checked(request.path_params["name"])
 
 
-class _Control:
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.live = Live()
+def _explained(request: Request, error: Any) -> Response:
+    status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    return _failure(status, error.message, error.hint)
+
+
+def _own_bug(request: Request, error: Exception) -> Response:
+    return _failure(500, f"Unexpected {error!r}.", "This is a bug in llmstub.")
+
+
+class ControlApp:
+    def __init__(self, registry: StubRegistry) -> None:
+        self.registry = registry
+        self.live = LivePage()
+        table = (
+            ("GET", "", self.page),
+            ("GET", "/", self.page),
+            ("GET", "/health", self.health),
+            ("GET", "/stubs", self.stubs),
+            ("GET", "/stubs/{name}", self.status),
+            ("PUT", "/stubs/{name}", self.load),
+            ("DELETE", "/stubs/{name}", self.unload),
+            ("GET", "/stubs/{name}/requests", self.requests),
+            ("GET", "/stubs/{name}/events", self.events),
+            ("GET", "/stubs/{name}/trace", self.trace),
+            ("POST", "/stubs/{name}/release", self.release),
+        )
+        self._listed = ", ".join(f"{method} /_llmstub{path}" for method, path, _ in table[1:])
+        self._app = Starlette(
+            routes=[Route(f"/_llmstub{path}", end, methods=[verb]) for verb, path, end in table],
+            exception_handlers={
+                HTTPException: self._no_route,
+                LlmstubError: _explained,
+                ClientDisconnect: lambda request, error: Response(status_code=400),
+                Exception: _own_bug,
+            },
+        )
+
+    async def serve(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """``path`` is without the prefix that llmstub's app is mounted under."""
+        channel = Channel(scope, receive, send)
+        extras = {"llmstub.prefix": scope.get("root_path", ""), "llmstub.channel": channel}
+        scope = {**scope, "path": path, "root_path": "", **extras}
+        refused = guard.refusal(Request(scope), self.registry)
+        try:
+            await (_failure(*refused) if refused else self._app)(scope, receive, send)
+        except Exception:
+            logging.getLogger("llmstub").exception("A control route failed: %r", path)
+        finally:
+            channel.close()
+
+    def _no_route(self, request: Request, error: Any) -> Response:
+        message = f"There is no route {request.method} {request.scope['path']}."
+        return _failure(error.status_code, message, f"The routes are {self._listed}.")
 
     def _source(self, name: str) -> LocalSource:
-        return LocalSource(Files(self.host.dir, name))
+        return LocalSource(Files(self.registry.dir, name))
 
     def _as_reached(self, request: Request, url: str) -> str:
         """A sidecar does not know its own address as the caller does."""
-        return (
-            f"http://{request.headers['host']}{url.removeprefix(self.host.url)}"
-            if "host" in request.headers
-            else url
-        )
+        if "host" not in request.headers:
+            return url
+        root = f"{request.scope.get('scheme', 'http')}://{request.headers['host']}"
+        return f"{root}{request.scope['llmstub.prefix']}{url.removeprefix(self.registry.url)}"
 
     async def health(self, request: Request) -> Response:
-        if not all(stub.writer.can_write(stub.place) for stub in self.host.stubs.values()):
+        if not all(stub.writer.can_write() for stub in self.registry.stubs.values()):
             return _failure(503, "A log cannot be written.", "Make room on the disk.")
         return _json({"ok": True})
 
     async def stubs(self, request: Request) -> Response:
-        host = self.host
-        stubs = [stub.status() for stub in host.stubs.values()]
-        scripts = library.available(host.settings.steps_dir)
-        return _json({"ok": True, "own": host.settings.name, "stubs": stubs, "scripts": scripts})
+        registry = self.registry
+        stubs = [stub.status() for stub in registry.stubs.values()]
+        scripts = library.available(registry.settings.steps_dir)
+        return _json(
+            {"ok": True, "own": registry.settings.name, "stubs": stubs, "scripts": scripts}
+        )
 
     async def status(self, request: Request) -> Response:
-        await self.host.settled()
-        return _json({"ok": True, **self.host.get(_name(request)).status()})
+        await self.registry.settled()
+        return _json({"ok": True, **self.registry.get(_name(request)).status()})
 
     async def load(self, request: Request) -> Response:
         given = Parameters(request, "fresh", "keep_position")
@@ -122,25 +132,24 @@ class _Control:
             body += chunk
             if len(body) > limits.SCRIPT_BYTES:
                 break
-        script = await asyncio.to_thread(
-            lambda: loader.load(document.parse(bytes(body), "The body"))
-        )
-        answer = self.host.load(name, script, fresh, keep)
-        return _json(
-            answer | {k: self._as_reached(request, answer[k]) for k in ("url", "base_url")}
-        )
+        script = await asyncio.to_thread(lambda: loader.load(files.parse(bytes(body), "The body")))
+        answer = self.registry.load(name, script, fresh, keep)
+        for key in ("url", "base_url"):
+            answer[key] = self._as_reached(request, answer[key])
+        return _json(answer)
 
     async def unload(self, request: Request) -> Response:
         Parameters(request)
-        await self.host.settled()
-        self.host.unload(name := _name(request))
-        return _json({"ok": True, "stopped": [name]})
+        await self.registry.settled()
+        self.registry.unload(_name(request))
+        return _json({"ok": True, "stopped": [_name(request)]})
 
     async def release(self, request: Request) -> Response:
         given = Parameters(request, "gate", "timeout")
-        gate, waits = given.text("gate") or "default", self.host.find(_name(request)).waits
-        asker = request.scope["state"]["connection"]
-        released = await waits.release(gate, given.seconds("timeout", 10), lambda: asker.left)
+        gate = given.text("gate") or "default"
+        waits = self.registry.find(_name(request)).waits
+        departure = request.scope["llmstub.channel"].departure
+        released = await waits.release(gate, given.seconds("timeout", 10), departure)
         return _json({"ok": True, "gate": gate, "released": released})
 
     async def events(self, request: Request) -> Response:
@@ -148,37 +157,42 @@ class _Control:
         return _json({"ok": True, "events": events})
 
     async def requests(self, request: Request) -> Response:
-        source = self._source(name := _name(request))
-        await self.host.settled()
-        if stub := self.host.stubs.get(name):
-            stub.notice_removal()
+        name = _name(request)
+        source = self._source(name)
+        await self.registry.settled()
+        if name in self.registry.stubs:
+            self.registry.stubs[name].writer.notice_removal()
         if "offset" in request.query_params:
-            marks, file = source.open(Parameters(request, "offset").number("offset"))
-            return self._lines(name, marks, _raw(file))
-        query, wait = Parameters.query(request)
-        search, waits = Search(source, query), pauses(wait)
+            state, file = source.open(Parameters(request, "offset").number("offset"))
+            return self._lines(name, state, _raw(file))
+        query, wait = log_query(request)
+        search = Search(source, query)
+        pauses = clock.backoff(wait)
         while True:
-            found = (match._line + b"\n" for match in search.new())
+            found = (entry.line + b"\n" for entry in search.read())
             first = await asyncio.to_thread(next, found, b"")
-            if first or (pause := next(waits, None)) is None or await request.is_disconnected():
-                return self._lines(name, search.reader.marks, chain([first], found))
-            await asyncio.sleep(pause)
+            pause = next(pauses, None)
+            if first or pause is None or await request.is_disconnected():
+                return self._lines(name, search.reader.state, chain([first], found))
+            await sleep(pause)
 
-    def _lines(self, name: str, marks: Marks, lines: Iterator[bytes]) -> Response:
-        if stub := self.host.stubs.get(name):
-            marks = marks._replace(missing=stub.writer.missing)
-        headers = {"x-llmstub-marks": jsontext.dumps(marks._asdict()), "cache-control": "no-store"}
+    def _lines(self, name: str, state: LogState, lines: Iterator[bytes]) -> Response:
+        if name in self.registry.stubs:
+            state = replace(state, missing=self.registry.stubs[name].writer.state.missing)
+        marks = jsontext.dumps(asdict(replace(state, server={}, place=None)))
+        headers = {"x-llmstub-marks": marks, "cache-control": "no-store"}
         return StreamingResponse(lines, headers=headers, media_type=_LINES)
 
     async def page(self, request: Request) -> Response:
-        name = Parameters(request, "stub", "token").text("stub") or self.host.settings.name
-        html = await asyncio.to_thread(self.live.page, self._source(name), sorted(self.host.stubs))
+        name = Parameters(request, "stub", "token").text("stub") or self.registry.settings.name
+        stubs = sorted(self.registry.stubs)
+        html = await asyncio.to_thread(self.live.page, self._source(name), stubs)
         headers = {"cache-control": "no-store", "x-frame-options": "DENY"}
         return HTMLResponse(html, headers=headers)
 
     async def trace(self, request: Request) -> Response:
         source, seen = self._source(_name(request)), Parameters(request, "seen").text("seen")
-        data = await asyncio.to_thread(self.live.data, source, sorted(self.host.stubs), seen)
+        data = await asyncio.to_thread(self.live.data, source, sorted(self.registry.stubs), seen)
         return Response(data, 200 if data else 204, media_type="application/json")
 
 

@@ -1,65 +1,90 @@
-"""Playing a plan that takes time or ends badly."""
-
-from __future__ import annotations
+"""Playing a plan on a channel."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
 
-from llmstub.server.connection import Connection
-from llmstub.server.plan import Headers, Pause, Plan
-from llmstub.server.waits import ANSWERED, CLIENT_LEFT, Waits
-
-if TYPE_CHECKING:
-    from starlette.types import Receive, Scope, Send
+from llmstub.core import clock
+from llmstub.engine.plan import Pause, Plan
+from llmstub.server.channel import Channel, Scope
+from llmstub.server.waits import Ending, Waits
 
 
 class Delivery:
-    def __init__(self, plan: Plan, waits: Waits, connection: Connection) -> None:
-        self._plan, self._waits, self._connection = plan, waits, connection
-        self._how = CLIENT_LEFT  # Until the last byte is out, or the stub drops the call.
+    """``owns_process`` is true where no other server can run in this process."""
 
-    async def play(self, headers: Headers, scope: Scope, receive: Receive, send: Send) -> str:
-        """Returns how the call ended."""
-        plan, connection = self._plan, self._connection
-        if plan.before and (how := await self._waits.begin(plan.before, connection)) != ANSWERED:
-            connection.abort()
-            return how
-        if plan.status is None:
-            await connection.reset()
-            return ANSWERED
-        if plan.is_events and plan.flows:
-            from llmstub.server.paced import PacedEvents
+    def __init__(self, channel: Channel, waits: Waits, owns_process: bool = False) -> None:
+        self.channel = channel
+        self.took_time = False
+        """Whether it played a plan that could not be sent at once."""
+        self._waits = waits
+        self._owns_process = owns_process
+        self._ending: Ending = "answered"
 
-            await PacedEvents(self._chunks(), headers)(scope, receive, send)
+    async def play(self, plan: Plan) -> Ending:
+        channel = self.channel
+        body = plan.whole_body()
+        if plan.status and body is not None:
+            await channel.send_whole(plan.status, plan.headers.items(), body)
+            return "answered"
+        self.took_time = True
+        if plan.before:
+            self._ending = await self._waits.wait(plan.before, channel.departure)
+        if plan.status and self._ending == "answered":
+            await channel.start(plan.status, plan.headers.items())
+            await self._write_body(plan)
+        if self._ending != "answered":
+            await channel.abort()
+        elif plan.ending == "clean":
+            await channel.finish()
         else:
-            await send({"type": "http.response.start", "status": plan.status, "headers": headers})
-            async for chunk in self._chunks():
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            await send({"type": "http.response.body"})
-        return self._how
+            await channel.cut(reset=plan.ending == "reset")
+        return self._ending
 
-    async def _chunks(self) -> AsyncIterator[bytes]:
-        due = time.monotonic()
-        for part in self._plan.parts:
-            if not isinstance(part, Pause):
+    async def _write_body(self, plan: Plan) -> None:
+        flows = any(isinstance(part, Pause) and (part.is_pace or part.ping) for part in plan.parts)
+        if flows and self._owns_process and "event-stream" in plan.headers["content-type"]:
+            await self._write_events(self._chunks(plan))
+        else:
+            async for chunk in self._chunks(plan):
+                await self.channel.write(chunk)
+
+    async def _write_events(self, chunks: AsyncIterator[bytes]) -> None:
+        """Have sse-starlette drive a stream of events, and stop it when the client leaves.
+
+        Importing it patches uvicorn, and it ends every stream as if complete once any uvicorn in
+        the process exits. That is why a stub inside someone else's process does without it.
+        """
+        from sse_starlette import EventSourceResponse
+
+        async def receive() -> Scope:
+            await asyncio.shield(self.channel.departure)
+            self._ending = "client_left"
+            return {"type": "http.disconnect"}
+
+        async def send(message: Scope) -> None:
+            if message.get("body"):  # The plan has its own headers and its own way to end.
+                await self.channel.write(message["body"])
+
+        never = 10**9  # Its pings hold the time of day, and older versions cannot turn them off.
+        response = EventSourceResponse(chunks, ping=never)
+        await response({"type": "http", "method": "POST"}, receive, send)
+
+    async def _chunks(self, plan: Plan) -> AsyncIterator[bytes]:
+        due = clock.monotonic()
+        for part in plan.parts:
+            if isinstance(part, bytes):
                 yield part
                 continue
-            if part.is_pace:  # By the schedule, so that a high rate is not lost to timer slack.
+            if (
+                part.is_pace
+            ):  # It follows a schedule, so that a high rate is not lost to timer slack.
                 due += part.seconds or 0
-                part = part._replace(seconds=max(0, due - time.monotonic()))
-            waiting = self._waits.begin(part, self._connection)
+                part = part._replace(seconds=max(0, due - clock.monotonic()))
+            waiting = asyncio.create_task(self._waits.wait(part, self.channel.departure))
             while part.ping and not (await asyncio.wait([waiting], timeout=1))[0]:
                 yield part.ping
-            if (how := await waiting) != ANSWERED:
-                self._how = how
-                self._connection.abort()
+            self._ending = await waiting
+            if self._ending != "answered":
                 return
             if not part.is_pace:
-                due = time.monotonic()
-        self._how = ANSWERED
-        if self._plan.ending == "cut":
-            self._connection.cut()
-        elif self._plan.ending == "reset":
-            await self._connection.reset()
+                due = clock.monotonic()

@@ -1,7 +1,5 @@
 """Who may use the control routes. The log holds prompts, and any web page can reach loopback."""
 
-from __future__ import annotations
-
 import hmac
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -9,22 +7,26 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 
 from llmstub.core.text import quote
-from llmstub.server.host import Host
+from llmstub.server.registry import StubRegistry
 
 Refused = tuple[int, str, str]
 
 
-def refusal(request: Request, host: Host) -> Refused | None:
-    headers, token = request.headers, host.settings.token
+def refusal(request: Request, registry: StubRegistry) -> Refused | None:
+    """The status, error and hint for a request that may not pass."""
+    headers, token = request.headers, registry.settings.token
     named = headers.get("host", "")
-    if _is_loopback(host.settings.host or "127.0.0.1") and not _is_loopback(_hostname(named)):
+    # On another's server, the address that this request reached stands for the one that was bound.
+    bound = registry.bound_address or (request.scope.get("server") or [""])[0]
+    if _is_loopback(bound) and not _is_loopback(_hostname(named)):
         hint = "Use 127.0.0.1, or serve with --host 0.0.0.0 to be reached by other names."
         return 403, f"The Host {quote(named, 80)} is not a name of this machine.", hint
-    if (origin := headers.get("origin")) is not None and origin.partition("://")[2] != named:
+    origin = headers.get("origin")
+    if origin is not None and origin.partition("://")[2] != named:
         return 403, f"Pages from {quote(origin, 80)} may not use the control routes.", ""
-    if headers.get("x-llmstub-server", host.id) != host.id:
+    if headers.get("x-llmstub-server", registry.id) != registry.id:
         return 410, "The server that was on this port is gone.", ""
-    # Not request.url, which is built from the Host header.
+    # request.url will not do, as it is built from the Host header.
     path = request.scope["path"].rstrip("/")
     if not token or path == "/_llmstub/health":
         return None

@@ -1,13 +1,12 @@
 """The query of a control route. A parameter that would do nothing is an error."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from starlette.requests import Request
 
-from llmstub.core import match
+from llmstub.core import match_keys
 from llmstub.core.errors import UsageError
+from llmstub.core.match import Match
 from llmstub.core.text import quote, suggest
 from llmstub.core.values import flag, seconds, whole
 from llmstub.sink.query import Query
@@ -22,29 +21,39 @@ class Parameters:
             raise UsageError(message, suggest(unknown[0], known))
 
     def text(self, key: str) -> str | None:
-        if len(values := self._given.getlist(key)) > 1:
+        values = self._given.getlist(key)
+        if len(values) > 1:
             raise UsageError(f"{key} is given more than once.")
         return values[0] if values else None
 
     def flag(self, key: str) -> bool:
-        return (text := self.text(key)) is not None and flag(text or "true", key)
+        text = self.text(key)
+        return text is not None and flag(text or "true", key)
 
     def seconds(self, key: str, default: float) -> float:
-        return default if (text := self.text(key)) is None else seconds(text, key)
+        text = self.text(key)
+        return default if text is None else seconds(text, key)
 
     def number(self, key: str) -> int:
         return whole(self.text(key) or "", key)
 
-    @classmethod
-    def query(cls, request: Request) -> tuple[Query, float]:
-        """The filter of the ``requests`` route, and how long to wait for a match."""
-        self = cls(request, *match.KEYS, "wait", "since", "with_step", "hung_up")
-        given = {key: self._value(key) for key in match.KEYS if key in self._given}
-        since = None if (text := self.text("since")) is None else checked_since(text)
-        query = Query(match.Match(given), since, self.flag("with_step"), self.flag("hung_up"))
-        return query, self.seconds("wait", 0)
 
-    def _value(self, key: str) -> Any:
-        if key in match.LISTS:
-            return self._given.getlist(key)
-        return self.flag(key) if key in match.FLAGS else self.text(key)
+def log_query(request: Request) -> tuple[Query, float]:
+    """The filter of the ``requests`` route, and how long to wait for a match."""
+    parameters = Parameters(request, *match_keys.KEYS, "wait", "since", "with_step", "hung_up")
+    given: dict[str, Any] = {}
+    for key in match_keys.KEYS:
+        if key not in request.query_params:
+            continue
+        if key in match_keys.LISTS:
+            given[key] = request.query_params.getlist(key)
+        else:
+            given[key] = parameters.flag(key) if key in match_keys.FLAGS else parameters.text(key)
+    since = parameters.text("since")
+    query = Query(
+        Match(given),
+        None if since is None else checked_since(since),
+        parameters.flag("with_step"),
+        parameters.flag("hung_up"),
+    )
+    return query, parameters.seconds("wait", 0)

@@ -1,14 +1,12 @@
 """A server from its lock and port to its exit, in this thread or in one of its own."""
 
-from __future__ import annotations
-
 import asyncio
+import logging
 import socket
-import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent import futures
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,11 +16,13 @@ from uvicorn.server import ServerState
 from llmstub.core.errors import Unavailable, reason
 from llmstub.script import library
 from llmstub.script.model import Script
-from llmstub.server.app import App, Upstream
-from llmstub.server.connection import Connection
+from llmstub.server.app import App
+from llmstub.server.connection import Connection, telling_connections
 from llmstub.server.console import Console
-from llmstub.server.host import Host
+from llmstub.server.registry import StubRegistry
+from llmstub.server.responder import Responder
 from llmstub.server.settings import DEFAULT_PORT, Settings
+from llmstub.server.waits import sleep
 from llmstub.sink.files import Files
 from llmstub.sink.writer import Writer
 
@@ -30,23 +30,26 @@ T = TypeVar("T")
 
 _BACKLOG = 16384
 _GRACE = 0.25
+# Closing an idle connection races with the client's pool, so this is a year.
+_KEEP_ALIVE = 365 * 24 * 3600
 
 
 class Server:
     """Once made, it holds its name and its port: calls queue until ``run`` answers them."""
 
-    def __init__(self, settings: Settings, script: Script | None) -> None:
+    def __init__(
+        self, settings: Settings, script: Script | None, responder: Responder | None = None
+    ) -> None:
         library.folders(settings.steps_dir)
-        _raise_descriptor_limit()
         with ExitStack() as undo:
             writer = Writer(Files(settings.dir, settings.name))
             undo.callback(writer.close)
-            self._socket = undo.enter_context(_listen(settings, writer.state.get("server")))
-            self.host = Host(settings, _url(self._socket), self._exit)
-            self.own = self.host.start(writer, script, settings.fresh, settings.resume)
+            self._socket = undo.enter_context(_listen(settings, writer.state.server.get("url")))
+            address = self._socket.getsockname()[:2]
+            self.registry = StubRegistry(settings, address, responder, self._exit)
+            self.own = self.registry.start(writer, script, settings.fresh, settings.resume)
             undo.pop_all()
-        self.console = None if settings.quiet else Console(settings.name)
-        self.relay: Upstream | None = None
+        self._console = None if settings.quiet else Console(settings.name)
         self._loop = _new_loop()
         self._stopping = asyncio.Event()
         self._listener: asyncio.Server | None = None
@@ -54,14 +57,15 @@ class Server:
 
     def run(self) -> None:
         try:
-            self._loop.run_until_complete(self._serve())
+            with _uvicorn_quiet_in_this_thread():
+                self._loop.run_until_complete(self._serve())
         finally:
-            self.host.close()
+            self.registry.close()
             self._loop.close()
-            if self.console:
-                self.console.close()
+            if self._console:
+                self._console.close()
 
-    def start_thread(self) -> Server:
+    def start_thread(self) -> "Server":
         self._thread = threading.Thread(target=self.run, name="llmstub", daemon=True)
         self._thread.start()
         return self
@@ -85,10 +89,10 @@ class Server:
 
     def settle(self) -> None:
         with suppress(Unavailable):
-            self.wait(self.host.settled)
+            self.wait(self.registry.settled)
 
     def stop(self) -> None:
-        """Safe from any thread, and from a signal handler."""
+        """This is safe from any thread, and from a signal handler."""
         with suppress(RuntimeError):  # It has stopped already.
             self._loop.call_soon_threadsafe(self._stopping.set)
         if self._thread:
@@ -100,39 +104,61 @@ class Server:
         self._loop.call_later(0.02, self._stopping.set)
 
     async def _serve(self) -> None:
-        self.host.records = self.relay is not None
+        app = App(self.registry, self._console)
         config = Config(
-            app := App(self.host, self.console, self.relay),
-            http=Connection,
+            telling_connections(app),
+            http="httptools",
             ws="none",
             lifespan="off",
             interface="asgi3",
             log_config=None,
             proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE,
         )
         config.load()
-        state = ServerState()
+        protocol_class: Any = config.http_protocol_class
+        server_state = ServerState()
+        connections: set[Connection] = set()
+
+        def make_protocol(state: dict[str, Any]) -> Any:
+            return protocol_class(config=config, server_state=server_state, app_state=state)
+
         self._listener = await self._loop.create_server(
-            lambda: Connection(config, state, self.host, app.rejected),
-            sock=self._socket,
-            backlog=_BACKLOG,
+            lambda: Connection(app, make_protocol, connections), sock=self._socket, backlog=_BACKLOG
         )
         await self._stopping.wait()
-        await self.host.settled()
+        await self.registry.settled()
         self._listener.close()
-        for stub in self.host.stubs.values():
+        await self._shut_down(connections)
+
+    async def _shut_down(self, connections: set[Connection]) -> None:
+        for stub in self.registry.stubs.values():
             stub.waits.drop()
-        # Aborting, not closing: a client must never take half an answer for a whole one.
-        for connection in list(state.connections):
-            assert isinstance(connection, Connection)
+        # They are aborted, not closed, so that no client takes half an answer for a whole one.
+        for connection in list(connections):
             connection.abort()
-        await asyncio.sleep(0)
+        await sleep(0)
         if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in (await asyncio.wait(tasks, timeout=_GRACE))[1]:
+            _, unfinished = await asyncio.wait(tasks, timeout=_GRACE)
+            for task in unfinished:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_GRACE)
-        if self.relay:
-            await self.relay.close()
+        await self.registry.responder.close()
+
+
+@contextmanager
+def _uvicorn_quiet_in_this_thread() -> Iterator[None]:
+    """Keep calls and bad HTTP out of the logging of the program that the stub runs in."""
+    thread = threading.get_ident()
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return record.thread != thread or record.exc_info is not None
+
+    with ExitStack() as filters:
+        for logger in map(logging.getLogger, ("uvicorn.error", "uvicorn.access")):
+            logger.addFilter(is_kept)
+            filters.callback(logger.removeFilter, is_kept)
+        yield
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -143,26 +169,12 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
-def _raise_descriptor_limit() -> None:
-    """Each hanging call holds one, and without them uvloop resets clients in silence."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        for wanted in (65536, 10240):
-            if 0 <= soft < wanted:
-                with suppress(ValueError, OSError):
-                    limit = wanted if hard < 0 else min(wanted, hard)
-                    return resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-    return None
-
-
-def _listen(settings: Settings, last: Any) -> socket.socket:
+def _listen(settings: Settings, last_url: str | None) -> socket.socket:
     host, port = settings.host or "127.0.0.1", settings.port
     if port is None and settings.detached:
         # An agent may still hold the old URL.
-        with suppress(OSError, KeyError, TypeError, ValueError):
-            return _bind(host, urlsplit(last["url"]).port or 0)
+        with suppress(OSError, TypeError, ValueError):
+            return _bind(host, urlsplit(last_url or "").port or 0)
         port = 0
     port = DEFAULT_PORT if port is None else port
     try:
@@ -181,10 +193,3 @@ def _bind(host: str, port: int) -> socket.socket:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return sock
-
-
-def _url(sock: socket.socket) -> str:
-    """By number, because ``localhost`` may resolve to another address than the one bound."""
-    host, port = sock.getsockname()[:2]
-    host = "127.0.0.1" if host in ("0.0.0.0", "::") else host
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"

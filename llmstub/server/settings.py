@@ -1,7 +1,5 @@
 """How a server is asked to run."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from llmstub.core import limits, names
@@ -21,6 +19,8 @@ class Settings(NamedTuple):
     cors: bool = False
     quiet: bool = True
     detached: bool = False
+    owns_process: bool = False
+    """The process does nothing but serve, so no one else's limits or libraries are at stake."""
     resume: bool = False
     fresh: bool = False
     max_body_mb: int = limits.BODY_MB
@@ -28,7 +28,7 @@ class Settings(NamedTuple):
     """``strict`` and ``seed``, also for any script loaded later that does not set its own."""
 
     def fixed(self) -> dict[str, Any]:
-        """By flag, what was asked for that a running server cannot take on."""
+        """The values of the flags that a running server cannot change."""
         limit = None if self.max_body_mb == limits.BODY_MB else self.max_body_mb
         host = None if self.host == "127.0.0.1" else self.host
         return {"host": host, "token": bool(self.token), "cors": self.cors, "max-body": limit}

@@ -1,81 +1,84 @@
-"""The calls of one stub that are hanging or held. Each costs a future, not a task."""
-
-from __future__ import annotations
+"""The calls of one stub that are hanging or held."""
 
 import asyncio
+from asyncio.tasks import (
+    sleep as sleep,  # A test's patch("asyncio.sleep") does not reach this name.
+)
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from typing import Literal, NamedTuple
 
+from llmstub.core import clock
 from llmstub.core.errors import Failed
 from llmstub.core.text import quote
-from llmstub.server.connection import Connection
-from llmstub.server.plan import Pause
+from llmstub.engine.plan import Pause
 
-ANSWERED, CLIENT_LEFT, DROPPED = "answered", "client_left", "dropped"
+Ending = Literal["answered", "client_left", "dropped"]
+
+
+class _Waiter(NamedTuple):
+    pause: Pause
+    departure: asyncio.Future[None]
 
 
 class Waits:
     def __init__(self) -> None:
-        self._pauses: dict[asyncio.Future[str], Pause] = {}
-        self._arrived = asyncio.Event()
-        self._dropped = False
+        self._waiters: dict[asyncio.Future[None], _Waiter] = {}
+        self._is_dropped = False
 
-    def begin(self, pause: Pause, connection: Connection) -> asyncio.Future[str]:
-        """Resolves to ANSWERED when the call may go on, or else to why it may not."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[str] = loop.create_future()
-        seconds = pause.seconds
-        timer = None if seconds is None else loop.call_later(seconds, _end, future, ANSWERED)
+    async def wait(self, pause: Pause, departure: asyncio.Future[None]) -> Ending:
+        """Returns ``answered`` when the call may go on, or else why it may not."""
+        if not self._is_dropped:
+            wake = asyncio.get_running_loop().create_future()
+            self._waiters[wake] = _Waiter(pause, departure)
+            try:
+                either = [wake, departure]
+                await asyncio.wait(either, timeout=pause.seconds, return_when="FIRST_COMPLETED")
+            finally:
+                self._waiters.pop(wake, None)
+        if self._is_dropped:
+            return "dropped"
+        return "client_left" if departure.done() else "answered"
 
-        def forget(_: object) -> None:
-            del self._pauses[future]
-            if timer:
-                timer.cancel()
-
-        self._pauses[future] = pause
-        future.add_done_callback(forget)
-        if self._dropped:
-            _end(future, DROPPED)
-        connection.watch(lambda: _end(future, CLIENT_LEFT))
-        if pause.gate:
-            self._arrived.set()
-        return future
-
-    def _open(self) -> list[tuple[asyncio.Future[str], Pause]]:
-        return [pair for pair in self._pauses.items() if not (pair[0].done() or pair[1].is_pace)]
+    def _waiting(self) -> dict[asyncio.Future[None], Pause]:
+        return {
+            wake: pause
+            for wake, (pause, departure) in list(self._waiters.items())
+            if not (pause.is_pace or departure.done())
+        }
 
     def count(self) -> int:
-        return len(self._open())
+        return len(self._waiting())
 
     def gates(self) -> dict[str, int]:
-        return dict(Counter(pause.gate for _, pause in self._open() if pause.gate))
+        return dict(Counter(pause.gate for pause in self._waiting().values() if pause.gate))
 
-    async def release(self, gate: str, timeout: float, gave_up: Callable[[], bool] = bool) -> int:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while gate not in self.gates() and not self._dropped:
-                    self._arrived.clear()
-                    await self._arrived.wait()
-                    if gave_up():  # It must not free a call that a later test means to hold.
-                        raise Failed("Whoever asked for the release has left.")
-        if not (held := [future for future, pause in self._open() if pause.gate == gate]):
+    async def release(
+        self, gate: str, timeout: float, departure: asyncio.Future[None] | None = None
+    ) -> int:
+        """Free the calls at a gate, waiting for one if need be. ``departure`` is the asker's."""
+        for seconds in clock.backoff(timeout):
+            if gate in self.gates() or self._is_dropped:
+                break
+            await sleep(seconds)
+            if departure and departure.done():
+                # It must not free a call that a later test means to hold.
+                raise Failed("Whoever asked for the release has left.")
+        held = [wake for wake, pause in self._waiting().items() if pause.gate == gate]
+        if not held:
             others = ", ".join(map(repr, self.gates()))
             raise Failed(
                 f"No call came to the gate {quote(gate)} within {timeout:g} s.",
                 f"Calls wait at {others}." if others else "No call waits at any gate.",
             )
-        for future in held:
-            _end(future, ANSWERED)
+        self._wake(held)
         return len(held)
 
     def drop(self) -> None:
-        self._dropped = True
-        self._arrived.set()
-        for future in list(self._pauses):
-            _end(future, DROPPED)
+        self._is_dropped = True
+        self._wake(list(self._waiters))
 
-
-def _end(future: asyncio.Future[str], how: str) -> None:
-    if not future.done():
-        future.set_result(how)
+    def _wake(self, futures: list[asyncio.Future[None]]) -> None:
+        # A test client may run each request of one app on a loop and thread of its own.
+        for wake in futures:
+            if self._waiters.pop(wake, None) and not wake.get_loop().is_closed():
+                wake.get_loop().call_soon_threadsafe(wake.set_result, None)

@@ -1,90 +1,89 @@
 """``sink check``: whether anything went wrong, also if the agent swallowed the error."""
 
-from __future__ import annotations
-
+import itertools
 from collections.abc import Iterable
-from itertools import count as counting
 from typing import Any
 
 from llmstub.core.text import count
-from llmstub.sink.entry import Request
+from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader, Since
-from llmstub.sink.source import Marks, Source
+from llmstub.sink.source import Source
+from llmstub.sink.state import LogState
 
-_LISTED = 100
+_MOST_LISTED = 100
+_MOST_DESCRIBED = 10
 
 
 def check_source(
-    source: Source, since: Since, all_played: bool, allow_empty: bool
+    source: Source, since: Since = None, all_played: bool = False, allow_empty: bool = False
 ) -> dict[str, Any]:
     """Every line is parsed, also those before ``since``, so that damage anywhere is found."""
     reader = Reader(source, "run" if since is None else since)
-    requests, first = reader.new(skip=False), reader.first_call()
-    return check(
-        (request for request in requests if request.call >= first),
-        reader.marks,
-        missing=reader.marks.missing_since(reader.since),
-        all_played=all_played,
-        allow_empty=allow_empty,
-    )
+    entries = reader.read(from_start=True)
+    first = reader.first_call()
+    missing = reader.state.missing_since(reader.since)
+    entries = (entry for entry in entries if entry.call >= first)
+    return check(entries, reader.state, missing, all_played, allow_empty)
 
 
 def check(
-    requests: Iterable[Request],
-    marks: Marks,
-    *,
-    missing: int,
-    all_played: bool = False,
-    allow_empty: bool = False,
+    entries: Iterable[LogEntry], state: LogState, missing: int, all_played: bool, allow_empty: bool
 ) -> dict[str, Any]:
-    removed = marks.removed or {"calls": 0, "problems": 0}
-    calls, reached = removed["calls"], set()
-    found: dict[str, list[dict[str, Any]]] = {"problems": [], "warnings": []}
-    totals = dict.fromkeys(found, 0)
-    for request in requests:
+    """The JSON that ``sink check`` prints."""
+    removed = state.removed or {"calls": 0, "problems": 0}
+    calls = removed["calls"]
+    problem_count = 0
+    problems: list[dict[str, Any]] = []
+    warnings: list[dict[str, Any]] = []
+    reached: set[int | None] = set()
+    for entry in entries:
         calls += 1
-        if request._entry.get("load") == marks.load:
-            reached.add(request._entry.get("position"))
-        for kind, findings in (("problems", request.problems), ("warnings", request.warnings)):
-            totals[kind] += len(findings)
-            found[kind] += [
-                {"call": request.call, **f} for f in findings[: _LISTED - len(found[kind])]
-            ]
-    faults = [describe(problem) for problem in found["problems"][:10]]
-    if totals["problems"] > 10:
-        faults.append(f"... and {totals['problems'] - 10} more problems.")
-    hint = "Mend the agent or the script; `allow: [CODE]` in the script waives a problem."
+        problem_count += len(entry.problems)
+        if entry.load == state.load:
+            reached.add(entry.position)
+        for listed, findings in ((problems, entry.problems), (warnings, entry.warnings)):
+            room = _MOST_LISTED - len(listed)
+            listed += [{"call": entry.call, **finding} for finding in findings[:room]]
+
+    errors = [describe(problem) for problem in problems[:_MOST_DESCRIBED]]
+    hint = "`llmstub sink show` lists the calls."
+    if problem_count:
+        hint = "Mend the agent or the script; `allow: [CODE]` in the script waives a problem."
+    if problem_count > _MOST_DESCRIBED:
+        errors.append(f"... and {problem_count - _MOST_DESCRIBED} more problems.")
     if removed["problems"]:
-        faults.append(
-            f"Lines with {count(removed['problems'], 'problem')} were removed from the log."
-        )
+        lost = count(removed["problems"], "problem")
+        errors.append(f"Lines with {lost} were removed from the log.")
     if missing:
-        faults.append(f"{count(missing, 'request')} could not be written to the log.")
-    if not totals["problems"]:
-        hint = "`llmstub sink show` lists the calls."
+        errors.append(f"{count(missing, 'request')} could not be written to the log.")
     if not calls and not allow_empty:
-        faults.append("The stub got no call.")
+        errors.append("The stub got no call.")
         hint = "Check that the agent's base URL points at it. If no call is right: --allow-empty."
-    elif all_played and (unplayed := _unplayed(marks, reached)):
-        faults.append(unplayed)
-    result = {"ok": not faults, "requests": calls, **found, "missing": missing}
-    if calls and not reached and not faults and marks.loaded:
+    elif all_played and (unplayed := _unplayed(state, reached)):
+        errors.append(unplayed)
+
+    result = {"ok": not errors, "requests": calls, "problems": problems, "warnings": warnings}
+    result["missing"] = missing
+    if errors:
+        result |= {"error": "\n".join(errors), "hint": hint}
+    elif calls and not reached and state.loaded:
         result["note"] = "Every call is from before the script was loaded."
-    return result | ({"error": "\n".join(faults), "hint": hint} if faults else {})
+    return result
 
 
 def describe(finding: dict[str, Any]) -> str:
     return f"Call {finding['call']}: {finding['code']}: {finding['message']}"
 
 
-def _unplayed(marks: Marks, reached: set[int | None]) -> str | None:
-    if marks.steps is None:
+def _unplayed(state: LogState, reached: set[int | None]) -> str | None:
+    if state.steps is None:
         return "There is no state beside the log, so which steps were played cannot be told."
-    played = sum(1 for at in reached if at is not None and at >= marks.first)
-    if (left := marks.steps - marks.first - played) <= 0:
+    played = sum(1 for position in reached if position is not None and position >= state.first)
+    left = state.steps - state.first - played
+    if left <= 0:
         return None
-    first = next(at for at in counting(marks.first) if at not in reached)
+    first = next(position for position in itertools.count(state.first) if position not in reached)
     return (
-        f"{left} of the script's {count(marks.steps, 'step')} {'was' if left == 1 else 'were'} "
+        f"{left} of the script's {count(state.steps, 'step')} {'was' if left == 1 else 'were'} "
         f"never reached, from step {first + 1}."
     )

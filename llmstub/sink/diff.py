@@ -1,7 +1,5 @@
 """What changed between two calls, in terms of messages rather than bytes."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -15,7 +13,7 @@ from llmstub.core.conversation import Conversation, Message
 from llmstub.core.errors import Failed, UsageError
 from llmstub.core.text import count, quote
 from llmstub.dialects import spoken_by
-from llmstub.sink.entry import Request
+from llmstub.sink.entry import LogEntry
 
 
 @dataclass
@@ -50,7 +48,7 @@ class Diff:
         if not self.is_prefix:
             raise AssertionError(
                 f"Call {self.b} does not begin with call {self.a}'s messages: "
-                f"{self._losses() or 'they are all there, but not first and in order'}."
+                f"{losses(self) or 'they are all there, but not first and in order'}."
             )
 
     def expect_no_duplicates(self) -> None:
@@ -58,29 +56,32 @@ class Diff:
         if self.duplicated:
             raise AssertionError(f"Call {self.b} repeats {_listed(self.duplicated)}.")
 
-    def _losses(self) -> str:
-        before = [old for old, _ in self.changed]
-        parts = (("lost", self.lost), ("changed", before))
-        return " and ".join(f"it {verb} {_listed(which)}" for verb, which in parts if which)
 
-    def _as_json(self) -> dict[str, Any]:
-        def pair(values: Iterable[Any]) -> dict[str, Any]:
-            return dict(zip(("before", "after"), values, strict=True))
+def losses(diff: Diff) -> str:
+    changed = [old for old, _ in diff.changed]
+    groups = (("lost", diff.lost), ("changed", changed))
+    return " and ".join(f"it {verb} {_listed(messages)}" for verb, messages in groups if messages)
 
-        lists = {"added": self.added, "lost": self.lost, "duplicated": self.duplicated}
-        return {
-            "a": self.a,
-            "b": self.b,
-            "kept": len(self.kept),
-            **{key: list(map(_message_json, messages)) for key, messages in lists.items()},
-            "changed": [pair(map(_message_json, messages)) for messages in self.changed],
-            "reordered": self.reordered,
-            "is_prefix": self.is_prefix,
-            "partial": self.partial,
-            "system": self.system and pair(self.system),
-            "tools": self.tools,
-            "parameters": {key: pair(values) for key, values in self.parameters.items()},
-        }
+
+def as_json(diff: Diff) -> dict[str, Any]:
+    def pair(values: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip(("before", "after"), values, strict=True))
+
+    return {
+        "a": diff.a,
+        "b": diff.b,
+        "kept": len(diff.kept),
+        "added": list(map(_message_json, diff.added)),
+        "lost": list(map(_message_json, diff.lost)),
+        "duplicated": list(map(_message_json, diff.duplicated)),
+        "changed": [pair(map(_message_json, messages)) for messages in diff.changed],
+        "reordered": diff.reordered,
+        "is_prefix": diff.is_prefix,
+        "partial": diff.partial,
+        "system": diff.system and pair(diff.system),
+        "tools": diff.tools,
+        "parameters": {key: pair(values) for key, values in diff.parameters.items()},
+    }
 
 
 def _message_json(message: Message) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def _listed(messages: Sequence[Message]) -> str:
     return f"{count(len(messages), 'message')} ({', '.join(map(one, messages[:3]))}{more})"
 
 
-def pick(requests: Iterable[Request], a: int | None, b: int | None) -> tuple[Request, Request]:
+def pick(requests: Iterable[LogEntry], a: int | None, b: int | None) -> tuple[LogEntry, LogEntry]:
     """The calls with those numbers, or else the last two of the conversation."""
     if (a is None) != (b is None):
         raise UsageError("Give two call numbers, or none for the last two.")
@@ -111,16 +112,21 @@ def pick(requests: Iterable[Request], a: int | None, b: int | None) -> tuple[Req
         if absent := [call for call in (a, b) if call not in found]:
             raise UsageError(f"There is no call {absent[0]}.", "Calls count from 0.")
         return found[a], found[b]
-    if not (last := deque(pairs(requests), maxlen=1)) or last[0][0] is None:
-        raise Failed("There are not two calls to compare.", "`llmstub sink show` lists the calls.")
+    last = deque(pairs(requests), maxlen=1)
+    if not last or last[0][0] is None:
+        raise too_few_calls()
     return last[0][0], last[0][1]
 
 
-def pairs(requests: Iterable[Request]) -> Iterator[tuple[Request | None, Request]]:
+def too_few_calls() -> Failed:
+    return Failed("There are not two calls to compare.", "`llmstub sink show` lists the calls.")
+
+
+def pairs(requests: Iterable[LogEntry]) -> Iterator[tuple[LogEntry | None, LogEntry]]:
     """Each call of a conversation with the one before it, or else with the last call at all."""
     threads = Threads()
     for request in requests:
-        if request._is_turn:
+        if request.is_turn:
             latest = threads.latest
             yield threads.add(request) or latest, request
 
@@ -131,12 +137,12 @@ class Threads:
     _REMEMBERED = 256
 
     def __init__(self) -> None:
-        self.latest: Request | None = None
-        self._by_opening: dict[Hashable, Request] = {}
+        self.latest: LogEntry | None = None
+        self._by_opening: dict[Hashable, LogEntry] = {}
 
-    def add(self, request: Request) -> Request | None:
+    def add(self, request: LogEntry) -> LogEntry | None:
         """The call before this one in its conversation."""
-        conversation = request._conversation
+        conversation = request.conversation
         assert conversation is not None
         opening = next((_key(m) for m in conversation.messages if m.role == "user"), None)
         before = self._by_opening.pop(opening, None)
@@ -148,7 +154,7 @@ class Threads:
         return before
 
 
-def compare(a: Request, b: Request) -> Diff:
+def compare(a: LogEntry, b: LogEntry) -> Diff:
     old, new = _conversation(a), _conversation(b)
     # Two calls that go on from the same response can be compared by their own input.
     same_base = old.earlier_turns and old.ids[:1] == new.ids[:1] and new.partial
@@ -173,10 +179,10 @@ def compare(a: Request, b: Request) -> Diff:
     return diff
 
 
-def _conversation(request: Request) -> Conversation:
-    if request._conversation is None:
+def _conversation(request: LogEntry) -> Conversation:
+    if request.conversation is None:
         raise UsageError(f"Call {request.call} ({request.path}) holds no conversation.")
-    return request._conversation
+    return request.conversation
 
 
 def split_system(conversation: Conversation) -> tuple[str, list[Message]]:
@@ -258,7 +264,8 @@ def _slot(message: Message, anchor: int) -> Hashable:
 
 
 def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
-    before, after = ({t.name: t._replace(at=0) for t in c.tools} for c in (old, new))
+    before = {tool.name: tool for tool in old.tools}
+    after = {tool.name: tool for tool in new.tools}
     changes = {
         "added": [name for name in after if name not in before],
         "removed": [name for name in before if name not in after],
@@ -267,7 +274,7 @@ def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
     return {key: names for key, names in changes.items() if names}
 
 
-def _parameters(request: Request) -> dict[str, Any]:
+def _parameters(request: LogEntry) -> dict[str, Any]:
     content = spoken_by(request.path, "", {}).content_keys
     others = {key: value for key, value in request.body.items() if key not in content}
-    return {**others, "model": request.model}
+    return {**others, "model": _conversation(request).model}

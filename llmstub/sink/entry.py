@@ -1,21 +1,18 @@
-"""One line of the log, read back.
-
-``Request`` is public, so what only this package may use of it begins with an underscore.
-"""
-
-from __future__ import annotations
+"""One line of the log. This module alone knows version 1 of the log format."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from llmstub.core import clock
+from llmstub.core.conversation import Conversation
 from llmstub.core.kinds import Finding
-from llmstub.core.text import quote
-from llmstub.sink.files import VERSION
 
-if TYPE_CHECKING:
-    from llmstub.core.conversation import Conversation, Message
+VERSION = 1
 
+# The types that a reader relies on. A line that breaks one of these is damaged.
 _TYPES: dict[str, tuple[type, ...]] = {
     "at": (str,),
     "method": (str,),
@@ -29,78 +26,123 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-class Request:
-    """A request that an agent sent, and what the stub did with it."""
+@dataclass
+class LogEntry:
+    """Each field is the key of that name in the table of docs/log.md."""
 
-    def __init__(self, line: bytes) -> None:
-        self._line = line
-        self._entry = entry = _parsed(line)
-        self.call: int = entry["call"]
-        """Its place in the log, from 0."""
-        self.path: str = entry["path"]
-        self.headers: dict[str, str] = entry.get("headers", {})
-        """With names in lower case and credentials redacted."""
-        self.body: Any = entry.get("body")
-        """The whole request, or None if it was not JSON."""
-        self.raw: str | None = entry.get("raw")
-        """The text of a request that was not JSON."""
-        self.step: dict[str, Any] | None = entry.get("step")
-        """The step as it was played, or None."""
-        self.problems: list[Finding] = entry.get("problems", [])
-        self.warnings: list[Finding] = entry.get("warnings", [])
+    call: int
+    path: str
+    method: str = "POST"
+    at: str | None = None
+    time: float | None = None
+    step: dict[str, Any] | None = None
+    load: int | None = None
+    index: int | None = None
+    position: int | None = None
+    rule: int | None = None
+    usage: Any = None
+    problems: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    waived: list[Finding] = field(default_factory=list)
+    status: int | None = 200
+    next: Any = None
+    headers: dict[str, str] = field(default_factory=dict)
+    query: str = ""
+    raw: str | None = None
+    raw_base64: str | None = None
+    body: Any = None
+    line: bytes = b""
+    """The line itself, if the entry was read from a log."""
 
-    @property
-    def messages(self) -> list[Message]:
-        """The history that was sent, alike in every dialect, system prompt first."""
-        return self._conversation.messages if self._conversation else []
+    def encode(self, dumps: Callable[[Any], bytes], body: bytes) -> bytes:
+        """The line for a call that arrives now. ``body`` is JSON on one line, and stays as it is.
 
-    @property
-    def model(self) -> str | None:
-        return self._conversation.model if self._conversation else None
+        The writer brings its own ``dumps``, so that readers need not load a JSON library.
+        """
+        now = clock.now()
+        keys: dict[str, Any] = {
+            "at": clock.timestamp(now),
+            "method": self.method,
+            "path": self.path,
+            "call": self.call,
+            "step": self.step,
+            "v": VERSION,
+            "time": int(now * 1000) / 1000,
+            "load": self.load,
+            "index": self.index,
+        }
+        if self.position is not None:
+            keys["position"] = self.position
+        if self.rule is not None:
+            keys["rule"] = self.rule
+        for key in ("usage", "problems", "warnings", "waived"):
+            if value := getattr(self, key):
+                keys[key] = value
+        if self.status != 200:
+            keys["status"] = self.status
+        keys["next"] = self.next
+        keys["headers"] = self.headers
+        if self.query:
+            keys["query"] = self.query
+        if self.raw is not None:
+            keys["raw"] = self.raw
+        if self.raw_base64:
+            keys["raw_base64"] = self.raw_base64
+        return b'%b,"body":%b}\n' % (dumps(keys)[:-1], body)
 
-    @property
-    def tools(self) -> list[str]:
-        """The names of the tools that were offered."""
-        return [tool.name for tool in self._conversation.tools] if self._conversation else []
+    @classmethod
+    def decode(cls, line: bytes) -> "LogEntry":
+        """Raises a ValueError that says what is wrong with the line."""
+        try:
+            keys = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it is not JSON ({error.msg} at column {error.colno})") from None
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        _check(keys)
+        known = {key: value for key, value in keys.items() if key in cls.__annotations__}
+        known["line"] = line
+        return cls(**known)
 
     @cached_property
-    def _conversation(self) -> Conversation | None:
+    def conversation(self) -> Conversation | None:
+        # The dialects are slow to import, and most questions to a log do not need them.
         from llmstub.dialects import conversation_of
 
         return conversation_of(self.path, self.body)
 
     @property
-    def _is_turn(self) -> bool:
-        """A call of the agent's conversation: no side call that a rule took, no embedding."""
+    def is_turn(self) -> bool:
+        """Whether it is part of the agent's conversation, unlike a side call or an embedding."""
         from llmstub.dialects import route_for
 
         route = route_for(self.path)
         generates = route is not None and route.respond is None
-        return generates and "rule" not in self._entry and self._conversation is not None
-
-    def __repr__(self) -> str:
-        last = self.messages[-1] if self.messages else None
-        said = f" {last.role}: {quote(last.text, 60)}" if last else ""
-        return f"<Request {self.call} {self.path}{said}>"
+        return generates and self.rule is None and self.conversation is not None
 
 
-def _parsed(line: bytes) -> dict[str, Any]:
-    try:
-        entry = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not JSON ({error.msg} at column {error.colno})") from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    if type(entry) is not dict or type(entry.get("call")) is not int:
+def _check(keys: Any) -> None:
+    if type(keys) is not dict or type(keys.get("call")) is not int:
         raise ValueError("it is not a logged request: it has no call number")
-    if type(entry.get("v")) is int and entry["v"] > VERSION:
-        raise ValueError(f"it is in log format {entry['v']}, which needs a newer llmstub")
-    wrong = [key for key, types in _TYPES.items() if key in entry and type(entry[key]) not in types]
-    if wrong or type(entry.get("path")) is not str:
-        raise ValueError(f"its {[*wrong, 'path'][0]} is not what llmstub writes")
-    for finding in (*entry.get("problems", ()), *entry.get("warnings", ())):
-        if type(finding) is not dict or {type(finding.get(k)) for k in ("code", "message")} != {
-            str
-        }:
+    if type(keys.get("v")) is int and keys["v"] > VERSION:
+        raise ValueError(f"it is in log format {keys['v']}, which needs a newer llmstub")
+    for key, types in _TYPES.items():
+        if key in keys and type(keys[key]) not in types:
+            raise ValueError(f"its {key} is not what llmstub writes")
+    if type(keys.get("path")) is not str:
+        raise ValueError("its path is not what llmstub writes")
+    for finding in (*keys.get("problems", ()), *keys.get("warnings", ())):
+        is_whole = type(finding) is dict and all(
+            type(finding.get(key)) is str for key in ("code", "message")
+        )
+        if not is_whole:
             raise ValueError("a problem or warning in it lacks its code or message")
-    return entry
+
+
+def whole_line(line: bytes) -> dict[str, Any] | None:
+    """The keys of a line, or None if a crash tore it. Readers and the writer agree on that here."""
+    try:
+        keys = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return keys if type(keys) is dict and type(keys.get("call")) is int else None

@@ -1,16 +1,14 @@
 """Where a stub's files are. docs/log.md says what each holds."""
 
-from __future__ import annotations
-
 import json
 import os
-from typing import Any
+from dataclasses import replace
 
 from llmstub.core import names
 from llmstub.core.errors import Unavailable, reason
+from llmstub.sink.state import LogState
 
 DEFAULT_DIR = ".llmstub"
-VERSION = 1
 
 
 class Files:
@@ -28,28 +26,28 @@ class Files:
     def path(self, *parts: str) -> str:
         return os.path.join(self.folder, *parts)
 
-    def read_state(self) -> dict[str, Any]:
-        """Empty for a log that was copied without its state."""
+    def read_state(self) -> LogState:
+        """The state is empty for a log that was copied without it."""
         try:
             with open(self.state, "rb") as file:
                 state = json.load(file)
             if type(state) is not dict:
                 raise ValueError("it is not a JSON object")
         except (FileNotFoundError, NotADirectoryError):
-            return {}
+            state = {}
         except (OSError, ValueError) as error:
             hint = "Starting the stub again rewrites it."
             raise Unavailable(f"Cannot read {self.state}: {reason(error)}.", hint) from None
-        return state
+        return replace(LogState.from_json(state), missing=self._read_missing())
 
-    def state_or_empty(self) -> dict[str, Any]:
-        """For those that no damaged file may stop."""
+    def state_or_empty(self) -> LogState:
+        """The same, for callers that a damaged file must not stop."""
         try:
             return self.read_state()
         except Unavailable:
-            return {}
+            return LogState(missing=self._read_missing())
 
-    def read_missing(self) -> int:
+    def _read_missing(self) -> int:
         try:
             with open(self.missing, "rb") as file:
                 return int(file.read(32))

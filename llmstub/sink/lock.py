@@ -1,13 +1,19 @@
 """One writer a name. The kernel drops the lock with its process, so none is ever stale."""
 
-from __future__ import annotations
-
+import inspect
 import os
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from llmstub.core.errors import Unavailable
 from llmstub.sink.files import Files
+
+# Newer versions of filelock would otherwise fall back to a lock that outlives kill -9, and delete
+# the lock file. Older ones do neither, and lack these arguments.
+_WANTED = {"thread_local": False, "fallback_to_soft": False, "preserve_lock_file": True}
+_KNOWN = inspect.signature(FileLock.__init__).parameters
+_OPTIONS: dict[str, Any] = {name: value for name, value in _WANTED.items() if name in _KNOWN}
 
 
 class Taken(Unavailable):
@@ -23,9 +29,7 @@ class Lock:
             with open(os.path.join(files.dir, ".gitignore"), "w") as file:
                 file.write("*\n")
         os.makedirs(files.folder, exist_ok=True)
-        self._lock = FileLock(
-            self._path, thread_local=False, fallback_to_soft=False, preserve_lock_file=True
-        )
+        self._lock = FileLock(self._path, **_OPTIONS)
         try:
             self._lock.acquire(blocking=False)
         except Timeout:

@@ -1,13 +1,11 @@
 """The log as a file that holds whole lines only."""
 
-from __future__ import annotations
-
 import errno
 import os
 from io import FileIO
 from typing import Any
 
-from llmstub.sink.source import whole_line
+from llmstub.sink.entry import whole_line
 
 _BLOCK = 1 << 16
 
@@ -37,7 +35,7 @@ class LogFile:
         return status.st_size == self.size and status.st_ino == self._inode
 
     def append(self, line: bytes) -> None:
-        """No fsync: a finished write outlives the process, which is the crash that matters."""
+        """There is no fsync, as a finished write outlives the process that made it."""
         try:
             written = self._file.write(line)
             while written < len(line):
@@ -58,18 +56,22 @@ class LogFile:
     def _line_start(self, end: int) -> int:
         while end:
             start = max(0, end - _BLOCK)
-            if (found := self._read(start, end).rfind(b"\n")) >= 0:
+            found = self._read(start, end).rfind(b"\n")
+            if found >= 0:
                 return start + found + 1
             end = start
         return 0
 
     def _mend(self, torn_path: str) -> None:
+        """Finish a last line that lacks only its newline, and move a torn one away."""
         if b"\0" in self._read(0, 4):
             raise OSError(errno.EILSEQ, "it is not UTF-8; --fresh sets it aside", self._path)
         size = self._file.seek(0, os.SEEK_END)
-        if (start := self._line_start(size)) == size:
+        start = self._line_start(size)
+        if start == size:
             return
-        if whole_line(tail := self._read(start, size)):
+        tail = self._read(start, size)
+        if whole_line(tail):
             self._file.write(b"\n")
             return
         with open(torn_path, "ab") as torn:
@@ -80,7 +82,8 @@ class LogFile:
         end = self._file.seek(0, os.SEEK_END)
         while end:
             start = self._line_start(end - 1)
-            if (line := self._read(start, end)).strip():
+            line = self._read(start, end)
+            if line.strip():
                 entry = whole_line(line)  # Its body, which may be large, is not kept.
                 return entry and {key: entry.get(key) for key in ("call", "load", "next")}
             end = start

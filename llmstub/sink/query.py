@@ -1,20 +1,18 @@
 """``sink read``: count the requests that match, and say whether the count is right."""
 
-from __future__ import annotations
-
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from llmstub.core import jsontext
+from llmstub.core import clock, jsontext
 from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count, shorten
-from llmstub.sink.entry import Request
+from llmstub.sink.entry import LogEntry
 from llmstub.sink.prefilter import Prefilter
-from llmstub.sink.reader import Reader, Since, pauses
-from llmstub.sink.source import Marks, Source
+from llmstub.sink.reader import Reader, Since
+from llmstub.sink.source import Source, hung_up_calls
+from llmstub.sink.state import LogState
 
 
 class Query(NamedTuple):
@@ -24,44 +22,82 @@ class Query(NamedTuple):
     hung_up: bool = False
 
     def __str__(self) -> str:
-        since = "" if self.since is None else f"since={self.since}"
-        return ", ".join(filter(None, (str(self.match), since, "hung_up" * self.hung_up)))
+        terms = [str(self.match)]
+        if self.since is not None:
+            terms.append(f"since={self.since}")
+        if self.hung_up:
+            terms.append("hung_up")
+        return ", ".join(filter(None, terms))
 
 
 class Search:
     """Finds each match once, however often it is asked."""
 
-    def __init__(self, source: Source, query: Query) -> None:
+    def __init__(
+        self, source: Source, query: Query, on_restart: Callable[[], None] = lambda: None
+    ) -> None:
         self.query = query
-        # A narrowed match sees texts that were put together from parts, which the bytes are not.
-        texts = [] if query.match.narrowed else query.match.given.get("contains", [])
-        self.reader = Reader(source, query.since, Prefilter.of(texts))
-        wants_text = not query.match.given.keys().isdisjoint(("contains", "regex"))
-        self._step_could_help = wants_text and not query.with_step
-        self.only_with_step = False
-        self.last_miss: Request | None = None
-        self._left: set[int] = set()
+        # A narrowed match sees texts that were joined from parts, and the bytes hold no such text.
+        texts = [] if query.match.is_narrowed else query.match.given.get("contains", [])
+        self.reader = Reader(source, query.since, Prefilter.of(texts), on_restart)
+        self._step_could_help = not query.with_step and bool(
+            query.match.given.keys() & {"contains", "regex"}
+        )
+        self._found_only_in_step = False
+        self._last_miss: LogEntry | None = None
+        self._hung_up: set[int] = set()
 
-    def new(self) -> Iterator[Request]:
-        if self.query.hung_up and (left := hung_up_calls(self.reader.source)) != self._left:
-            self._left = left
-            self.reader.rewind()
-        return filter(self._matches, self.reader.new())
+    def read(self) -> Iterator[LogEntry]:
+        if self.query.hung_up and (hung_up := hung_up_calls(self.reader.source)) != self._hung_up:
+            self._hung_up = hung_up
+            self.reader.restart()
+        return filter(self._matches, self.reader.read())
 
-    def _matches(self, request: Request) -> bool:
-        match, with_step = self.query.match, self.query.with_step
-        if self.query.hung_up and request.call not in self._left:
+    def _matches(self, entry: LogEntry) -> bool:
+        match = self.query.match
+        if self.query.hung_up and entry.call not in self._hung_up:
             return False
-        if match.matches(request, request.step if with_step else None):
+        if match.matches(entry, entry.step if self.query.with_step else None):
             return True
-        self.last_miss = request
-        if request.step and self._step_could_help and not self.only_with_step:
-            self.only_with_step = match.matches(request, request.step)
+        self._last_miss = entry
+        if entry.step and self._step_could_help and not self._found_only_in_step:
+            self._found_only_in_step = match.matches(entry, entry.step)
         return False
 
+    def why_not_more(self) -> str:
+        if self._found_only_in_step:
+            return "The text is only in the stub's own answer, which --with-step also searches."
+        if miss := self._last_miss:
+            return f"Call {miss.call}: {'; and '.join(self.query.match.explain(miss))}."
+        if not self.reader.state.size:
+            return "The log is empty. Check that the agent's base URL points at this stub."
+        return "`llmstub sink show` lists the calls; --wait SECS waits for more."
 
-def hung_up_calls(source: Source) -> set[int]:
-    return {event["call"] for event in source.events() if event.get("how") == "client_left"}
+
+class Tally:
+    """The matches so far. Their lines are written to ``keep`` if it is given."""
+
+    def __init__(self, show: int = 3, keep: IO[bytes] | None = None) -> None:
+        self.last: deque[LogEntry] = deque(maxlen=show)
+        self._keep = keep
+        self.reset()
+
+    def reset(self) -> None:
+        self.requests = self.before_start = self.before_load = 0
+        self.paths: Counter[str] = Counter()
+        self.last.clear()
+        if self._keep:
+            self._keep.seek(0)
+            self._keep.truncate()
+
+    def add(self, entry: LogEntry, state: LogState) -> None:
+        self.requests += 1
+        self.before_start += entry.call < state.start
+        self.before_load += entry.call < state.loaded
+        self.paths[entry.path] += 1
+        self.last.append(entry)
+        if self._keep:
+            self._keep.write(entry.line + b"\n")
 
 
 class Bounds(NamedTuple):
@@ -70,108 +106,78 @@ class Bounds(NamedTuple):
     wait: float | None = None
 
 
-class Tally:
-    def __init__(self, show: int) -> None:
-        self.requests = self.before_start = self.before_load = 0
-        self.paths: Counter[str] = Counter()
-        self.last: deque[Request] = deque(maxlen=show)
-
-    def add(self, request: Request, marks: Marks) -> None:
-        self.requests += 1
-        self.before_start += request.call < marks.start
-        self.before_load += request.call < marks.loaded
-        self.paths[request.path] += 1
-        self.last.append(request)
-
-
-def _brief(request: Request) -> str:
-    keys = ("at", "method", "path", "call", "step", "raw", "body")
-    return shorten(jsontext.dumps({k: request._entry[k] for k in keys if k in request._entry}), 600)
-
-
-def read(
-    source: Source,
-    query: Query,
-    bounds: Bounds,
-    show: int = 3,
-    each: Callable[[Request | None], None] | None = None,
-) -> dict[str, Any]:
-    """``each`` gets every match, and None when those before it no longer count."""
+def read(source: Source, query: Query, bounds: Bounds, tally: Tally) -> dict[str, Any]:
+    """The JSON that ``sink read`` prints."""
     least, most, wait = bounds
     if least is None:
         least = 1 if wait is not None and most is None else 0
     if most is not None and least > most:
         raise UsageError(f"No count is at least {least} and at most {most}.")
-    search, tally, restarts = Search(source, query), Tally(show), 0
-    waits = pauses(wait or 0)
+    search = Search(source, query, tally.reset)
+    pauses = clock.backoff(wait or 0)
     while True:
-        matches = search.new()
-        if search.reader.restarts != restarts:
-            tally, restarts = Tally(show), search.reader.restarts
-            if each:
-                each(None)
-        for request in matches:
-            tally.add(request, search.reader.marks)
-            if each:
-                each(request)
-        settled = tally.requests >= least if most is None else tally.requests > most
-        if settled or (pause := next(waits, None)) is None:
+        for entry in search.read():
+            tally.add(entry, search.reader.state)
+        is_decided = tally.requests >= least if most is None else tally.requests > most
+        if is_decided or (pause := next(pauses, None)) is None:
             return _verdict(search, tally, least, most)
-        time.sleep(pause)
+        clock.sleep(pause)
 
 
 def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict[str, Any]:
-    marks, found = search.reader.marks, tally.requests
+    state, since, found = search.reader.state, search.query.since, tally.requests
+    ok = least <= found and (most is None or found <= most)
     result: dict[str, Any] = {
-        "ok": least <= found and (most is None or found <= most),
+        "ok": ok,
         "requests": found,
         "paths": dict(tally.paths),
         "last": list(map(_brief, tally.last)),
-        "earlier": marks.start,
+        "earlier": state.start,
         "saved": None,
     }
     warnings = []
-    missing = marks.missing_since(search.query.since)
-    if missing:
+    if missing := state.missing_since(since):
         result["missing"] = missing
         gap = f"{count(missing, 'request')} could not be written and may be missing from this count"
         # Only a minimum that is met stands whatever the missing requests were.
-        if not (result["ok"] and least and most is None):
+        if not (ok and least and most is None):
             raise Unavailable(f"{gap}.", "Make room on the disk, and start again with --fresh.")
         warnings.append(f"{gap}.")
-    since = search.query.since
-    if marks.removed and not (since == "load" and marks.load != marks.removed.get("load")):
-        gone = (
-            f"The log was deleted or rotated with {count(marks.removed['calls'], 'request')} in it"
-        )
-        if result["ok"] and most is not None and type(since) is not int:
-            raise Unavailable(
-                f"{gone}, so no maximum can be told.", "--since 0 counts what is left."
-            )
-        warnings.append(f"{gone}; those are not counted.")
+    if state.removed and not (since == "load" and state.load != state.removed.get("load")):
+        removed = count(state.removed["calls"], "request")
+        gap = f"The log was deleted or rotated with {removed} in it"
+        if ok and most is not None and type(since) is not int:
+            hint = "--since 0 counts what is left."
+            raise Unavailable(f"{gap}, so no maximum can be told.", hint)
+        warnings.append(f"{gap}; those are not counted.")
+    if ok and type(since) is not int:
+        warnings += _stale_pass(tally, least)
+    if not ok:
+        wanted = f"at least {least}" if found < least else f"at most {most}"
+        which = f" with {search.query}" if str(search.query) else ""
+        result["error"] = f"Found {count(found, 'request')}{which}; expected {wanted}."
+        result["hint"] = "`llmstub sink show` lists the calls."
+        if found < least:
+            result["hint"] = search.why_not_more()
+    if warnings:
+        result["warnings"] = warnings
+    return result
+
+
+def _stale_pass(tally: Tally, least: int) -> list[str]:
+    """A warning, if the minimum is met only with lines from an earlier run or script."""
     for old, mark, when in (
         (tally.before_start, "start", "the stub last started"),
         (tally.before_load, "load", "its script was loaded"),
     ):
-        if result["ok"] and found - old < least and type(since) is not int:
-            warnings.append(
-                f"This passes only thanks to {count(old, 'request')} from before {when}. "
-                f"Use --since {mark}, or --fresh."
-            )
-            break
-    if not result["ok"]:
-        wanted = f"at least {least}" if found < least else f"at most {most}"
-        which = f" with {search.query}" if str(search.query) else ""
-        result["error"] = f"Found {count(found, 'request')}{which}; expected {wanted}."
-        result["hint"] = _hint(search) if found < least else "`llmstub sink show` lists the calls."
-    return result | ({"warnings": warnings} if warnings else {})
+        if tally.requests - old < least:
+            thanks = f"This passes only thanks to {count(old, 'request')} from before {when}."
+            return [f"{thanks} Use --since {mark}, or --fresh."]
+    return []
 
 
-def _hint(search: Search) -> str:
-    if search.only_with_step:
-        return "The text is only in the stub's own answer, which --with-step also searches."
-    if miss := search.last_miss:
-        return f"Call {miss.call}: {'; and '.join(search.query.match.explain(miss))}."
-    if not search.reader.marks.size:
-        return "The log is empty. Check that the agent's base URL points at this stub."
-    return "`llmstub sink show` lists the calls; --wait SECS waits for more."
+def _brief(entry: LogEntry) -> str:
+    shown = {key: getattr(entry, key) for key in ("at", "method", "path", "call", "step")}
+    if entry.raw is not None:
+        shown["raw"] = entry.raw
+    return shorten(jsontext.dumps(shown | {"body": entry.body}), 600)

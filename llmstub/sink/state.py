@@ -1,62 +1,61 @@
-"""``state.json``: what readers and ``--resume`` need to know beside the log.
-
-``source.Marks`` says what the keys for readers mean.
-"""
-
-from __future__ import annotations
+"""What is known about a log beside its lines. ``state.json`` keeps it."""
 
 import os
-from hashlib import blake2b
-from typing import Any, TypedDict
-
-from llmstub.script.player import Place
-from llmstub.sink.files import VERSION
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 
-class State(TypedDict, total=False):
-    v: int
-    server: dict[str, Any]
-    unloaded: bool
-    digest: str
-    """Of the saved script, which is a file of its own and so can be a step ahead after a crash."""
-    place: tuple[int, Any]
-    """Where to resume if no line of this load says."""
-    load: int
-    steps: int
-    first: int
-    start: int
-    run: int
-    loaded: int
-    epoch: str
-    missing_before: int
-    removed: dict[str, int] | None
+@dataclass(frozen=True)
+class LogState:
+    server: dict[str, Any] = field(default_factory=dict)
+    """The id, URL, process and fixed flags of the server that had the stub last."""
+    unloaded: bool = False
+    epoch: str = ""
+    """It changes when the log starts over, and is empty for a log that has no state."""
+    start: int = 0
+    """The first call since the stub last started."""
+    run: int = 0
+    """The same, except that a start with ``--resume`` belongs to the run before it."""
+    load: int | None = None
+    """Which script this is. It goes up with each swap."""
+    loaded: int = 0
+    """The first call since the script was loaded."""
+    steps: int | None = None
+    first: int = 0
+    """The position that the script began at."""
+    digest: str = ""
+    """The saved script's digest. That file can be one swap ahead of this one after a crash."""
+    place: list[Any] | None = None
+    """The cursor to resume from, if no line of this load has one."""
+    missing: int = 0
+    """How many requests could not be written."""
+    missing_before: int = 0
+    """The part of ``missing`` that is from before this run."""
+    removed: dict[str, int] | None = None
+    """The calls and problems in lines that were taken from under the running server."""
+    size: int = 0
+    """The log's size when it was opened for reading."""
 
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "LogState":
+        return cls(**{key: value for key, value in saved.items() if key in cls.__annotations__})
 
-def digest(script: bytes) -> str:
-    return blake2b(script, digest_size=16).hexdigest()
+    def missing_since(self, since: str | int | None) -> int:
+        return self.missing - (self.missing_before if isinstance(since, str) else 0)
 
+    def for_new_log(self) -> "LogState":
+        return replace(self, epoch=os.urandom(8).hex(), start=0, run=0, loaded=0)
 
-def for_new_log(state: State) -> State:
-    return {**state, "epoch": os.urandom(8).hex(), "start": 0, "run": 0, "loaded": 0}
+    def after_start(self, server: dict[str, Any], calls: int, resumed: bool) -> "LogState":
+        state = self if calls and self.epoch else self.for_new_log()
+        state = replace(state, server=server, start=calls, unloaded=False)
+        if resumed:
+            return state
+        return replace(state, run=calls, missing_before=self.missing, removed=None)
 
-
-def started(state: State, server: dict[str, Any], calls: int, missing: int, resumed: bool) -> State:
-    state = state.copy() if calls and "epoch" in state else for_new_log(state)
-    state.update({"server": server, "start": calls, "unloaded": False})
-    if not resumed:
-        state.update({"run": calls, "missing_before": missing, "removed": None})
-    return state
-
-
-def loaded(state: State, script: bytes, steps: int, place: Place, calls: int, load: int) -> State:
-    # A position past the end must not make every step count as played.
-    first = min(place.position, max(steps - 1, 0))
-    new: State = {"load": load, "loaded": calls, "first": first, "steps": steps}
-    return {**state, **new, "v": VERSION, "digest": digest(script)}
-
-
-def after_removal(state: State, place: Place, calls: int, problems: int) -> State:
-    """Lines were taken from the log. What they would have failed must still fail."""
-    calls += (state.get("removed") or {}).get("calls", 0)
-    removed = {"calls": calls, "problems": problems, "load": state["load"]}
-    return {**for_new_log(state), "removed": removed, "first": place.position}
+    def after_removal(self, position: int, calls: int, problems: int) -> "LogState":
+        """Lines were taken from the log. What they would have failed must still fail."""
+        if self.removed:
+            calls += self.removed["calls"]
+        removed = {"calls": calls, "problems": problems, "load": self.load or 0}
+        return replace(self.for_new_log(), removed=removed, first=position)

@@ -1,21 +1,21 @@
-"""The one writer of a name. It keeps the files beside the log true to it."""
-
-from __future__ import annotations
+"""The one writer of a stub's log. It keeps the files beside the log true to it."""
 
 import os
-import time
 from contextlib import suppress
-from typing import Any, cast
+from dataclasses import asdict, replace
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
 
+from llmstub.core import clock
+from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable, reason
 from llmstub.core.fastjson import dumps
-from llmstub.script.player import Place
-from llmstub.sink import state as states
+from llmstub.sink.entry import VERSION, LogEntry
 from llmstub.sink.files import Files
-from llmstub.sink.line import timestamp
 from llmstub.sink.lock import Lock, Taken
 from llmstub.sink.logfile import LogFile
-from llmstub.sink.state import State
+from llmstub.sink.state import LogState
 
 
 class Writer:
@@ -24,23 +24,25 @@ class Writer:
         try:
             self._lock = Lock(files)
         except OSError as error:
-            raise self._cannot(error) from None
-        self.state = cast(State, files.state_or_empty())
-        self.missing = files.read_missing()
+            raise self._cannot_write(error) from None
+        self.state = files.state_or_empty()
+        self.cursor = Cursor()
         self.failure = ""
         """Why the last line could not be written."""
         self.problems = 0
+        self.problems_set_aside = 0
+        """The problems in logs that ``--fresh`` has moved away since the stub started."""
         self._script = b""
         self._log: LogFile | None = None
 
     @property
     def log(self) -> LogFile:
-        """Opened on first use, so that a start that fails leaves no log."""
+        """It is opened on first use, so that a start that fails leaves no log."""
         if self._log is None:
             self._log = LogFile(self.files.log, self.files.path("torn"))
         return self._log
 
-    def _cannot(self, error: OSError) -> Unavailable:
+    def _cannot_write(self, error: OSError) -> Unavailable:
         return Unavailable(
             f"Cannot write to {error.filename or self.files.dir}: {reason(error)}.",
             "Make room or mend its permissions, or choose another folder with --dir.",
@@ -48,58 +50,62 @@ class Writer:
 
     # Loading a script
 
-    def saved_place(self) -> Place:
-        """Where the saved script was, going by the last line."""
+    def saved_cursor(self) -> Cursor:
+        """How far the saved script had come, going by the last line."""
         try:
-            with open(self.files.script, "rb") as file:
-                if states.digest(file.read()) != self.state.get("digest"):
-                    return Place()
+            if _digest(Path(self.files.script).read_bytes()) != self.state.digest:
+                return Cursor()
             last = self.log.last
         except OSError as error:
-            raise self._cannot(error) from None
-        logged = last and last["load"] == self.state.get("load") and last["next"]
-        position, rules = logged or self.state["place"]
-        return Place(position, tuple(map(tuple, rules)))
+            raise self._cannot_write(error) from None
+        if last and last["load"] == self.state.load and last["next"]:
+            return Cursor.from_json(last["next"])
+        return Cursor.from_json(self.state.place) if self.state.place else Cursor()
 
-    def activate(
+    def save_script(
         self,
         script: bytes,
         steps: int,
-        place: Place,
+        cursor: Cursor,
         *,
         server: dict[str, Any] | None = None,
         fresh: bool = False,
         resumed: bool = False,
     ) -> None:
-        """Save a script as the current one. ``server`` is given when the stub starts."""
+        """Make a script the current one. ``server`` is given when the stub starts."""
         try:
             if not server:
-                self.refresh(place)
-            _write(self.files.script + ".new", script)  # A full disk shows before any change.
+                self._follow_log()
+            self._stage_script(script)  # If the disk is full, that shows before anything changes.
             if fresh:
                 self._set_aside()
             state, calls = self.state, self.log.calls
             if server:
-                state = states.started(state, server, calls, self.missing, resumed)
-            if not resumed or state.get("digest") != states.digest(script):
-                state = states.loaded(state, script, steps, place, calls, self._next_load())
-            self._save(state, place, with_script=True)
+                state = state.after_start(server, calls, resumed)
+            digest = _digest(script)
+            if not resumed or state.digest != digest:
+                # A position past the end must not make every step count as played.
+                first = min(cursor.position, max(steps - 1, 0))
+                state = replace(state, load=self._next_load(), loaded=calls, digest=digest)
+                state = replace(state, first=first, steps=steps)
+            self._save_state(state, cursor, self.files.script)
             if server or fresh:
-                self.problems = 0
                 self._save_missing()
         except OSError as error:
-            raise self._cannot(error) from None
+            raise self._cannot_write(error) from None
         self._script = script
+        self.cursor = cursor
         self.note("start" if server else "load", calls, steps=steps, resumed=resumed)
 
     def _next_load(self) -> int:
-        earlier = (self.state.get("load"), self.log.last and self.log.last["load"])
+        earlier = (self.state.load, self.log.last and self.log.last["load"])
         return max((load + 1 for load in earlier if type(load) is int), default=0)
 
     def _set_aside(self) -> None:
         self._close_log()
         if os.path.exists(self.files.log) and os.path.getsize(self.files.log):
-            os.makedirs(archive := self.files.path("archive"), exist_ok=True)
+            archive = self.files.path("archive")
+            os.makedirs(archive, exist_ok=True)
             taken = filter(str.isdecimal, (file.partition(".")[0] for file in os.listdir(archive)))
             stem = os.path.join(archive, str(1 + max(map(int, taken), default=0)))
             os.replace(self.files.log, f"{stem}.jsonl")
@@ -107,78 +113,102 @@ class Writer:
                 os.replace(self.files.events, f"{stem}.events.jsonl")
         with suppress(FileNotFoundError):
             os.remove(self.files.events)
-        self.state, self.missing = states.for_new_log({"server": self.state.get("server", {})}), 0
+        self.state = LogState(self.state.server).for_new_log()
+        self.problems_set_aside += self.problems
+        self.problems = 0
 
-    def _save(self, state: State, place: Place, with_script: bool) -> None:
-        """With the script that waits in its ``.new`` file."""
-        state = {**state, "place": (place.position, place.rules)}
-        _write(self.files.state + ".new", dumps(state))
-        for path in [self.files.script] * with_script + [self.files.state]:
+    def _stage_script(self, script: bytes) -> None:
+        Path(self.files.script + ".new").write_bytes(script)
+
+    def _save_state(self, state: LogState, cursor: Cursor, *staged: str) -> None:
+        """Replace the state, just after the ``staged`` files that wait under their new names."""
+        state = replace(state, place=cursor.to_json())
+        Path(self.files.state + ".new").write_bytes(dumps({"v": VERSION, **asdict(state)}))
+        for path in (*staged, self.files.state):
             os.replace(path + ".new", path)
         self.state = state
 
     # Lines
 
-    def refresh(self, place: Place) -> None:
+    def append(self, entry: LogEntry, body: bytes, cursor: Cursor) -> None:
+        """Number and write a line, and move to its cursor. On an error neither happens."""
+        try:
+            self._follow_log()
+            entry.call = self.log.calls
+            entry.load = self.state.load
+            entry.next = cursor.to_json()
+            self.log.append(entry.encode(dumps, body))
+        except (OSError, Taken) as error:
+            why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
+            self.failure = f"Cannot write to the log {self.files.log}: {why}."
+            self.state = replace(self.state, missing=self.state.missing + 1)
+            with suppress(OSError):
+                self._save_missing()
+            raise Unavailable(self.failure) from None
+        self.cursor = cursor
+        self.problems += len(entry.problems)
+        if self.failure:
+            self.can_write()
+
+    def notice_removal(self) -> None:
+        """Look at the log now, so that one that was emptied is not read as always empty."""
+        with suppress(OSError, Taken):
+            self._follow_log()
+
+    def _follow_log(self) -> None:
         """Go on in the file that now has the log's name, if that is another one."""
-        if (old := self.log).is_current():
+        old = self.log
+        if old.is_current():
             return
         if not self._lock.is_held():
             lost, self._lock = self._lock, Lock(self.files)
             lost.release()
-        self._log, state = None, self.state
+        self._log = None
+        state = self.state
         try:
             if self.log.size < old.size:
                 gone = max(1, old.calls - self.log.calls)
-                state = states.after_removal(state, place, gone, self.problems)
+                state = state.after_removal(self.cursor.position, gone, self.problems)
                 with suppress(FileNotFoundError):
                     os.replace(self.files.events, self.files.path("events.removed.jsonl"))
-            _write(self.files.script + ".new", self._script)
+            self._stage_script(self._script)
             self._save_missing()
-            self._save(state, place, with_script=True)
+            self._save_state(state, self.cursor, self.files.script)
         except OSError:
             self._close_log()
             self._log = old
             raise
         old.close()
 
-    def lost(self, error: OSError | Taken) -> str:
-        """Count a request whose line could not be written, and say why."""
-        self.missing += 1
-        why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
-        self.failure = f"Cannot write to the log {self.files.log}: {why}."
-        with suppress(OSError):
-            self._save_missing()
-        return self.failure
-
     def _save_missing(self) -> None:
-        # Of one size and written in place, so that it still works on a full disk.
+        # The file has a fixed size and is written in place, so this still works on a full disk.
         path = self.files.missing
         with open(path, "r+b" if os.path.exists(path) else "wb") as file:
-            file.write(b"%19d\n" % self.missing)
+            file.write(b"%19d\n" % self.state.missing)
 
-    def can_write(self, place: Place) -> bool:
+    def can_write(self) -> bool:
         """After a failure, try again without touching the log."""
         if self.failure:
+            probe = Path(self.files.path("probe"))
             with suppress(OSError, Taken):
-                self.refresh(place)
+                self._follow_log()
                 try:
-                    _write(self.files.path("probe"), bytes(1 << 16))
+                    probe.write_bytes(bytes(1 << 16))
                 finally:
-                    os.remove(self.files.path("probe"))
+                    probe.unlink()
                 self._save_missing()
                 self.failure = ""
         return not self.failure
 
     def note(self, event: str, call: int, **facts: Any) -> None:
-        """What happened between calls. It explains a log, and is not worth failing a call for."""
-        at = timestamp(int(time.time())).decode()
+        """Record what happened between calls. That is not worth failing a call for."""
+        keys = {"at": clock.timestamp(clock.now()), "event": event, "call": call, **facts}
         with suppress(OSError), open(self.files.events, "ab") as file:
-            file.write(dumps({"at": at, "event": event, "call": call, **facts}) + b"\n")
+            file.write(dumps(keys) + b"\n")
 
-    def mark_unloaded(self, place: Place) -> None:
+    def mark_unloaded(self) -> None:
         with suppress(OSError):
-            self._save({**self.state, "unloaded": True}, place, with_script=False)
+            self._save_state(replace(self.state, unloaded=True), self.cursor)
 
     def _close_log(self) -> None:
         if self._log:
@@ -190,6 +220,5 @@ class Writer:
         self._lock.release()
 
 
-def _write(path: str, data: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(data)
+def _digest(script: bytes) -> str:
+    return blake2b(script, digest_size=16).hexdigest()

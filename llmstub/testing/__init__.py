@@ -1,1 +1,1 @@
-"""Driving a stub from a test: ``Stub``, the pytest fixture, ``run`` and ``crashtest``."""
+"""Driving a stub from a test: ``Stub``, the pytest fixture and ``run``."""

@@ -3,36 +3,33 @@
 It uses no socket, so a test that mocks or records HTTP does not see the stub being driven.
 """
 
-from __future__ import annotations
-
-from typing import IO, Any
+from typing import IO
 
 from llmstub.script.model import Script
 from llmstub.server.process import Server
 from llmstub.sink.files import Files
-from llmstub.sink.source import LocalSource, Marks
+from llmstub.sink.source import LocalSource
+from llmstub.sink.state import LogState
 
 
 class Local(LocalSource):
     def __init__(self, server: Server, name: str) -> None:
-        super().__init__(Files(server.host.dir, name))
-        self._server, self._host = server, server.host
-        self.server_url = server.host.url
+        super().__init__(Files(server.registry.dir, name))
+        self._server = server
+        self._registry = server.registry
+        self.server_url = server.registry.url
 
-    def open(self, offset: int) -> tuple[Marks, IO[bytes]]:
+    def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
         self._server.settle()
         return super().open(offset)
 
-    def load(
-        self, script: dict[str, Any], fresh: bool = False, keep_position: bool = False
-    ) -> dict[str, Any]:
-        loaded = Script(script)
-        return self._server.call(lambda: self._host.load(self.name, loaded, fresh, keep_position))
+    def load(self, script: Script, keep_position: bool = False) -> None:
+        self._server.call(lambda: self._registry.load(self.name, script, False, keep_position))
 
     def unload(self) -> None:
         self._server.settle()
-        self._server.call(lambda: self._host.unload(self.name))
+        self._server.call(lambda: self._registry.unload(self.name))
 
     def release(self, gate: str, timeout: float) -> int:
-        waits = self._server.call(lambda: self._host.get(self.name).waits)
+        waits = self._server.call(lambda: self._registry.get(self.name).waits)
         return self._server.wait(lambda: waits.release(gate, timeout))

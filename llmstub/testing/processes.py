@@ -1,7 +1,5 @@
 """Starting a command so that it, and all it starts, can be killed."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess
@@ -25,7 +23,7 @@ def start(command: Sequence[str], env: dict[str, str], **how: Any) -> subprocess
         raise UsageError(f"Cannot run {command[0]}: {reason(error)}.", hint) from None
 
 
-class Family:
+class ProcessTree:
     """A process and its descendants, also those that left its group or outlived their parent.
 
     Those are known by the work folder in their environment, which no other process has.

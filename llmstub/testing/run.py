@@ -1,7 +1,5 @@
 """``llmstub run``: a command against a fresh stub, then the check."""
 
-from __future__ import annotations
-
 import signal
 import subprocess
 import threading
@@ -9,20 +7,26 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from llmstub.dialects import environment
 from llmstub.script.model import Script
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.sink.check import check_source
 from llmstub.sink.files import Files
 from llmstub.sink.source import LocalSource
-from llmstub.testing import environment, processes
+from llmstub.testing import processes
 
 
 def command_environment(server: Server) -> dict[str, str]:
-    """Also lets the command call ``llmstub load`` or ``sink read`` with no options."""
-    host = server.host
-    own = {"LLMSTUB_URL": host.url, "LLMSTUB_DIR": host.dir, "LLMSTUB_TOKEN": host.settings.token}
-    return environment.changed({**environment.variables(host.url), **own, "LLMSTUB_NAME": None})
+    """It also lets the command call ``llmstub load`` or ``sink read`` with no options."""
+    registry = server.registry
+    own = {
+        "LLMSTUB_URL": registry.url,
+        "LLMSTUB_DIR": registry.dir,
+        "LLMSTUB_TOKEN": registry.settings.token,
+        "LLMSTUB_NAME": None,
+    }
+    return environment.with_changes(environment.variables(registry.url) | own)
 
 
 def run(
@@ -33,22 +37,20 @@ def run(
     allow_empty: bool,
 ) -> tuple[int, dict[str, Any]]:
     """The command's exit code and the check's result."""
-    server, others = Server(settings, script), set[str]()
-    server.host.on_start = others.add
-    server.start_thread()
+    server = Server(settings, script).start_thread()
     try:
         code = _wait(command, command_environment(server))
     finally:
         server.stop()
     files = server.own.writer.files
     more = {
-        name: check_source(LocalSource(Files(files.dir, name)), None, False, True)
-        for name in sorted(others)
+        name: check_source(LocalSource(Files(files.dir, name)), allow_empty=True)
+        for name in sorted(server.registry.started - {files.name})
     }
     elsewhere = sum(other["requests"] for other in more.values())
     result = check_source(LocalSource(files), None, all_played, allow_empty or elsewhere > 0)
     result |= {"requests": result["requests"] + elsewhere, "requests_log": files.log}
-    if result["ok"] and server.own.problems:
+    if result["ok"] and server.own.writer.problems_set_aside:
         error = "There was a problem in a log that --fresh has since set aside."
         result |= {"ok": False, "error": error, "hint": f"See {files.path('archive')}."}
     for name, other in more.items():
@@ -71,5 +73,6 @@ def _wait(command: Sequence[str], env: dict[str, str]) -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, pass_on)
-    started.set_result(process := processes.start(command, env))
-    return code if (code := process.wait()) >= 0 else 128 - code
+    started.set_result(processes.start(command, env))
+    code = started.result().wait()
+    return code if code >= 0 else 128 - code

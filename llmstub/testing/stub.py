@@ -1,38 +1,35 @@
 """``Stub``: a stub as a test sees it."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import shutil
 import tempfile
 import threading
-import time
 import warnings
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from llmstub.core import names, values
+from llmstub.client import Remote
+from llmstub.core import clock, names, values
 from llmstub.core.errors import Failed, NotFound, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count as counted
-from llmstub.script import library, loader
-from llmstub.script.model import Script
+from llmstub.dialects import environment
+from llmstub.script import loader
+from llmstub.script.loader import FilePath, GivenStep
+from llmstub.server.process import Server
+from llmstub.server.settings import Settings
 from llmstub.sink import check, diff
-from llmstub.sink.entry import Request
-from llmstub.sink.query import hung_up_calls
-from llmstub.sink.reader import Reader, pauses
-from llmstub.testing import environment
-
-if TYPE_CHECKING:
-    from llmstub.client import Remote
-    from llmstub.testing.local import Local
+from llmstub.sink.entry import LogEntry
+from llmstub.sink.reader import Reader
+from llmstub.sink.source import hung_up_calls
+from llmstub.testing.local import Local
+from llmstub.testing.request import Request
 
 T = TypeVar("T")
-Step = str | Mapping[str, Any]
-FilePath = str | os.PathLike[str]
-Waiting = Generator[float, None, T]  # Yields how long to pause, so it serves sync and async alike.
+# A wait yields how long to pause, so that one piece of code serves sync and async callers.
+Waiting = Generator[float, None, T]
 
 
 class StubWarning(UserWarning):
@@ -47,59 +44,53 @@ class Stub:
     """
 
     url: str
-    """Without ``/v1``, as the Anthropic and Gemini SDKs want it."""
+    """The address without ``/v1``. ``base_url`` has it."""
 
     def __init__(
         self,
-        *steps: Step,
+        *steps: GivenStep,
         script: FilePath | None = None,
         name: str = names.DEFAULT,
         dir: FilePath | None = None,
         port: int = 0,
         **options: Any,
     ) -> None:
-        from llmstub.server.process import Server
-        from llmstub.server.settings import Settings
-        from llmstub.testing.local import Local
-
-        loaded = _script(steps, script, names.checked(name), options)
+        loaded = loader.from_arguments(steps, script, names.checked(name), options)
         with ExitStack() as undo:
             if dir is None:
-                undo.callback(shutil.rmtree, dir := tempfile.mkdtemp(prefix="llmstub-"), True)
+                dir = tempfile.mkdtemp(prefix="llmstub-")
+                undo.callback(shutil.rmtree, dir, ignore_errors=True)
             server = Server(Settings(name, os.fspath(dir), port=port), loaded).start_thread()
             undo.callback(self._read_last)
             undo.callback(server.stop)
-            self._attach(Local(server, name), server.host.url)
+            self._attach(Local(server, name), server.registry.url)
             self._undo = undo.pop_all()
 
     @classmethod
     def connect(cls, url: str, name: str | None = None, *, token: str | None = None) -> Self:
         """Drive a stub on a running server, and see its calls from now on."""
-        from llmstub.client import Remote
-
         remote = Remote(url, name, token or os.environ.get("LLMSTUB_TOKEN"))
         listed = remote.stubs()
-        stub = cls._on(remote, names.url_of(remote.name, remote.server_url, listed["own"]))
-        stub._loads_on_use = remote.name in listed["scripts"] and not stub._reader.marks.epoch
-        return stub
-
-    @classmethod
-    def _on(cls, backend: Local | Remote, url: str) -> Self:
         stub = cls.__new__(cls)
-        stub._attach(backend, url)
+        url = names.url_of(remote.name, remote.server_url, listed["own"])
+        cls._attach(stub, remote, url, has_script=remote.name in listed["scripts"])
         return stub
 
-    def _attach(self, backend: Local | Remote, url: str) -> None:
-        self.url, self._backend, self._reader = url, backend, Reader(backend)
-        self._undo, self._closed = ExitStack(), False
-        self._seen: list[Request] = []
+    def _attach(self, backend: Local | Remote, url: str, has_script: bool = False) -> None:
+        self.url = url
+        self._backend = backend
+        self._reader = Reader(backend)
         self._reading = threading.Lock()
+        self._entries: list[LogEntry] = []
+        self._requests: list[Request] = []
+        self._undo = ExitStack()
+        self._closed = False
         self._warned = 0
-        self._loads_on_use = False
         self._last_hangups: set[int] = set()
         with suppress(NotFound):
             self._reader.skip_to_end()
-        self._missing_before = self._reader.marks.missing
+        self._loads_on_use = has_script and not self._reader.state.epoch
+        self._missing_before = self._reader.state.missing
 
     def __enter__(self) -> Self:
         return self
@@ -120,17 +111,17 @@ class Stub:
 
     @property
     def base_url(self) -> str:
-        """With ``/v1``, as OpenAI's SDK wants it."""
+        """The address with ``/v1``."""
         return f"{self.url}/v1"
 
     @property
     def env(self) -> dict[str, str]:
         """The environment with the SDKs pointed at the stub, for an agent's process."""
-        return environment.changed(environment.variables(self.url))
+        return environment.with_changes(environment.variables(self.url))
 
     def load(
         self,
-        *steps: Step,
+        *steps: GivenStep,
         script: FilePath | None = None,
         keep_position: bool = False,
         **options: Any,
@@ -139,7 +130,8 @@ class Stub:
         __tracebackhide__ = True
         if not (steps or script or options):
             raise UsageError("load needs steps, script= or rules=.")
-        self._backend.load(_script(steps, script, None, options).data, keep_position=keep_position)
+        loaded = loader.from_arguments(steps, script, None, options)
+        self._backend.load(loaded, keep_position=keep_position)
 
     @property
     def requests(self) -> list[Request]:
@@ -147,15 +139,17 @@ class Stub:
         self._read()
         if missing := self._missing():
             raise AssertionError(f"{counted(missing, 'request')} could not be written to the log.")
-        return list(self._seen)
+        return list(self._requests)
 
     def _missing(self) -> int:
-        return max(0, self._reader.marks.missing - self._missing_before)
+        return max(0, self._reader.state.missing - self._missing_before)
 
     def _read(self) -> None:
         with self._reading:
             try:
-                self._seen += () if self._closed else list(self._reader.new())
+                new = [] if self._closed else list(self._reader.read())
+                self._requests += map(Request, new)
+                self._entries += new
                 self._loads_on_use = False
             except NotFound:
                 if not self._loads_on_use:  # A misspelt name must not read as "no requests".
@@ -164,7 +158,8 @@ class Stub:
     def _read_last(self) -> None:
         with suppress(NotFound):
             self._read()
-        self._closed, self._last_hangups = True, self._hangups()
+        self._last_hangups = self._hangups()
+        self._closed = True
 
     def _hangups(self) -> set[int]:
         return self._last_hangups if self._closed else hung_up_calls(self._backend)
@@ -200,27 +195,39 @@ class Stub:
                 f"count must be a whole number from 1 up, not {count!r}.",
                 "For text, use contains=.",
             )
-        match, waits = Match(given), pauses(values.seconds(timeout, "timeout"))
+        match = Match(given)
+        pauses = clock.backoff(values.seconds(timeout, "timeout"))
         matches: list[Request] = []
-        looked = 0
+        misses: list[LogEntry] = []
         while True:
             with suppress(NotFound):  # Someone may yet load it.
                 self._read()
-            new = self._seen[looked:]
-            matches, looked = matches + list(filter(match.matches, new)), looked + len(new)
-            left = self._hangups() if hung_up and matches else set()
-            found = [request for request in matches if not hung_up or request.call in left]
+            for index in range(len(matches) + len(misses), len(self._entries)):
+                if match.matches(self._entries[index]):
+                    matches.append(self._requests[index])
+                else:
+                    misses.append(self._entries[index])
+            found = matches
+            if hung_up and matches:
+                hangups = self._hangups()
+                found = [request for request in matches if request.call in hangups]
             if len(found) >= count:
                 return found[count - 1]
-            if (pause := next(waits, None)) is None:
+            pause = next(pauses, None)
+            if pause is None:
                 break
             yield pause
-        which = f" with {match}" * bool(given) + " whose client hung up" * hung_up
-        lines = [f"Waited {timeout:g} s for {counted(count, 'request')}{which}; {len(found)} came."]
-        if not self._seen:
+        wanted = counted(count, "request")
+        if given:
+            wanted += f" with {match}"
+        if hung_up:
+            wanted += " whose client hung up"
+        lines = [f"Waited {timeout:g} s for {wanted}; {len(found)} came."]
+        if not self._entries:
             lines.append(f"The stub got no call at all. Is the agent's base URL {self.base_url}?")
-        for request in [request for request in self._seen if request not in matches][-3:]:
-            lines.append(f"Call {request.call}: {'; and '.join(match.explain(request))}.")
+        lines += [
+            f"Call {miss.call}: {'; and '.join(match.explain(miss))}." for miss in misses[-3:]
+        ]
         raise AssertionError("\n".join(lines))
 
     def release(self, gate: str = "default", timeout: float = 10) -> int:
@@ -233,11 +240,11 @@ class Stub:
 
     async def release_async(self, gate: str = "default", timeout: float = 10) -> int:
         __tracebackhide__ = True
-        # Polled, so that once it is cancelled it frees nothing.
-        for pause in pauses(values.seconds(timeout, "timeout")):
+        # It polls, so that once it is cancelled it frees nothing.
+        for pause in clock.backoff(values.seconds(timeout, "timeout")):
             with suppress(Failed):
                 return await asyncio.to_thread(self._backend.release, gate, 0)
-            await asyncio.sleep(pause)
+            await asyncio.to_thread(clock.sleep, pause)
         try:
             return await asyncio.to_thread(self._backend.release, gate, 0)
         except Failed as error:
@@ -251,13 +258,8 @@ class Stub:
         """Raise AssertionError on a problem, on no call, and if asked on steps never reached."""
         __tracebackhide__ = True
         self._read()
-        result = check.check(
-            self._seen,
-            self._reader.marks,
-            missing=self._missing(),
-            all_played=all_played,
-            allow_empty=allow_empty,
-        )
+        state = self._reader.state
+        result = check.check(self._entries, state, self._missing(), all_played, allow_empty)
         if not result["ok"]:
             raise AssertionError(result["error"])
         news, self._warned = result["warnings"][self._warned :], len(result["warnings"])
@@ -268,35 +270,25 @@ class Stub:
         """What changed between two calls; by default the last two of the conversation."""
         __tracebackhide__ = True
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
+        entries = self._entries[: len(self.requests)]
         try:
-            return diff.compare(*diff.pick(self.requests, first, second))
+            return diff.compare(*diff.pick(entries, first, second))
         except Failed as error:
             raise AssertionError(error.message) from None
 
 
-def _script(
-    steps: tuple[Step, ...], file: FilePath | None, name: str | None, options: dict[str, Any]
-) -> Script:
-    __tracebackhide__ = True
-    options = {key: value for key, value in options.items() if value is not None}
-    if len(steps) == 1 and isinstance(steps[0], list | tuple):
-        steps = tuple(steps[0])
-    if steps and (file or "steps" in options):
-        raise UsageError("Give steps or a script, not both.")
-    if steps or (file is None and (name is None or options.keys() & {"steps", "rules"})):
-        return loader.from_steps(steps, options)
-    wanted = os.fspath(file or name or "")
-    if names.is_name(wanted) and not (file and os.path.isfile(wanted)):
-        is_file = wanted.endswith((".yaml", ".yml", ".json"))
-        wanted = wanted if is_file else library.require(wanted, os.environ.get("LLMSTUB_STEPS_DIR"))
-    return loader.from_file(wanted, options)
+class AttachedStub(Stub):
+    """A stub on a server that something else runs and stops."""
+
+    def __init__(self, backend: Local | Remote, url: str) -> None:
+        self._attach(backend, url)
 
 
 def _wait(waiting: Waiting[T]) -> T:
     __tracebackhide__ = True
     try:
         while True:
-            time.sleep(next(waiting))
+            clock.sleep(next(waiting))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     except AssertionError as error:
@@ -310,6 +302,7 @@ async def _wait_async(waiting: Waiting[T]) -> T:
     __tracebackhide__ = True
     try:
         while True:
-            await asyncio.sleep(next(waiting))
+            # The pause is in a thread, because a test may have frozen the loop's own clock.
+            await asyncio.to_thread(clock.sleep, next(waiting))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from helpers import user
 from sdks import plain_and_streamed
 
 from llmstub import error, tool
-from llmstub.script import document
+from llmstub.script import files
 
 # For an overloaded provider, litellm goes by OpenAI's status and by the other two's wording.
 MODELS = {
@@ -47,4 +47,4 @@ def test_import_reads_what_vcr_wrote(llmstub, cli):
         with pytest.raises(openai.AuthenticationError):
             client.responses.create(model="m", input="hi")
     cli.inline("import", "tape.yaml", "--out", "out.yaml")
-    assert document.read_file(str(cli.folder / "out.yaml")).data == steps
+    assert files.read_file(str(cli.folder / "out.yaml")).data == steps

@@ -28,7 +28,7 @@ from strategies import answers
 
 from llmstub import Stub, error, fault, hold, status, tool
 from llmstub.core import kinds
-from llmstub.script import document
+from llmstub.script import files
 
 KEY = "sk-very-secret-0123456789"
 
@@ -38,7 +38,7 @@ def record(cli, upstream, *more):
 
 
 def recorded(cli, file="steps/rec.yaml"):
-    return document.read_file(str(cli.folder / file)).data
+    return files.read_file(str(cli.folder / file)).data
 
 
 @pytest.fixture(scope="module")

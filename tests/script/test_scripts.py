@@ -12,14 +12,14 @@ from strategies import json_values, mutated
 
 from llmstub import ScriptError
 from llmstub.core import kinds, limits
-from llmstub.script import document, loader, shape
+from llmstub.script import files, loader, schema
 from llmstub.script.yamlfile import dump_yaml
 
 SHIPPED = sorted((ROOT / "steps").iterdir())
 
 
 def load(text, name="s.yaml"):
-    return loader.load(document.parse(text if isinstance(text, bytes) else text.encode(), name))
+    return loader.load(files.parse(text if isinstance(text, bytes) else text.encode(), name))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def load(text, name="s.yaml"):
     ],
 )
 def test_a_string_is_its_mapping(short, long):
-    assert loader.from_steps([short]).data["steps"] == [long]
+    assert loader.from_steps([short]).written["steps"] == [long]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_wrong_script_is_told_where_and_why(text, words):
 
 def test_yaml_text_stays_the_text_that_was_typed():
     typed = ["no", "1:30", "010", "1.10", "2024-06-01", "true"]
-    steps = load("".join(f"- reply: {text}\n" for text in typed)).data["steps"]
+    steps = load("".join(f"- reply: {text}\n" for text in typed)).written["steps"]
     assert [step["reply"] for step in steps] == typed
 
 
@@ -99,13 +99,13 @@ def test_yaml_text_stays_the_text_that_was_typed():
     [("s.yaml", "\n- reply: |\n    é\n\n"), ("s.json", '\n[{"reply": "é\\n"}]\n\n')],
 )
 def test_a_file_reads_the_same_however_it_was_saved(encoding, name, text):
-    assert load(text.replace("\n", "\r\n").encode(encoding), name).data == {
+    assert load(text.replace("\n", "\r\n").encode(encoding), name).written == {
         "steps": [{"reply": "é\n"}]
     }
 
 
 def test_a_whole_number_may_have_a_point():
-    steps = load('[{"status": 429.0, "repeat": 2.0}, {"reply": "a", "usage": [1.0, 2]}]').data[
+    steps = load('[{"status": 429.0, "repeat": 2.0}, {"reply": "a", "usage": [1.0, 2]}]').written[
         "steps"
     ]
     assert json.dumps(steps) == '[{"status": 429, "repeat": 2}, {"reply": "a", "usage": [1, 2]}]'
@@ -123,7 +123,7 @@ def test_input_past_a_limit_is_refused_before_it_is_expanded():
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_script_loads_with_no_note_and_fits_the_schema(path):
     assert list(loader.from_file(path).notes()) == []
-    jsonschema.validate(document.read_file(str(path)).data, shape.json_schema())
+    jsonschema.validate(files.read_file(str(path)).data, schema.json_schema())
 
 
 def test_schema_prints_one_that_refuses_a_typo(cli):
@@ -144,7 +144,11 @@ def test_lint_reports_every_file(cli):
 
 FORMS = ["reply", "tool", "finish", "hang", "hold", "status", "error", "fault", "{", ""]
 VALUES = json_values(
-    [*shape.Step.__annotations__, *shape.Script.__annotations__, *shape.Match.__annotations__],
+    [
+        *schema.keys_of(schema.Step),
+        *schema.keys_of(schema.ScriptKeys),
+        *schema.MatchKeys.__annotations__,
+    ],
     [*kinds.ERRORS, *kinds.FAULTS, *kinds.QUIRKS, "estimate", "turn", "(a)", "${a}", "finish"],
 )
 
@@ -155,13 +159,13 @@ def test_any_step_string_loads_or_is_a_script_error(form, rest):
         assert loader.from_steps([f"{form}:{rest}"]).length >= 1
 
 
-@given(VALUES | mutated(document.read_file(str(ROOT / "steps/wedged-lock.yaml")).data, VALUES))
+@given(VALUES | mutated(files.read_file(str(ROOT / "steps/wedged-lock.yaml")).data, VALUES))
 def test_any_data_loads_as_a_script_that_can_be_saved_or_is_a_script_error(data):
     try:
         script = load(json.dumps(data), "s.json")
     except ScriptError:
         return
-    assert load(json.dumps(script.data), "s.json").data == script.data
+    assert load(json.dumps(script.written), "s.json").written == script.written
 
 
 @given(st.text("-:[]{}&*!|>'\"#%@, \n\t?<ab1.\\x", max_size=30))
@@ -173,4 +177,4 @@ def test_any_yaml_loads_or_is_a_script_error(text):
 @given(st.text(), json_values())
 def test_yaml_that_is_written_reads_back_the_same(text, value):
     steps = [{"reply": text}, {"json": value}]
-    assert load(dump_yaml(steps)).data["steps"] == steps
+    assert load(dump_yaml(steps)).written["steps"] == steps

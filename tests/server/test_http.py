@@ -156,10 +156,32 @@ def test_an_answer_has_no_header_that_shows_the_clock_or_the_server(llmstub):
     ],
     ids=["space in the path", "broken header", "broken chunk"],
 )
-def test_a_post_that_is_not_valid_http_is_a_problem_too(stub, data):
+def test_a_post_that_is_not_valid_http_is_a_problem_too(cli, stub, data):
     with connect(server := stub()) as client:
         client.sendall(data)
         assert rest_of(client).startswith(b"HTTP/1.1 400")
     (request,) = server.requests
     assert codes(request.problems) == ["request_malformed"]
-    assert request.path.endswith(CHAT) and b"s3cret" not in request._line
+    assert request.path.endswith(CHAT) and b"s3cret" not in cli.log().read_bytes()
+
+
+def test_a_paced_stream_is_the_same_from_the_command_and_from_python(cli, stub):
+    step = {"reply": "one two three", "tps": 1000, "quirks": ["keepalive"]}
+    served = cli.serve("--name", "command", "--step", json.dumps(step))
+    answer = chat(served, stream=True)
+    assert answer.body.endswith(b"data: [DONE]\n\n")
+    assert answer == chat(stub(step), stream=True)
+
+
+def test_the_command_sees_a_client_leave_a_paced_stream(cli):
+    served = cli.serve("--step", json.dumps({"reply": "one two", "tps": 0.01}))
+    with begin(served, chat_body(stream=True)) as client:
+        read_until(client, b'"role"')
+    cli.inline("sink", "read", "--hung-up", "--wait", 30)
+
+
+def test_requests_behind_a_hanging_one_are_logged_when_the_client_leaves(stub):
+    server = stub({"reply": "a b", "hang": 300, "after": 1})
+    with connect(server) as client:
+        client.sendall(wire(BODY) * 3)
+    assert server.wait_for(count=3).call == 2

@@ -205,7 +205,7 @@ def test_any_change_to_a_log_reads_or_is_an_explained_error(logged, tmp_path):
     def holds(at, length, instead):
         (tmp_path / "a.jsonl").write_bytes(clean[:at] + instead + clean[at + length :])
         try:
-            found = list(Search(LocalSource(files), Query(Match({"latest": True}))).new())
+            found = list(Search(LocalSource(files), Query(Match({"latest": True}))).read())
         except Unavailable as error:
             assert "cannot be read" in error.message
         else:
@@ -228,7 +228,7 @@ def test_the_prefilter_of_large_logs_never_hides_a_match(stub, tmp_path, monkeyp
             said = said.replace("/", "\\/").replace("<", "\\u003C") if escapes_more else said
         send(server.url + CHAT, json.dumps(chat_body(user(said)), indent=1).encode())
         call = server.requests[-1].call
-        assert [r.call for r in Search(source, Query(Match({"contains": text}), call)).new()] == [
+        assert [r.call for r in Search(source, Query(Match({"contains": text}), call)).read()] == [
             call
         ]
 

@@ -1,7 +1,5 @@
 """The variables that send an agent's SDKs to a stub, and nowhere else."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from urllib.parse import urlsplit
@@ -9,7 +7,7 @@ from urllib.parse import urlsplit
 from llmstub.dialects import DIALECTS
 
 # These libraries call their makers whatever the base URL is.
-_STAY_HOME = {
+_NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -20,7 +18,7 @@ _STAY_HOME = {
 
 def variables(url: str) -> dict[str, str | None]:
     """None stands for a variable to remove."""
-    changes: dict[str, str | None] = dict(_STAY_HOME)
+    changes: dict[str, str | None] = dict(_NO_TELEMETRY)
     for dialect in DIALECTS:
         changes |= {
             name: value and value.format(url=url) for name, value in dialect.variables.items()
@@ -32,5 +30,6 @@ def variables(url: str) -> dict[str, str | None]:
     return changes
 
 
-def changed(changes: Mapping[str, str | None]) -> dict[str, str]:
+def with_changes(changes: Mapping[str, str | None]) -> dict[str, str]:
+    """A copy of this process's environment with those changes."""
     return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}

@@ -1,7 +1,5 @@
 """A crash test's result as JUnit XML."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 from xml.etree import ElementTree

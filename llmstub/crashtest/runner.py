@@ -1,6 +1,4 @@
-"""``llmstub crashtest``: kill an agent at every step, start it again, and judge what it sends."""
-
-from __future__ import annotations
+"""Running a command unharmed, and then once for each point."""
 
 import os
 import shutil
@@ -8,20 +6,19 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from llmstub.core import kinds
 from llmstub.core.errors import UsageError
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, shorten
-from llmstub.script.model import Script, calls_of
+from llmstub.crashtest import checks
+from llmstub.crashtest.killpoints import MOMENTS, KillSwitch, Point
+from llmstub.script.model import Script
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.sink import diff
-from llmstub.sink.entry import Request
+from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
 from llmstub.sink.source import LocalSource
-from llmstub.testing.processes import WORKDIR, Family
+from llmstub.testing.processes import WORKDIR, ProcessTree
 from llmstub.testing.run import command_environment
-from llmstub.testing.trap import MOMENTS, Point, Trap
 
 CODES = (
     "exit_failed",
@@ -59,7 +56,7 @@ def crashtest(
             "error": f"The command fails without being killed. {told}",
             "hint": f"Its output is in {baseline['output']}.",
         }
-    calls = unharmed.trap.calls
+    calls = unharmed.switch.calls
     if beyond := [point for point in only if point.call >= calls]:
         raise UsageError(
             f"There is no point {beyond[0]}: the command makes {count(calls, 'call')}."
@@ -84,15 +81,14 @@ class _Attempt:
 
     def __init__(self, trial: Trial, point: Point | None) -> None:
         self._trial, self._point = trial, point
-        self.trap = Trap(point, trial.delay)
+        self.switch = KillSwitch(point, trial.delay)
 
     def result(self) -> dict[str, Any]:
         trial, began = self._trial, time.monotonic()
         label = f"{self._point.call}-{self._point.moment}" if self._point else "unharmed"
         settings = trial.settings._replace(name=f"{trial.settings.name[:75]}.{label}")
-        server = Server(settings, trial.script)
-        server.own.trap, files = self.trap, server.own.writer.files
-        server.start_thread()
+        server = Server(settings, trial.script, self.switch).start_thread()
+        files = server.own.writer.files
         try:
             findings = list(self._play(server, Reader(LocalSource(files))))
         finally:
@@ -116,22 +112,22 @@ class _Attempt:
         os.makedirs(workdir)
         env = {**command_environment(server), WORKDIR: workdir}
         with open(path := files.path("output.txt"), "wb", buffering=0) as output:
-            before: list[Request] = []
+            before: list[LogEntry] = []
             if self._point:
-                self._run(Family(self._trial.command, env, output), until_caught=True)
+                self._run(ProcessTree(self._trial.command, env, output), until_caught=True)
                 # What the agent sent just before it died may still be on its way to the log.
                 server.settle()
-                server.call(self.trap.disarm)
-                before = list(reader.new())
-                if self.trap.calls <= self._point.call:
+                server.call(self.switch.disarm)
+                before = list(reader.read())
+                if self.switch.calls <= self._point.call:
                     yield _found(
                         "point_not_reached",
                         f"The first run never made this call. Is its state in ${WORKDIR}?",
                     )
                 output.write(b"\n--- killed by llmstub, and started again ---\n")
-            code = self._run(Family(self._trial.command, env, output), until_caught=False)
+            code = self._run(ProcessTree(self._trial.command, env, output), until_caught=False)
         server.settle()
-        after = list(reader.new())
+        after = list(reader.read())
         run = "The second run" if self._point else "It"
         if code is None:
             yield _found("timed_out", f"{run} did not end within {self._trial.timeout:g} s.")
@@ -139,35 +135,35 @@ class _Attempt:
             yield _found(
                 "exit_failed", f"{run} exited with code {code}. {_last_line(path)}".strip()
             )
-        yield from _refusals(before + after)
-        yield from _damage(before, after)
-        yield from _tools_lost(before, after)
+        yield from checks.judge(before, after)
         if not self._point and not after:
-            yield _found("never_called", "It never called the stub. Does it use OPENAI_BASE_URL?")
-        elif not self._point and not self.trap.calls:
+            yield _found(
+                "never_called", "It never called the stub. Does it read its base URL variable?"
+            )
+        elif not self._point and not self.switch.calls:
             yield _found(
                 "never_called", "No call played a step, so there is no point to kill it at."
             )
-        elif (last := self._trial.script.length - 1) not in self.trap.finished and last >= 0:
-            got = max(self.trap.finished, default=-1) + 1
+        elif (last := self._trial.script.length - 1) not in self.switch.finished and last >= 0:
+            got = max(self.switch.finished, default=-1) + 1
             yield _found(
                 "script_unfinished", f"Only {got} of {count(last + 1, 'step')} got through."
             )
-        if server.own.writer.missing:
+        if server.own.writer.state.missing:
             yield _found("requests_missing", server.own.writer.failure or "The log is incomplete.")
 
-    def _run(self, family: Family, until_caught: bool) -> int | None:
+    def _run(self, tree: ProcessTree, until_caught: bool) -> int | None:
         """The exit code, or None if it had to be killed."""
         deadline = time.monotonic() + self._trial.timeout
         try:
-            while (code := family.process.poll()) is None and time.monotonic() < deadline:
+            while (code := tree.process.poll()) is None and time.monotonic() < deadline:
                 if not until_caught:
                     time.sleep(0.005)
-                elif self.trap.sprung.wait(0.005):
+                elif self.switch.is_due.wait(0.005):
                     break
             return code
         finally:
-            family.kill()
+            tree.kill()
 
 
 def _found(code: str, message: str) -> Finding:
@@ -179,40 +175,3 @@ def _last_line(path: str) -> str:
         file.seek(max(0, os.path.getsize(path) - 4096))
         output = file.read().decode(errors="replace").rpartition("started again ---\n")[2]
     return shorten(output.strip().rpartition("\n")[2], 300)
-
-
-def _refusals(requests: list[Request]) -> Iterator[Finding]:
-    for request in requests:
-        refused = (found for found in request.warnings if found["code"] in kinds.PROVIDER_CODES)
-        for found in (*request.problems, *refused):
-            yield _found(found["code"], f"Call {request.call}: {found['message']}")
-
-
-def _damage(before: list[Request], after: list[Request]) -> Iterator[Finding]:
-    last = next((request for request in reversed(before) if request._is_turn), None)
-    first = next((request for request in after if request._is_turn), None)
-    if not (last and last._conversation and first and first._conversation):
-        return
-    changes = diff.compare(last, first)
-    told = f"From call {last.call} to call {first.call}"
-    if changes.system and not changes.system[1] and not changes.partial:
-        yield _found("messages_lost", f"{told} it lost the system prompt.")
-    if not changes.partial and (changes.lost or changes.changed):
-        yield _found("messages_lost", f"{told} {changes._losses()}.")
-    elif changes.partial and first._conversation.turn < last._conversation.turn:
-        yield _found("messages_lost", f"{told} it went back to an earlier turn.")
-    # What earlier calls left with the provider is part of this one too.
-    held = [request for request in before if request._is_turn and first._conversation.partial]
-    try:
-        for repeats in (changes, *(diff.compare(request, first) for request in held)):
-            repeats.expect_no_duplicates()
-    except AssertionError as error:
-        yield _found("messages_duplicated", str(error))
-
-
-def _tools_lost(before: list[Request], after: list[Request]) -> Iterator[Finding]:
-    offered = {name for request in before for name in request.tools}
-    for request in after:
-        called = {call.name for call in calls_of(request.step or {})}
-        if gone := sorted(called & offered - set(request.tools)):
-            yield _found("tool_not_offered", f"Call {request.call} no longer offers {gone[0]}.")

@@ -1,14 +1,12 @@
 """The short form of a step, such as ``tool:terminal:{"command": "ls"}``."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any
 
 from llmstub.core import jsontext
 from llmstub.core.text import quote, suggest
-from llmstub.script.document import Path, Wrong
+from llmstub.script.document import Path, ScriptIssue
 
 _USAGE = re.compile(r"@usage=([0-9]{1,15}),([0-9]{1,15})\Z")
 
@@ -20,16 +18,21 @@ def parse_step(text: str, path: Path = ()) -> dict[str, Any]:
             return step
         kind, colon, rest = text.partition(":")
         if kind not in _FORMS:
-            hint = suggest(kind, _FORMS) + " Plain text is reply:TEXT." * (not colon)
+            hint = suggest(kind, _FORMS)
             if text.endswith((".yaml", ".yml", ".json")):
                 hint = "A file goes in --script, or in Python in script=."
-            raise Wrong(path, f"{quote(kind, 60)} is not a kind of step.", hint)
+            elif not colon:
+                hint += " Plain text is reply:TEXT."
+            raise ScriptIssue(path, f"{quote(kind, 60)} is not a kind of step.", hint)
         parse, form = _FORMS[kind]
-        if not rest and "[" not in form.partition(":")[0] and not (kind == "reply" and colon):
+        may_be_empty = kind in ("finish", "hold") or text == "reply:"
+        if not rest and not may_be_empty:
             raise ValueError(f"{kind} needs a value: {form}")
         return parse(rest)
+    except ScriptIssue:
+        raise
     except ValueError as error:
-        raise Wrong(path, f"{error}.") from None
+        raise ScriptIssue(path, f"{error}.") from None
 
 
 def _json(text: str, what: str) -> Any:
@@ -55,7 +58,8 @@ def _tool(rest: str) -> dict[str, Any]:
     name, _, text = rest.partition(":")
     if not text:
         return {"tool": name}
-    if not isinstance(args := _json(text, "the arguments"), dict):
+    args = _json(text, "the arguments")
+    if not isinstance(args, dict):
         raise ValueError(f"the arguments must be a JSON object, not {jsontext.kind_of(args)}")
     return {"tool": name, "args": args}
 

@@ -3,8 +3,6 @@
 No name is ever used twice, so a late request from one test cannot land in another.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import warnings
@@ -14,84 +12,93 @@ from contextlib import suppress
 from llmstub.client import Remote
 from llmstub.core.errors import LlmstubError
 from llmstub.core.text import count, quote
-from llmstub.report.transcript import Pen, Transcript
-from llmstub.script.model import Script
+from llmstub.dialects import environment
+from llmstub.report.transcript import Style, Transcript
+from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.sink.entry import Request
+from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
-from llmstub.testing import environment
 from llmstub.testing.local import Local
-from llmstub.testing.stub import Stub, StubWarning
+from llmstub.testing.stub import AttachedStub, StubWarning
 
-_UNSCRIPTED = {"steps": [{"reply": "stub reply"}]}
+_UNSCRIPTED = loader.from_steps(["reply:stub reply"])
 _LINES_SHOWN = 200
 
 
-class Lender:
+class FixtureServer:
     def __init__(self, make_dir: Callable[[], str]) -> None:
         self._make_dir = make_dir
         self._server: Server | None = None
-        self._mark = os.urandom(6).hex()
-        self._lent = 0
+        self._run_id = os.urandom(6).hex()
+        self._tests = 0
         self._own: dict[str, Reader] = {}
 
-    def lend(self, test: str) -> Loan:
-        self._lent += 1
+    def stub_for(self, test: str) -> "FixtureStub":
+        self._tests += 1
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", test)[:60].strip("-_") or "test"
-        backend = self._backend(f"{readable}-{self._mark}-{self._lent}")
-        if (url := backend.server_url) not in self._own:
+        backend = self._backend(f"{readable}-{self._run_id}-{self._tests}")
+        url = backend.server_url
+        if url not in self._own:
             self._own[url] = Reader(self._backend(None))
             self._own[url].skip_to_end()
-        return Loan(backend, lambda: self._strays(url))
+        return FixtureStub(backend, lambda: self._strays(url))
 
     def _backend(self, name: str | None) -> Local | Remote:
-        """With no name, the server's own stub."""
+        """With no name, this is the server's own stub."""
         if url := os.environ.get("LLMSTUB_URL"):
             return Remote(url, name, os.environ.get("LLMSTUB_TOKEN"))
         if self._server is None:
             dir = os.environ.get("LLMSTUB_DIR") or self._make_dir()
-            settings = Settings(f"pytest-{self._mark}", dir, port=0)
-            self._server = Server(settings, Script({"then": "fail"})).start_thread()
+            settings = Settings(f"pytest-{self._run_id}", dir, port=0)
+            self._server = Server(settings, loader.from_data({"then": "fail"})).start_thread()
         return Local(self._server, name or self._server.own.name)
 
-    def _strays(self, url: str) -> list[Request]:
+    def _strays(self, url: str) -> list[LogEntry]:
         """New calls that reached no test's stub. On a sidecar, only those for this run's stubs."""
-        private = isinstance((own := self._own[url]).source, Local)
-        return [request for request in own.new() if private or f"-{self._mark}-" in request.path]
+        own = self._own[url]
+        is_private = isinstance(own.source, Local)
+        return [entry for entry in own.read() if is_private or f"-{self._run_id}-" in entry.path]
 
     def close(self) -> None:
         if self._server:
             self._server.stop()
 
 
-class Loan:
-    def __init__(self, backend: Local | Remote, strays: Callable[[], list[Request]]) -> None:
-        self._backend, self._strays = backend, strays
+class FixtureStub:
+    def __init__(self, backend: Local | Remote, strays: Callable[[], list[LogEntry]]) -> None:
+        self._backend = backend
+        self._strays = strays
         backend.load(_UNSCRIPTED)
-        self.stub = Stub._on(backend, f"{backend.server_url}/stubs/{backend.name}")
+        self.stub = AttachedStub(backend, f"{backend.server_url}/stubs/{backend.name}")
         self.variables = environment.variables(self.stub.url)
-        self.settled = False
+        self.is_judged = False
         """The test has failed or was skipped, so its teardown has nothing to add."""
 
     def check(self) -> None:
         __tracebackhide__ = True
         self.stub.check(allow_empty=True)
-        if not (strays := self._strays()):
+        strays = self._strays()
+        if not strays:
             return
-        told = (
+        message = (
             f"{count(len(strays), 'call')} went to {quote(strays[0].path)}, not to this test's "
             f"{self.stub.base_url}. Is it late, from an earlier test's client, or missing a prefix?"
         )
         # A late call is not this test's fault. But if its own script saw none, it tested nothing.
-        if self.stub._reader.marks.load and not self.stub.requests:
-            raise AssertionError(told)
-        warnings.warn(told, StubWarning, stacklevel=1)
+        if not self.stub.requests and self._has_loaded_a_script():
+            raise AssertionError(message)
+        warnings.warn(message, StubWarning, stacklevel=1)
+
+    def _has_loaded_a_script(self) -> bool:
+        reader = Reader(self._backend)
+        reader.skip_to_end()
+        return bool(reader.state.load)
 
     def explain(self) -> str:
-        self.settled = True
+        self.is_judged = True
         try:
-            lines = list(Transcript(Reader(self._backend), Pen(False, False)).lines())
+            lines = list(Transcript(self._backend, None, Style(False, False)).lines())
         except LlmstubError as error:
             return error.message
         if not any(line.startswith("call") for line in lines):
@@ -105,7 +112,7 @@ class Loan:
         __tracebackhide__ = True
         with suppress(LlmstubError):
             self._backend.unload()
-        if not self.settled:
+        if not self.is_judged:
             return self.check()
         with suppress(LlmstubError):
             self._strays()

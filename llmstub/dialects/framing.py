@@ -1,0 +1,79 @@
+"""How the events of a stream become bytes, and how such bytes are split into events again."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from llmstub.core import fastjson, jsontext
+
+
+class Event(NamedTuple):
+    data: dict[str, Any] | bytes
+    name: str = ""
+    is_piece: bool = False
+    """It is one delta of text, reasoning or arguments, which ``after`` and ``tps`` count."""
+
+    def encoded(self) -> bytes:
+        return self.data if isinstance(self.data, bytes) else fastjson.dumps(self.data)
+
+
+class Framing(ABC):
+    content_type: str
+    own_quirks: Collection[str] = ()
+    keepalive = b""
+    """What is sent once a second while a stream stalls."""
+    closing = b""
+    """What follows the last event."""
+
+    @abstractmethod
+    def frame(self, event: Event, is_first: bool) -> bytes: ...
+
+    @abstractmethod
+    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
+        """The data of each event that is known to be whole, and the bytes that are left."""
+
+    @abstractmethod
+    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
+        """The data of the events in what ``split`` left, once no more bytes will come."""
+
+
+class ServerSentEvents(Framing):
+    content_type = "text/event-stream; charset=utf-8"
+    own_quirks = ("keepalive", "crlf")
+
+    def __init__(self, quirks: Collection[str] = ()) -> None:
+        self._space, self._end = (b"", b"\r\n") if "crlf" in quirks else (b" ", b"\n")
+        if "keepalive" in quirks:
+            self.keepalive = b": keep-alive" + 2 * self._end
+
+    def frame(self, event: Event, is_first: bool) -> bytes:
+        space, end = self._space, self._end
+        name = b"event:" + space + event.name.encode() + end if event.name else b""
+        return b"".join((self.keepalive, name, b"data:", space, event.encoded(), end, end))
+
+    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
+        *events, rest = re.split(rb"\r?\n\r?\n", received)
+        return [b"\n".join(re.findall(rb"(?m)^data: ?([^\r\n]*)", event)) for event in events], rest
+
+    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
+        # Some servers leave out the blank line after the last event.
+        if ended_cleanly and rest.rstrip().endswith((b"}", b"]")):
+            return self.split(rest.rstrip() + b"\n\n")[0]
+        return []
+
+
+class JsonArray(Framing):
+    content_type = "application/json"
+    closing = b"]"
+
+    def frame(self, event: Event, is_first: bool) -> bytes:
+        return (b"[" if is_first else b",\r\n") + event.encoded()
+
+    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
+        return [], received
+
+    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
+        # The array may be whole, or cut between two of its items.
+        items = jsontext.loads_or(rest) or jsontext.loads_or(rest.rstrip(b", \r\n") + b"]") or []
+        return [fastjson.dumps(item) for item in items if type(item) is dict]

@@ -1,0 +1,121 @@
+"""Checks that several providers make, run on the neutral conversation.
+
+A check yields the name of each mistake with its facts. A dialect lists the checks that its provider
+makes, and words each mistake as the provider does. A mistake that it has no words for is accepted.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+
+Mistake = tuple[str, dict[str, Any]]
+Check = Callable[[Conversation], Iterator[Mistake]]
+
+_PLAIN = re.compile(r"[a-zA-Z0-9_-]+")
+
+
+class Rules(NamedTuple):
+    checks: Sequence[Check]
+    wording: Mapping[str, Refusal]
+    """By the mistake's name. ``message`` and ``param`` are templates over its facts."""
+
+    def refusals(self, conversation: Conversation) -> list[Refusal]:
+        """All that the provider would refuse in a request, once for each kind of mistake."""
+        worded: dict[str, Refusal] = {}
+        for check in self.checks:
+            for name, facts in check(conversation):
+                if name in self.wording and name not in worded:
+                    template = self.wording[name]
+                    worded[name] = template._replace(
+                        message=template.message.format(**facts),
+                        param=template.param and template.param.format(**facts),
+                    )
+        return [*conversation.refusals, *worded.values()]
+
+
+def results_follow_calls(conversation: Conversation) -> Iterator[Mistake]:
+    """Each call needs its result in the run of results straight after it."""
+    waiting: list[ToolCall] = []
+    answered: dict[str, int] | None = None  # It is None outside such a run.
+    missed: set[str] = set()
+    for message in conversation.messages:
+        if message.role != "tool":
+            if waiting:
+                missed.update(call.id for call in waiting)
+                yield _unanswered(waiting)
+            waiting = list(message.tool_calls)
+            answered = {} if waiting else None
+            continue
+        call_id = message.tool_call_id
+        if call_id is None:
+            continue
+        for index, call in enumerate(waiting):
+            if call.id == call_id and answered is not None:
+                del waiting[index]
+                answered[call_id] = message.position[0]
+                break
+        else:
+            if answered and call_id in answered:
+                yield _in_result("result_repeated", message, first=answered[call_id])
+            elif call_id not in missed:  # A late result was already reported as a missing one.
+                yield _in_result("result_alone" if answered is None else "result_unknown", message)
+    if waiting:
+        yield _unanswered(waiting)
+
+
+def results_come_anywhere(conversation: Conversation) -> Iterator[Mistake]:
+    """Each call needs a result somewhere, and each result a call."""
+    if conversation.open_calls is None:
+        return
+    calls = [*conversation.open_calls, *_calls(conversation)]
+    results = {message.tool_call_id: message for message in conversation.messages}
+    if missing := [call for call in calls if call.id not in results]:
+        yield _unanswered(missing)
+    known = {call.id for call in calls}
+    for call_id, message in results.items():
+        if call_id is not None and call_id not in known:
+            yield _in_result("result_alone", message)
+
+
+def call_names(conversation: Conversation) -> Iterator[Mistake]:
+    for call in _calls(conversation):
+        if not _PLAIN.fullmatch(call.name):
+            yield _in_call("call_name_invalid", call)
+
+
+def call_ids(conversation: Conversation) -> Iterator[Mistake]:
+    seen: set[str] = set()
+    for call in _calls(conversation):
+        if call.id in seen:
+            yield _in_call("call_id_repeated", call)
+        elif not _PLAIN.fullmatch(call.id):
+            yield _in_call("call_id_invalid", call)
+        seen.add(call.id)
+
+
+def tool_name(tool: Tool, longest: int) -> Iterator[Mistake]:
+    if not _PLAIN.fullmatch(tool.name):
+        yield "tool_name_invalid", {"at": tool.index}
+    elif len(tool.name) > longest:
+        yield "tool_name_too_long", {"at": tool.index}
+
+
+def _calls(conversation: Conversation) -> list[ToolCall]:
+    return [call for message in conversation.messages for call in message.tool_calls]
+
+
+def _unanswered(calls: Sequence[ToolCall]) -> Mistake:
+    ids = [call.id for call in calls]
+    return "call_unanswered", {"ids": ", ".join(ids), "id": ids[0], "at": calls[0].position[0]}
+
+
+def _in_result(name: str, message: Message, **facts: int) -> Mistake:
+    at, part = message.position
+    return name, {"id": message.tool_call_id, "at": at, "part": part, **facts}
+
+
+def _in_call(name: str, call: ToolCall) -> Mistake:
+    at, part = call.position
+    return name, {"at": at, "part": part}

@@ -1,0 +1,75 @@
+"""What goes on the wire, as plain data: bytes, pauses and how it ends."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from llmstub.core import jsontext
+from llmstub.core.answer import Failure
+from llmstub.dialects.base import Dialect
+
+JSON = "application/json"
+
+BAD_GATEWAY = (
+    b"<html>\r\n<head><title>502 Bad Gateway</title></head>\r\n"
+    b"<body>\r\n<h1>502 Bad Gateway</h1>\r\n</body>\r\n</html>\r\n"
+)
+
+Headers = dict[str, str]
+
+
+class Pause(NamedTuple):
+    """A wait for some seconds, or until a gate is released."""
+
+    seconds: float | None = None
+    gate: str | None = None
+    is_pace: bool = False
+    """It is part of a steady flow, so the call does not count as waiting."""
+    ping: bytes = b""
+    """These bytes are sent once a second meanwhile."""
+
+
+@dataclass(slots=True)
+class Plan:
+    status: int | None
+    """None if not even headers are sent."""
+    headers: Headers
+    parts: Sequence[bytes | Pause]
+    before: Pause | None = None
+    ending: Literal["clean", "cut", "reset"] = "clean"
+
+    def whole_body(self) -> bytes | None:
+        """The body, if it can be sent at once and in one piece."""
+        chunks = [part for part in self.parts if isinstance(part, bytes)]
+        if self.before or self.ending != "clean" or len(chunks) < len(self.parts):
+            return None
+        return b"".join(chunks)
+
+
+def halves(body: bytes) -> tuple[bytes, bytes]:
+    """Split a body in the middle, between two characters."""
+    middle = len(body[: len(body) // 2].decode(errors="ignore").encode())
+    return body[:middle], body[middle:]
+
+
+def header_value(value: object) -> str:
+    """A captured value is the agent's text, so it may hold what a header cannot."""
+    return re.sub("[^ -~]", "?", str(value)).strip()
+
+
+def plain_plan(
+    status: int, body: bytes, more_headers: Mapping[str, str] = {}, content_type: str = JSON
+) -> Plan:
+    if status in (204, 304):
+        return Plan(status, {"content-type": content_type, **more_headers}, [b""])
+    headers = {"content-type": content_type, "content-length": str(len(body)), **more_headers}
+    return Plan(status, headers, [body])
+
+
+def failure_plan(dialect: Dialect, failure: Failure, more_headers: Mapping[str, str]) -> Plan:
+    if failure.kind == "bad_gateway":
+        return plain_plan(502, BAD_GATEWAY, more_headers, "text/html")
+    status, body = dialect.error(failure)
+    headers = {dialect.request_id_header: failure.request_id, **more_headers}
+    return plain_plan(status, jsontext.dumps(body, indent=dialect.error_indent).encode(), headers)

@@ -1,0 +1,220 @@
+"""From a resolved step to its plan: the answer, then its errors, faults, quirks and waits."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from llmstub.core import fastjson, jsontext
+from llmstub.core.answer import Failure, Usage
+from llmstub.core.conversation import Conversation
+from llmstub.core.text import count
+from llmstub.dialects.base import Dialect
+from llmstub.dialects.framing import Event, Framing
+from llmstub.engine.plan import JSON, Pause, Plan, failure_plan, halves, header_value, plain_plan
+from llmstub.script.resolved import ResolvedStep
+
+_BETWEEN_WRITES = Pause(0.001, is_pace=True)
+_FRAMING_QUIRKS = ("keepalive", "crlf")
+_TOOL_QUIRKS = ("no_tool_index", "whole_tool_calls", "text_after_tools")
+
+_Parts = list[bytes | Pause]
+
+
+class Rendered(NamedTuple):
+    plan: Plan
+    usage: Usage | None
+    """The usage, if the client gets to see it."""
+    unapplied: list[str]
+    """A sentence for each part of the step that this call has no room for."""
+
+
+def render(
+    resolved: ResolvedStep, stamp: str, dialect: Dialect, conversation: Conversation, can_cut: bool
+) -> Rendered:
+    renderer = _Renderer(resolved, stamp, dialect, conversation, can_cut)
+    plan = renderer.plan()
+    failed = renderer.fault or resolved.step.error or resolved.step.status
+    return Rendered(plan, None if failed else renderer.answer.usage, renderer.unapplied)
+
+
+class _Renderer:
+    def __init__(
+        self,
+        resolved: ResolvedStep,
+        stamp: str,
+        dialect: Dialect,
+        conversation: Conversation,
+        can_cut: bool,
+    ) -> None:
+        self.step = step = resolved.step
+        self.answer = resolved.answer_to(conversation)
+        self.stamp = stamp
+        self.dialect = dialect
+        self.conversation = conversation
+        self.unapplied: list[str] = []
+        self.fault = step.fault
+        if step.fault in ("cut", "reset") and not can_cut:
+            self.fault = None
+            self.unapplied.append(
+                f"the fault {step.fault} needs a server that can cut a connection, "
+                "so the whole answer was sent"
+            )
+        self.pause = None
+        if step.hang or step.hold is not None:
+            self.pause = Pause(step.hang, step.hold)
+        self.scripted_headers = {}
+        if step.retry_after is not None:
+            self.scripted_headers = dialect.retry_headers(step.retry_after)
+        for name, value in step.headers.items():
+            self.scripted_headers[name.lower()] = header_value(value)
+        self.headers = {dialect.request_id_header: f"req_{stamp}", **self.scripted_headers}
+
+    def plan(self) -> Plan:
+        step = self.step
+        in_stream = self.conversation.stream and step.after is not None
+        if step.status or (step.error and not in_stream):
+            if step.after is not None:
+                self.unapplied.append("after needs a stream, so the error came as a plain answer")
+            return replace(self._error(), before=self.pause)
+        if self.fault == "reset" and step.after is None:
+            return Plan(None, {}, [], self.pause, "reset")
+        self.unapplied += self.dialect.cannot_send(self.answer, self.conversation)
+        if self.answer.quirks:
+            self.unapplied += self._unapplied_quirks()
+        plan = self._streamed() if self.conversation.stream else self._plain()
+        plan.headers |= self.headers
+        if "split_bytes" in self.answer.quirks:
+            plan.parts = [piece for part in plan.parts for piece in _split(part)]
+        if step.after is None:
+            plan.before = self.pause
+        if self.fault == "cut" or self.fault == "reset":
+            plan.ending = self.fault
+        return plan
+
+    def _failure(self) -> Failure:
+        step = self.step
+        return Failure(
+            kind=None if step.status else step.error or "server_error",
+            status=step.status or 502,
+            model=self.conversation.model,
+            retry_after=step.retry_after,
+            request_id=f"req_{self.stamp}",
+        )
+
+    def _error(self) -> Plan:
+        status, body = self.step.status, self.step.body
+        if status is None or body is None:
+            return failure_plan(self.dialect, self._failure(), self.scripted_headers)
+        if not isinstance(body, str):
+            return plain_plan(status, fastjson.dumps(body), self.headers)
+        return plain_plan(status, body.encode(errors="replace"), self.headers, _content_type(body))
+
+    def _unapplied_quirks(self) -> Iterator[str]:
+        answer = self.answer
+        for quirk in sorted(set(answer.quirks) - {"no_usage", "split_bytes"}):
+            needs_text = quirk == "text_after_tools" and not answer.text
+            if quirk in _TOOL_QUIRKS and (not answer.calls or needs_text):
+                # A quirk that is set for the whole script is not meant for each of its steps.
+                if quirk in self.step.quirks:
+                    yield f"the quirk {quirk} needs a tool call{' and text' if needs_text else ''}"
+            elif quirk not in (*_FRAMING_QUIRKS, *self.dialect.own_quirks):
+                yield f"the quirk {quirk} has no meaning in this dialect"
+            elif not self.conversation.stream and quirk != "text_after_tools":
+                yield f"the quirk {quirk} needs a stream"
+            elif quirk in _FRAMING_QUIRKS and quirk not in self._framing().own_quirks:
+                yield f"the quirk {quirk} needs server-sent events"
+
+    def _framing(self) -> Framing:
+        return self.dialect.framing(self.conversation, self.answer.quirks)
+
+    def _plain(self) -> Plan:
+        if self.fault == "empty":
+            body = b""
+        elif self.fault == "error_in_200":
+            body = fastjson.dumps(self.dialect.error(self._failure())[1])
+        else:
+            body = fastjson.dumps(self.dialect.render(self.answer, self.stamp, self.conversation))
+        # A fault or a wait comes between the two halves.
+        first, second = halves(body)
+        parts: _Parts = []
+        if self.step.tps:
+            pieces = self.dialect.count_pieces(self.answer, self.conversation)
+            parts.append(Pause(pieces / self.step.tps, is_pace=True))
+        if self.fault == "malformed":
+            second = b"\n<garbled>\n" + second
+        elif self.fault == "truncate":
+            second = b""
+        length = len(first) + len(second)
+        stall = [self.pause] if self.pause and self.step.after is not None else []
+        if self.fault in ("cut", "reset", "truncate"):
+            parts += [first, *stall]
+        elif stall:
+            parts += [first, *stall, second]
+        else:
+            parts.append(first + second)
+        return Plan(200, {"content-type": JSON, "content-length": str(length)}, parts)
+
+    def _streamed(self) -> Plan:
+        framing = self._framing()
+        if self.fault == "empty":
+            return Plan(200, {"content-type": framing.content_type, "content-length": "0"}, [])
+        events = list(self.dialect.stream(self.answer, self.stamp, self.conversation))
+        break_at = self._events_before_break(events)
+        sent, rest = events[:break_at], events[break_at:]
+        if self.step.error or self.fault == "error_in_200":
+            rest = self.dialect.stream_error(self._failure(), sent)
+        elif self.fault == "malformed":
+            rest = [Event(halves(rest[0].encoded())[0], rest[0].name), *rest]
+        elif self.fault:
+            rest = []
+        parts = self._framed(sent, framing, is_start=True)
+        if self.pause and self.step.after is not None:
+            parts.append(self.pause._replace(ping=framing.keepalive))
+        parts += self._framed(rest, framing, is_start=not sent)
+        if framing.closing and rest:
+            parts.append(framing.closing)
+        return Plan(200, {"content-type": framing.content_type, "cache-control": "no-cache"}, parts)
+
+    def _events_before_break(self, events: list[Event]) -> int:
+        """How many events are sent before the step's wait, error or fault."""
+        after = self.step.after
+        if after is None and self.fault in (None, "error_in_200"):
+            return 0
+        pieces = [index for index, event in enumerate(events) if event.is_piece]
+        if after is None:
+            after = (len(pieces) + 1) // 2
+        if after > len(pieces):
+            has = count(len(pieces), "piece")
+            self.unapplied.append(f"after is {after} but the answer has {has}, so it came sooner")
+        if not pieces:
+            return 1 if len(events) > 1 else 0
+        if after == 0:
+            return pieces[0]
+        return pieces[min(after, len(pieces)) - 1] + 1
+
+    def _framed(self, events: list[Event], framing: Framing, is_start: bool) -> _Parts:
+        parts: _Parts = []
+        for event in events:
+            if self.step.tps and event.is_piece:
+                parts.append(Pause(1 / self.step.tps, is_pace=True))
+            parts.append(framing.frame(event, is_start))
+            is_start = False
+        return parts
+
+
+def _content_type(body: str) -> str:
+    if isinstance(jsontext.loads_or(body), dict | list):
+        return JSON
+    if body.lstrip().startswith("<"):
+        return "text/html; charset=utf-8"
+    return "text/plain; charset=utf-8"
+
+
+def _split(part: bytes | Pause) -> _Parts:
+    """Make two writes of one, so that the first ends inside a character if there is a wide one."""
+    if isinstance(part, Pause):
+        return [part]
+    wide = re.search(rb"[\xc0-\xff]", part)
+    middle = wide.end() if wide else len(part) // 2
+    return [part[:middle], _BETWEEN_WRITES, part[middle:]]

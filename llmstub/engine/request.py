@@ -1,0 +1,134 @@
+"""A request's bytes as something to log and to answer. No input makes it raise."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from llmstub import dialects
+from llmstub.core import fastjson, limits
+from llmstub.core.conversation import Conversation
+from llmstub.core.credentials import redact_headers
+from llmstub.core.errors import BadRequest
+from llmstub.core.text import shorten
+from llmstub.dialects.base import Dialect, Route, Target
+
+_UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class Rejection(NamedTuple):
+    """Why a request cannot be read as a call to a model."""
+
+    code: str
+    message: str
+    status: int = 400
+    param: str | None = None
+
+
+class HttpRequest(NamedTuple):
+    """A request as it came, credentials and all."""
+
+    method: str
+    path: str
+    query: str = ""
+    headers: Sequence[tuple[bytes, bytes]] = ()
+    body: bytes | None = None
+    """None if it was not kept."""
+    defect: Rejection | None = None
+    """Why the body could not be read whole."""
+    can_cut: bool = True
+    """Whether the server is able to cut this request's connection."""
+
+
+@dataclass(slots=True)
+class ParsedRequest:
+    http: HttpRequest
+    path: str
+    headers: dict[str, str]
+    """The headers with their credentials redacted."""
+    dialect: Dialect
+    route: Route | None
+    rejection: Rejection | None
+    body: Any = None
+    body_json: bytes = b"null"
+    unparsed: bytes | None = None
+    """The body, if it is not JSON."""
+    conversation: Conversation | None = None
+
+    @property
+    def raw(self) -> str | None:
+        return None if self.unparsed is None else self.unparsed.decode(errors="replace")
+
+    @property
+    def is_logged(self) -> bool:
+        return self.http.method not in _UNLOGGED_METHODS
+
+
+def parse_request(
+    http: HttpRequest,
+    rejection: Rejection | None = None,
+    max_body: int = limits.BODY_MB * limits.MB,
+    exact_integers: bool = False,
+) -> ParsedRequest:
+    """``rejection`` is a reason that the server already has. The body is still read for the log."""
+    headers = redact_headers(http.headers)
+    route = dialects.route_for(http.path)
+    dialect = route.dialect if route else dialects.spoken_by(http.path, http.query, headers)
+    request = ParsedRequest(http, http.path, headers, dialect, route, http.defect or rejection)
+    if not request.is_logged:
+        return request
+    if route is None or http.method != "POST":
+        request.rejection = request.rejection or no_route(http)
+    if http.defect or http.body is None:
+        request.unparsed = http.body
+        return request
+    try:
+        _read_body(request, http.body, max_body, exact_integers)
+    except BadRequest as error:
+        malformed = Rejection("request_malformed", error.message, error.status, error.param)
+        request.rejection = request.rejection or malformed
+    return request
+
+
+def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integers: bool) -> None:
+    request.unparsed = data
+    if "content-encoding" in request.headers:
+        request.unparsed = _decompress(data, request.headers["content-encoding"].lower(), max_body)
+    try:
+        parsed = fastjson.parse(request.unparsed, exact_integers)
+    except ValueError as error:
+        raise BadRequest(f"The request body is not valid JSON: {error}.") from None
+    request.body = parsed.value
+    request.body_json = parsed.text
+    request.unparsed = None
+    if request.route and not request.rejection:
+        target = Target(request.path, request.http.query, parsed.lone_surrogate_at)
+        request.conversation = request.route.read(target, parsed.value)
+
+
+def no_route(http: HttpRequest) -> Rejection:
+    message = f"There is no route {http.method} {shorten(http.path)}."
+    return Rejection("route_unknown", f"{message} The routes are {dialects.ROUTE_LIST}.", 404)
+
+
+def too_large(limit: int) -> Rejection:
+    message = f"The request body is larger than {limit // limits.MB} MB; --max-body raises that."
+    return Rejection("request_malformed", message, 413)
+
+
+def _decompress(data: bytes, encoding: str, limit: int) -> bytes:
+    if encoding == "identity":
+        return data
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        message = f"The content encoding {shorten(encoding, 40)} is not read; gzip and deflate are."
+        raise BadRequest(message, status=415)
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # The 32 accepts either header.
+    try:
+        plain = inflater.decompress(data, limit + 1)
+    except zlib.error as error:
+        raise BadRequest(f"The request body is not valid {encoding}: {error}.") from None
+    if len(plain) > limit:
+        raise BadRequest(too_large(limit).message, status=413)
+    if not inflater.eof or inflater.unused_data:
+        raise BadRequest(f"The request body is not one whole {encoding} stream.")
+    return plain

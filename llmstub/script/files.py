@@ -1,0 +1,90 @@
+"""Reading a YAML or JSON file as people really save it."""
+
+import codecs
+import json
+import os
+from typing import Any
+
+from llmstub.core import limits
+from llmstub.core.errors import ScriptError, reason
+from llmstub.script.document import Document, Path, json_lines
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_file(path: str, limit: int = limits.SCRIPT_BYTES, foreign: bool = False) -> Document:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(limit + 1)
+    except OSError as error:
+        raise ScriptError(f"Cannot read {path}: {reason(error)}.") from None
+    return parse(raw, path, limit, foreign)
+
+
+def parse(
+    raw: bytes, origin: str, limit: int = limits.SCRIPT_BYTES, foreign: bool = False
+) -> Document:
+    """A ``foreign`` file was written by another tool, whose YAML tags are read as plain data."""
+    if len(raw) > limit:
+        raise ScriptError(f"{origin} is larger than the limit of {limit // limits.MB} MB.")
+    text = _decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if not text.strip():
+        raise ScriptError(f"{origin} is empty.")
+    if text.lstrip().startswith("```"):
+        raise ScriptError(f"{origin} begins with a Markdown fence.", "Remove the ``` lines.")
+    ending = os.path.splitext(origin)[1].lower()
+    if ending == ".json" or text.lstrip()[0] in "[{":
+        try:
+            return _parse_json(text, origin)
+        except ScriptError:
+            if ending == ".json":
+                raise
+    # The YAML parser is slow to import, and many scripts do not need it.
+    from llmstub.script.yamlfile import parse_yaml
+
+    return parse_yaml(text, origin, foreign)
+
+
+def _decode(raw: bytes, origin: str) -> str:
+    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), None)
+    if encoding is None and b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    try:
+        return raw.decode(encoding or "utf-8").lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ScriptError(
+            f"{origin}, line {line}: the byte {raw[error.start]:#x} is not {error.encoding}.",
+            "Save the file as UTF-8.",
+        ) from None
+
+
+def _parse_json(text: str, origin: str) -> Document:
+    repeats_a_key = False
+
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal repeats_a_key
+        mapping = dict(pairs)
+        repeats_a_key |= len(mapping) < len(pairs)
+        return mapping
+
+    try:
+        data = json.loads(text, object_pairs_hook=build)
+    except json.JSONDecodeError as error:
+        raise ScriptError(
+            f"{origin}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}.",
+            "JSON allows no comments, single quotes or trailing commas; a .yaml file does.",
+        ) from None
+    except (RecursionError, ValueError):
+        raise ScriptError(f"{origin} is nested too deeply, or has a huge number.") from None
+    seen: set[Path] = set()
+    for path, line in json_lines(text) if repeats_a_key else ():
+        if path in seen:
+            raise ScriptError(f"{origin}, line {line}: the key {path[-1]!r} is given twice.")
+        seen.add(path)
+    return Document(data, origin, json_text=text)

@@ -1,0 +1,132 @@
+"""What a script with the right types can still get wrong: keys that contradict or do nothing."""
+
+import re
+from collections.abc import Iterable
+
+from llmstub.core import jsontext
+from llmstub.core.match_keys import BadMatch, checked_regex
+from llmstub.script.document import Path, ScriptIssue
+from llmstub.script.schema import RULE_KEYS, ScriptKeys, Step, Tokens, UsageSpec
+
+_CONTENT = ("reply", "refusal", "json", "chunks", "finish", "tool", "tools", "reasoning")
+_ANSWER = (*_CONTENT, "finish_reason", "usage", "tps", "quirks")
+_FAILURES = ("status", "error", "fault")
+
+_EXCLUDES = {
+    "finish": ("reply", "refusal", "json", "chunks", "tool", "tools"),
+    "refusal": ("reply", "json", "tool", "tools"),
+    "json": ("reply", "chunks"),
+    "tool": ("tools",),
+    "hang": ("hold",),
+    "status": (*_ANSWER, "error", "fault", "after"),
+    "error": ("fault",),
+}
+_NEEDS = {
+    "args": ("tool",),
+    "id": ("tool",),
+    "body": ("status",),
+    "after": ("hang", "hold", "error", "fault"),
+}
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+
+
+def check_script(script: ScriptKeys) -> None:
+    if not script.steps and not script.rules and script.then != "fail":
+        hint = "For a stub that expects no call: then: fail."
+        raise ScriptIssue(("steps",), "there are none.", hint)
+    _check_usage(script.usage, ())
+    for index, step in enumerate(script.steps):
+        path = ("steps", index)
+        if key := _first_of(RULE_KEYS, step):
+            hint = "Move this step under rules."
+            raise ScriptIssue((*path, key), "only a rule can have it.", hint)
+        _check_step(step, path)
+        failure = _first_of(_FAILURES, step)
+        if failure and script.advance == "turn" and index < len(script.steps) - 1:
+            raise ScriptIssue(
+                (*path, failure),
+                "with advance: turn it would repeat for ever, as a failed call adds no turn.",
+                "Put it under rules, with times: 1.",
+            )
+    for index, rule in enumerate(script.rules):
+        path = ("rules", index)
+        if "repeat" in rule.written:
+            raise ScriptIssue((*path, "repeat"), "only a step can have it.", "A rule has times.")
+        if not _first_of(RULE_KEYS, rule):
+            raise ScriptIssue(path, "it would take every call.", "Give it when, times or chance.")
+        _check_step(rule, path)
+
+
+def _first_of(keys: Iterable[str], step: Step) -> str | None:
+    return next((key for key in keys if key in step.written), None)
+
+
+def _check_step(step: Step, path: Path) -> None:
+    for key, needed in _NEEDS.items():
+        if key in step.written and not _first_of(needed, step):
+            raise ScriptIssue((*path, key), f"it does nothing without {' or '.join(needed)}.")
+    if not _first_of((*_CONTENT, *_FAILURES, "hang", "hold", "finish_reason"), step):
+        hint = "Give it reply, tool, finish, hang or error."
+        raise ScriptIssue(path, "it answers nothing.", hint)
+    for key, excluded in _EXCLUDES.items():
+        if key in step.written and (other := _first_of(excluded, step)):
+            raise ScriptIssue((*path, other), f"it contradicts {key}.")
+    _check_failure(step, path)
+    text = step.refusal or step.reply
+    if step.chunks is not None and text is not None and "".join(step.chunks) != text:
+        raise ScriptIssue(
+            (*path, "chunks"), "they do not add up to the text.", "Give chunks alone."
+        )
+    _check_usage(step.usage, path)
+    _check_headers(step, (*path, "headers"))
+    _check_captures(step, (*path, "capture"))
+
+
+def _check_failure(step: Step, path: Path) -> None:
+    if step.error and step.after is None and (unsent := _first_of(_ANSWER, step)):
+        hint = "Add after: N for an error inside a stream."
+        raise ScriptIssue((*path, unsent), "it contradicts error.", hint)
+    if step.fault == "empty" and step.after is not None:
+        raise ScriptIssue((*path, "after"), "it contradicts fault: empty.", "Use fault: truncate.")
+    if step.status and step.status < 300 and step.status != 204 and step.body is None:
+        hint = "Use reply for a normal answer."
+        raise ScriptIssue((*path, "status"), "a success needs a body.", hint)
+    if step.status in (204, 304) and step.body is not None:
+        raise ScriptIssue((*path, "body"), f"status {step.status} cannot have one.")
+
+
+def _check_usage(usage: UsageSpec | None, path: Path) -> None:
+    if not isinstance(usage, Tokens):
+        return
+    if usage.cached > usage.prompt or usage.reasoning > usage.completion:
+        message = "cached is part of prompt, and reasoning part of completion."
+        raise ScriptIssue((*path, "usage"), message)
+
+
+def _check_headers(step: Step, path: Path) -> None:
+    for name, value in step.headers.items():
+        if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+            raise ScriptIssue((*path, name), "it is not a valid header name.")
+        if name.lower() in _FRAMING_HEADERS:
+            hint = "Use fault to break a delivery."
+            raise ScriptIssue((*path, name), "the server sets it.", hint)
+        if not re.fullmatch(r"[ -~]*", str(value)):
+            raise ScriptIssue((*path, name), "a header value must be printable ASCII on one line.")
+
+
+def _check_captures(step: Step, captures_path: Path) -> None:
+    for name, capture in step.captures.items():
+        path = (*captures_path, name)
+        try:
+            groups = checked_regex(capture.regex).groups
+        except BadMatch as error:
+            raise ScriptIssue(path, error.message) from None
+        if not groups:
+            hint = "Put the part to keep in parentheses."
+            raise ScriptIssue(path, "the regex has no group.", hint)
+        if capture.nth == 0:
+            raise ScriptIssue((*path, "nth"), "matches count from 1, or from -1 backwards.")
+        if not re.fullmatch(r"[\w-]+", name):
+            raise ScriptIssue(path, "a capture's name is made of letters, digits, '_' and '-'.")
+        if f"${{{name}}}" not in jsontext.dumps(step.answer_keys):
+            raise ScriptIssue(path, f"${{{name}}} is used nowhere in this step.")

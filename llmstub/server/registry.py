@@ -1,0 +1,184 @@
+"""The stubs of one server."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from llmstub.core import clock, limits, names
+from llmstub.core.cursor import Cursor
+from llmstub.core.errors import NotFound, Unavailable, UsageError
+from llmstub.core.text import suggest
+from llmstub.script import library, loader
+from llmstub.script.model import Script
+from llmstub.server.responder import Responder
+from llmstub.server.settings import Settings
+from llmstub.server.stub_state import StubState
+from llmstub.server.waits import sleep
+from llmstub.sink.files import Files
+from llmstub.sink.writer import Writer
+
+# From accepting a connection to writing its line takes about five turns of the loop.
+_TURNS_TO_LOG = 8
+_LONGEST_SETTLING = 0.25
+
+
+class StubRegistry:
+    """``responder`` answers for the server's own stub. ``on_exit`` hears when that is unloaded."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        address: tuple[str, int] | None = None,
+        responder: Responder | None = None,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.settings = settings
+        self.bound_address = address[0] if address else ""
+        self.url = _url(*address) if address else ""
+        """It is empty on another's server, whose address is not known."""
+        self.dir = os.path.abspath(settings.dir)
+        self.id = os.urandom(8).hex()
+        """It tells this server from a later one on the same port."""
+        self.stubs: dict[str, StubState] = {}
+        self.started: set[str] = set()
+        """The name of every stub that has been on this server."""
+        self.activity = 0
+        """It goes up whenever a client connects or sends."""
+        self.responder = responder or Responder()
+        self._on_exit = on_exit
+
+    @property
+    def own(self) -> StubState:
+        return self.stubs[self.settings.name]
+
+    @property
+    def is_closed(self) -> bool:
+        return self.settings.name not in self.stubs
+
+    def start(self, writer: Writer, script: Script | None, fresh: bool, resume: bool) -> StubState:
+        """With ``resume`` the saved script plays on. With no script, the name is looked up."""
+        files, options = writer.files, self.settings.options
+        cursor = Cursor()
+        resumed = resume and not fresh and bool(writer.state.place) and os.path.exists(files.script)
+        if resumed:
+            script = loader.from_file(files.script, options)
+            cursor = writer.saved_cursor()
+        elif script is None:
+            script = loader.from_file(library.require(files.name, self.settings.steps_dir), options)
+        responder = self.responder if files.name == self.settings.name else Responder()
+        stub = StubState(writer, responder, self.settings.owns_process)
+        server = {"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()}
+        stub.load(self._with_options(script), cursor, server=server, fresh=fresh, resumed=resumed)
+        self.stubs[stub.name] = stub
+        self.started.add(stub.name)
+        return stub
+
+    def _with_options(self, script: Script) -> Script:
+        options = self.settings.options
+        if options.keys() <= script.written.keys():
+            return script
+        return loader.from_data(options | script.written)
+
+    def add(
+        self, name: str, script: Script | None, fresh: bool = False, resume: bool = False
+    ) -> StubState:
+        if len(self.stubs) >= limits.STUBS:
+            message = f"This server has its limit of {limits.STUBS} stubs."
+            raise Unavailable(message, "Unload those that are done.")
+        writer = Writer(Files(self.dir, name))
+        try:
+            return self.start(writer, script, fresh, resume)
+        except BaseException:
+            writer.close()
+            raise
+
+    def load(
+        self, name: str, script: Script, fresh: bool = False, keep_position: bool = False
+    ) -> dict[str, Any]:
+        """Create a stub or swap its script, and describe it."""
+        stub = self.stubs.get(name)
+        if stub is None:
+            return self.describe(self.add(name, script, fresh), already_running=False)
+        if not stub.responder.plays_script:
+            raise UsageError(
+                f"The stub {name!r} is recording: its calls go to the upstream, not to a script.",
+                f"End it first with `llmstub stop --name {name}`.",
+            )
+        cursor = stub.writer.cursor if keep_position else Cursor()
+        if script.written.get("rules") != stub.script.written.get("rules"):
+            cursor = cursor._replace(rules=())
+        stub.load(self._with_options(script), cursor, fresh=fresh, resumed=keep_position)
+        return self.describe(stub, already_running=True)
+
+    def find(self, name: str) -> StubState:
+        """The stub of that name, loaded now if it has a script in the steps folder."""
+        if name in self.stubs:
+            return self.stubs[name]
+        state = Files(self.dir, name).state_or_empty()
+        resume = self.settings.resume and bool(state.epoch) and not state.unloaded
+        if resume or library.find(name, self.settings.steps_dir):
+            return self.add(name, None, resume=resume)
+        return self.get(name)
+
+    def get(self, name: str) -> StubState:
+        if names.checked(name) in self.stubs:
+            return self.stubs[name]
+        if Files(self.dir, name).state_or_empty().unloaded:
+            hint = "Is this a late call, or an old URL?"
+            raise NotFound(f"The stub {name!r} was unloaded.", hint)
+        raise NotFound(f"There is no stub {name!r} on this server.", suggest(name, self.stubs))
+
+    def unload(self, name: str) -> None:
+        self.get(name)
+        self.stubs.pop(name).close(unloaded=True)
+        if name == self.settings.name:
+            self.close()
+            self._on_exit()
+
+    def close(self) -> None:
+        while self.stubs:
+            self.stubs.popitem()[1].close(unloaded=False)
+
+    def reopen(self) -> None:
+        """Go on where it was closed, as tests may take one app through many lifespans."""
+        if self.is_closed:
+            self.add(self.settings.name, None, resume=True)
+
+    async def settled(self) -> None:
+        """Return once all that clients have sent so far is in the logs, or after a short while.
+
+        A test that kills its agent and then asserts that something was not sent needs this.
+        """
+        deadline = clock.monotonic() + _LONGEST_SETTLING
+        quiet_turns = 0
+        while quiet_turns < _TURNS_TO_LOG and clock.monotonic() < deadline:
+            before = self.activity
+            await sleep(0)
+            quiet_turns = quiet_turns + 1 if self.activity == before else 0
+
+    def describe(self, stub: StubState, already_running: bool) -> dict[str, Any]:
+        """The JSON that ``serve`` prints."""
+        url = names.url_of(stub.name, self.url, self.settings.name)
+        description = {
+            "ok": True,
+            "kind": "llm-stub",
+            "name": stub.name,
+            "path": stub.writer.files.script,
+            "url": url,
+            "base_url": f"{url}/v1",
+            "steps": stub.script.length,
+            "already_running": already_running,
+            "requests_log": stub.writer.files.log,
+            "earlier_requests": stub.writer.state.start,
+            "pid": os.getpid(),
+        }
+        if notes := list(stub.script.notes()):
+            description["warnings"] = notes
+        return description
+
+
+def _url(host: str, port: int) -> str:
+    """The URL has a number, because ``localhost`` may resolve to an address that is not bound."""
+    if host in ("0.0.0.0", "::"):
+        host = "127.0.0.1"
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
