@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from llmstub.cli import address, output
@@ -68,23 +67,24 @@ def _query(args: Args) -> query.Query:
 
 
 def _read(args: Args) -> int:
-    asked, source = _query(args), address.source(args)
-    bounds = query.Bounds(args.expect_min, args.expect_max, args.wait)
+    asked = _query(args)
+    source = address.source(args)
+    bounds = args.expect_min, args.expect_max, args.wait
     show = 3 if args.show is None else args.show
     if args.save is None and not args.raw:
-        return output.result(query.read(source, asked, bounds, query.Tally(show)))
+        return output.result(query.read(source, asked, query.Tally(show), *bounds))
     import shutil
     import tempfile
 
     if args.save is not None:
         _refuse_the_log(args.save, source, "--save")
-    with ExitStack() as files:
-        matches = files.enter_context(tempfile.SpooledTemporaryFile(1 << 22))
-        result = query.read(source, asked, bounds, query.Tally(show, matches))
+    with tempfile.SpooledTemporaryFile(1 << 22) as matches:
+        result = query.read(source, asked, query.Tally(show, matches), *bounds)
         if args.save:
             matches.seek(0)
             result["saved"] = output.write_file(args.save, b"")
-            shutil.copyfileobj(matches, files.enter_context(open(args.save, "wb")))
+            with open(args.save, "wb") as saved:
+                shutil.copyfileobj(matches, saved)
         matches.seek(0)
         if args.raw and sys.stdout.isatty():
             output.lines(printable(line.decode(errors="replace").rstrip("\n")) for line in matches)
@@ -96,11 +96,8 @@ def _read(args: Args) -> int:
 def _refuse_the_log(path: str, source: Source, flag: str) -> None:
     if not path:
         raise UsageError(f"{flag} is empty.")
-    if (
-        os.path.exists(path)
-        and os.path.exists(source.where)
-        and os.path.samefile(path, source.where)
-    ):
+    both_exist = os.path.exists(path) and os.path.exists(source.where)
+    if both_exist and os.path.samefile(path, source.where):
         raise UsageError(f"{flag} names the log itself, which would be lost.")
 
 

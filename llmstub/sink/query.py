@@ -40,9 +40,8 @@ class Search:
         # A narrowed match sees texts that were joined from parts, and the bytes hold no such text.
         texts = [] if query.match.is_narrowed else query.match.given.get("contains", [])
         self.reader = Reader(source, query.since, Prefilter.of(texts), on_restart)
-        self._step_could_help = not query.with_step and bool(
-            query.match.given.keys() & {"contains", "regex"}
-        )
+        seeks_text = "contains" in query.match.given or "regex" in query.match.given
+        self._step_could_help = seeks_text and not query.with_step
         self._found_only_in_step = False
         self._last_miss: LogEntry | None = None
         self._hung_up: set[int] = set()
@@ -67,7 +66,8 @@ class Search:
     def why_not_more(self) -> str:
         if self._found_only_in_step:
             return "The text is only in the stub's own answer, which --with-step also searches."
-        if miss := self._last_miss:
+        miss = self._last_miss
+        if miss:
             return f"Call {miss.call}: {'; and '.join(self.query.match.explain(miss))}."
         if not self.reader.state.size:
             return "The log is empty. Check that the agent's base URL points at this stub."
@@ -77,7 +77,7 @@ class Search:
 class Tally:
     """The matches so far. Their lines are written to ``keep`` if it is given."""
 
-    def __init__(self, show: int = 3, keep: IO[bytes] | None = None) -> None:
+    def __init__(self, show: int, keep: IO[bytes] | None = None) -> None:
         self.last: deque[LogEntry] = deque(maxlen=show)
         self._keep = keep
         self.reset()
@@ -100,15 +100,15 @@ class Tally:
             self._keep.write(entry.line + b"\n")
 
 
-class Bounds(NamedTuple):
-    least: int | None = None
-    most: int | None = None
-    wait: float | None = None
-
-
-def read(source: Source, query: Query, bounds: Bounds, tally: Tally) -> dict[str, Any]:
+def read(
+    source: Source,
+    query: Query,
+    tally: Tally,
+    least: int | None,
+    most: int | None,
+    wait: float | None,
+) -> dict[str, Any]:
     """The JSON that ``sink read`` prints."""
-    least, most, wait = bounds
     if least is None:
         least = 1 if wait is not None and most is None else 0
     if most is not None and least > most:
@@ -119,7 +119,8 @@ def read(source: Source, query: Query, bounds: Bounds, tally: Tally) -> dict[str
         for entry in search.read():
             tally.add(entry, search.reader.state)
         is_decided = tally.requests >= least if most is None else tally.requests > most
-        if is_decided or (pause := next(pauses, None)) is None:
+        pause = next(pauses, None)
+        if is_decided or pause is None:
             return _verdict(search, tally, least, most)
         clock.sleep(pause)
 
@@ -131,7 +132,7 @@ def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict
         "ok": ok,
         "requests": found,
         "paths": dict(tally.paths),
-        "last": list(map(_brief, tally.last)),
+        "last": list(map(_excerpt, tally.last)),
         "earlier": state.start,
         "saved": None,
     }
@@ -176,7 +177,7 @@ def _stale_pass(tally: Tally, least: int) -> list[str]:
     return []
 
 
-def _brief(entry: LogEntry) -> str:
+def _excerpt(entry: LogEntry) -> str:
     shown = {key: getattr(entry, key) for key in ("at", "method", "path", "call", "step")}
     if entry.raw is not None:
         shown["raw"] = entry.raw
