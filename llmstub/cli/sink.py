@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from llmstub.cli import address, output
 from llmstub.cli.parsing import Args, Command, Parser
@@ -14,9 +14,6 @@ from llmstub.core.text import printable
 from llmstub.sink import query
 from llmstub.sink.reader import Reader, checked_since
 from llmstub.sink.source import Source
-
-if TYPE_CHECKING:
-    from llmstub.sink.diff import Diff
 
 
 def _since(parser: Parser, help: str = "only calls since then") -> None:
@@ -161,29 +158,35 @@ def _diff(args: Args) -> int:
         diffs = [diff.compare(*diff.pick(reader.read(), a, b))]
     if not diffs:
         raise diff.too_few_calls()
-    shown = list(map(diff.as_json, diffs))
-    result: dict[str, Any] = {"ok": True, **({"diffs": shown} if args.all else shown[0])}
-    if faults := [fault for changes in diffs for fault in _unmet(changes, args)]:
-        result |= {"ok": False, "error": "\n".join(faults), "hint": "`llmstub sink show` has more."}
+    result: dict[str, Any] = {"ok": True}
+    if args.all:
+        result["diffs"] = [diff.as_json(changes) for changes in diffs]
+    else:
+        result |= diff.as_json(diffs[0])
+    unmet: list[str] = []
+    for changes in diffs:
+        if args.expect_prefix:
+            unmet += _complaints(changes.expect_prefix)
+        if args.expect_no_duplicates:
+            unmet += _complaints(changes.expect_no_duplicates)
+    if unmet:
+        result |= {"ok": False, "error": "\n".join(unmet), "hint": "`llmstub sink show` has more."}
     if diffs[-1].b < reader.state.start and not args.calls:
         result["note"] = "These calls are from before the stub last started."
     elif args.expect_no_duplicates and any(changes.partial for changes in diffs):
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."
-    for changes in () if args.json else diffs:
-        output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
+    if not args.json:
+        for changes in diffs:
+            output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
     return output.result(result, on_stdout=args.json)
 
 
-def _unmet(changes: "Diff", args: Args) -> Iterator[str]:
-    for is_asked, expect in (
-        (args.expect_prefix, changes.expect_prefix),
-        (args.expect_no_duplicates, changes.expect_no_duplicates),
-    ):
-        try:
-            if is_asked:
-                expect()
-        except AssertionError as error:
-            yield str(error)
+def _complaints(expect: Callable[[], None]) -> list[str]:
+    try:
+        expect()
+    except AssertionError as error:
+        return [str(error)]
+    return []
 
 
 def _report_options(parser: Parser) -> None:
