@@ -31,11 +31,7 @@ def files(args: Args) -> Files:
 
 
 def source(args: Args) -> Source:
-    if given := url(args):
-        from llmstub.client import Remote
-
-        return Remote(given, args.name, args.token)
-    return LocalSource(files(args))
+    return remote(args) if url(args) else LocalSource(files(args))
 
 
 def remote(args: Args) -> "Remote":

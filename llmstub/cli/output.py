@@ -25,6 +25,7 @@ def emit(value: dict[str, Any]) -> None:
 
 
 def result(value: dict[str, Any], on_stdout: bool = True) -> int:
+    """Print a command's result, with its warnings and error on stderr, and return the exit code."""
     for warning in value.get("warnings", ()):
         if isinstance(warning, dict):
             warning = f"call {warning['call']}: {warning['code']}: {warning['message']}"
@@ -52,9 +53,8 @@ def lines(texts: Iterable[str]) -> None:
 
 
 def wants_colour() -> bool:
-    return (
-        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not is_refused
 
 
 def write_file(path: str, data: bytes) -> str:

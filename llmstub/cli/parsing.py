@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from llmstub.core import values
@@ -11,6 +12,8 @@ from llmstub.core.text import suggest
 
 Args = argparse.Namespace
 Convert = Callable[[str, str], Any]
+
+_HELP_LAYOUT = partial(argparse.RawDescriptionHelpFormatter, max_help_position=26, width=96)
 
 
 class Command(NamedTuple):
@@ -26,18 +29,13 @@ class _Once(argparse.Action):
         setattr(args, self.dest, value)
 
 
-class _Help(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=26, width=96)
-
-
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, summary: str, example: str) -> None:
         super().__init__(
             prog,
             description=f"{summary[0].upper()}{summary[1:]}.",
             epilog="example:\n" + "\n".join(f"  {line}" for line in example.splitlines()),
-            formatter_class=_Help,
+            formatter_class=_HELP_LAYOUT,
             allow_abbrev=False,
         )
         self.takes_command = False
@@ -46,19 +44,18 @@ class Parser(argparse.ArgumentParser):
     def value(
         self, flag: str, metavar: str, help: str, convert: Convert | None = None, env: bool = False
     ) -> None:
-        action = self.add_argument(
-            flag, metavar=metavar, help=_with_variable(help, flag, env), action=_Once
-        )
+        if env:
+            help += f" [{variable(flag)}]"
+        action = self.add_argument(flag, metavar=metavar, help=help, action=_Once)
         self._values[action.dest] = flag, convert, env
 
     def switch(self, flag: str, help: str, env: bool = False) -> None:
-        """One that has a variable also has ``--no-...``, so that a flag can beat it."""
+        """A switch that has a variable also has ``--no-...``, so that a flag can beat it."""
         if not env:
             self.add_argument(flag, action="store_true", help=help)
             return
-        action = self.add_argument(
-            flag, action="store_const", const="1", help=_with_variable(help, flag, env)
-        )
+        help += f" [{variable(flag)}]"
+        action = self.add_argument(flag, action="store_const", const="1", help=help)
         negated = flag.replace("--", "--no-")
         self.add_argument(
             negated, dest=action.dest, action="store_const", const="0", help=argparse.SUPPRESS
@@ -107,14 +104,11 @@ def variable(flag: str) -> str:
 
 
 def from_environment(flag: str) -> str | None:
-    text = os.environ.get(variable(flag)) or None
+    text = os.environ.get(variable(flag), "")
     # Kubernetes and Docker links set LLMSTUB_PORT=tcp://... for a service named llmstub, and Docker
     # links LLMSTUB_NAME=/web/llmstub.
-    linked = text and (
-        (flag, text[:6]) == ("--port", "tcp://") or (flag, text[0]) == ("--name", "/")
-    )
-    return None if linked else text
-
-
-def _with_variable(help: str, flag: str, env: bool) -> str:
-    return f"{help} [{variable(flag)}]" if env else help
+    if flag == "--port" and text.startswith("tcp://"):
+        return None
+    if flag == "--name" and text.startswith("/"):
+        return None
+    return text or None
