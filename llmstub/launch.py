@@ -30,6 +30,7 @@ _PATIENCE = 20
 
 
 def serve(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:
+    """Serve until stopped. A stub that runs already gets the script if ``swaps`` allows that."""
     from llmstub.server.process import Server
     from llmstub.sink.lock import Taken
 
@@ -105,10 +106,10 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
         return None
 
 
-def detach(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:
+def detach(settings: Settings, script: Script | None, announce: Announce) -> None:
     import subprocess
 
-    if answer := _swap(settings, script, swaps):
+    if answer := _swap(settings, script, swaps=True):
         return announce(answer)
     # The settings go through a pipe, so that no list of processes shows the token.
     child = subprocess.Popen(
@@ -118,7 +119,7 @@ def detach(settings: Settings, script: Script | None, swaps: bool, announce: Ann
         stderr=subprocess.DEVNULL,
         start_new_session=True,
         creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-        env=_finding_this_package(),
+        env=_child_environment(),
     )
     assert child.stdin and child.stdout
     with suppress(BrokenPipeError), child.stdin:
@@ -135,15 +136,13 @@ def detach(settings: Settings, script: Script | None, swaps: bool, announce: Ann
     return announce(answer)
 
 
-def _finding_this_package() -> dict[str, str]:
+def _child_environment() -> dict[str, str]:
     """``python -m llmstub`` in a checkout finds the package by a path that ``-P`` drops."""
+    environment = dict(os.environ)
     home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    if not os.path.samefile(home, os.getcwd()):
-        return dict(os.environ)
-    return {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, (home, os.getenv("PYTHONPATH")))),
-    }
+    if os.path.samefile(home, os.getcwd()):
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, (home, os.getenv("PYTHONPATH"))))
+    return environment
 
 
 def _child() -> None:

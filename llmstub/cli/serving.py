@@ -10,6 +10,10 @@ from llmstub.core.errors import ScriptError, UsageError
 from llmstub.script.model import Script
 from llmstub.sink.files import Files
 
+_RESUMES_ANOTHER = (
+    "It resumes its saved script, which is not the one given. --fresh plays that one."
+)
+
 
 def _options(parser: Parser) -> None:
     choosing.script_options(parser)
@@ -26,34 +30,30 @@ def _serve(args: Args) -> int:
     if args.resume and args.fresh and {"resume", "fresh"} <= args.flags:
         raise UsageError("Give --resume or --fresh, not both.")
     fresh = bool(args.fresh) and not (args.resume and "resume" in args.flags)
-    resume, detached = bool(args.resume) and not fresh, args.detach or args.print_url
+    resume = bool(args.resume) and not fresh
+    detached = args.detach or args.print_url
     settings = choosing.settings(args, fresh=fresh, resume=resume, detached=detached)
-    script = choosing.given_script(args)
-    swaps = detached or script is not None
-    if script is None and not (
-        resume and os.path.exists(Files(settings.dir, settings.name).script)
-    ):
-        script = choosing.named_script(args)
+    given = choosing.given_script(args)
+    resumes_saved = resume and os.path.exists(Files(settings.dir, settings.name).script)
+    script = given if given or resumes_saved else choosing.named_script(args)
 
     def announce(answer: launch.Answer) -> None:
-        if (
-            resume
-            and not answer["already_running"]
-            and _plays_another(args, script, answer["path"])
-        ):
-            note = (
-                "It resumes its saved script, which is not the one given. --fresh plays that one."
-            )
-            answer["warnings"] = [note]
+        has_resumed = resume and not answer["already_running"]
+        if has_resumed and _plays_another(args, script, answer["path"]):
+            answer["warnings"] = [_RESUMES_ANOTHER]
         output.result(answer, on_stdout=not args.print_url)
         if args.print_url:
             print(answer["url"], flush=True)
 
-    (launch.detach if detached else launch.serve)(settings, script, swaps, announce)
+    if detached:
+        launch.detach(settings, script, announce)
+    else:
+        launch.serve(settings, script, swaps=given is not None, announce=announce)
     return 0
 
 
 def _plays_another(args: Args, script: Script | None, saved: str) -> bool:
+    """Whether the saved script differs from the one that the command line asks for."""
     if not (script or args.name):
         return False
     try:
