@@ -34,9 +34,10 @@ def _server_for(args: Args) -> Remote:
     try:
         return address.remote(args)
     except NotFound:
-        found = () if address.url(args) or not args.name else address.all_files(args)
-        served = filter(None, (running(files, args.token) for files in found))
-        if not (urls := sorted({remote.server_url for remote in served})):
+        if address.url(args) or not args.name:
+            raise
+        urls = sorted({remote.server_url for remote in _all_running(args)})
+        if not urls:
             raise
         if len(urls) > 1:
             hint = f"Choose with --url: {', '.join(urls)}."
@@ -105,29 +106,41 @@ def _stop(args: Args) -> int:
     """A stub that has stopped already is fine, so that a clean-up can always run."""
     if args.all and "name" in args.flags:
         raise UsageError("Give --name or --all, not both.")
-    if url := address.url(args):
-        remotes = [address.remote(args)]
-        if args.all:
-            listed = remotes[0].stubs()
-            order = sorted((s["name"] for s in listed["stubs"]), key=lambda n: n == listed["own"])
-            remotes = [Remote(url, name, args.token) for name in order]
-    else:
-        chosen = address.all_files(args) if args.all else [address.files(args)]
-        remotes = list(filter(None, (running(files, args.token) for files in chosen)))
-    stopped = []
-    for remote in remotes:
-        # Stopping a server's own stub stops the others on it.
-        with suppress(NotFound, *([Gone] if args.all else [])):
-            remote.unload()
-            stopped.append(remote.name)
-    if args.all:
-        stopped = [remote.name for remote in remotes]
-    elif not stopped:
-        known = [] if url else [files.name for files in address.all_files(args)]
-        name = remotes[0].name if remotes else address.files(args).name
-        near = suggest(name, known) if name not in known else ""
-        output.say(f"llmstub: the stub {name!r} was not running. {near}".rstrip())
+    stopped = _stop_all(args) if args.all else _stop_one(args)
     return output.result({"ok": True, "stopped": stopped})
+
+
+def _stop_all(args: Args) -> list[str]:
+    if url := address.url(args):
+        listed = address.remote(args).stubs()
+        served = [status["name"] for status in listed["stubs"]]
+        own_last = sorted(served, key=lambda name: name == listed["own"])
+        remotes = [Remote(url, name, args.token) for name in own_last]
+    else:
+        remotes = _all_running(args)
+    for remote in remotes:
+        with suppress(NotFound, Gone):  # Stopping a server's own stub stops the others on it.
+            remote.unload()
+    return [remote.name for remote in remotes]
+
+
+def _stop_one(args: Args) -> list[str]:
+    url = address.url(args)
+    remote = address.remote(args) if url else running(address.files(args), args.token)
+    if remote:
+        with suppress(NotFound):
+            remote.unload()
+            return [remote.name]
+    name = remote.name if remote else address.files(args).name
+    known = [] if url else [files.name for files in address.all_files(args)]
+    near = "" if name in known else suggest(name, known)
+    output.say(f"llmstub: the stub {name!r} was not running. {near}".rstrip())
+    return []
+
+
+def _all_running(args: Args) -> list[Remote]:
+    found = (running(files, args.token) for files in address.all_files(args))
+    return [remote for remote in found if remote]
 
 
 LOAD = Command(
