@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from llmstub.core import jsontext, names
-from llmstub.core.errors import Failed, LlmstubError, NotFound, Unavailable, UsageError, reason
+from llmstub.core.errors import Failed, NotFound, Unavailable, UsageError, reason
 from llmstub.core.text import quote
 from llmstub.sink.files import Files
 from llmstub.sink.state import LogState
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from llmstub.script.model import Script
 
 _TIMEOUT = 30
-_ERRORS = {400: UsageError, 401: UsageError, 404: NotFound, 409: Failed}
 
 
 class Gone(Unavailable):
     """No llmstub server answers there, or not the one that was meant."""
+
+
+_ERRORS = {400: UsageError, 401: UsageError, 404: NotFound, 409: Failed, 410: Gone}
 
 
 class Remote:
@@ -62,18 +64,16 @@ class Remote:
         self, script: "Script", fresh: bool = False, keep_position: bool = False
     ) -> dict[str, Any]:
         query = urlencode({"fresh": fresh, "keep_position": keep_position})
-        return self._json(
-            "PUT", f"/stubs/{self.name}?{query}", jsontext.dumps(script.written).encode()
-        )
+        data = jsontext.dumps(script.written).encode()
+        return self._json("PUT", f"/stubs/{self.name}?{query}", data)
 
     def unload(self) -> None:
         self._json("DELETE", f"/stubs/{self.name}")
 
     def release(self, gate: str, timeout: float) -> int:
         query = urlencode({"gate": gate, "timeout": timeout})
-        return int(
-            self._json("POST", f"/stubs/{self.name}/release?{query}", wait=timeout)["released"]
-        )
+        answer = self._json("POST", f"/stubs/{self.name}/release?{query}", wait=timeout)
+        return int(answer["released"])
 
     def events(self) -> list[dict[str, Any]]:
         return list(self._json("GET", f"/stubs/{self.name}/events")["events"])
@@ -89,9 +89,12 @@ class Remote:
     def _json(
         self, method: str, path: str, data: bytes | None = None, wait: float = 0
     ) -> dict[str, Any]:
-        with self._send(method, path, data, wait) as body:
+        return self._read_answer(self._send(method, path, data, wait), ok=True)
+
+    def _read_answer(self, body: "_Body", ok: bool) -> dict[str, Any]:
+        with body:
             answer = jsontext.loads_or(body.readall())
-        if type(answer) is not dict or answer.get("ok") is not True:
+        if type(answer) is not dict or answer.get("ok") is not ok:
             raise self._foreign()
         return answer
 
@@ -109,11 +112,8 @@ class Remote:
         status = body.response.status
         if status == 200:
             return body
-        with body:
-            answer = jsontext.loads_or(body.readall())
-        if type(answer) is not dict or answer.get("ok") is not False:
-            raise self._foreign()
-        kind: type[LlmstubError] = Gone if status == 410 else _ERRORS.get(status, Unavailable)
+        answer = self._read_answer(body, ok=False)
+        kind = _ERRORS.get(status, Unavailable)
         raise kind(str(answer.get("error")), str(answer.get("hint", "")))
 
     def _foreign(self) -> Gone:
@@ -140,7 +140,7 @@ def checked_token(token: str) -> str:
 
 
 def _unreachable(url: str, error: Exception) -> Unavailable:
-    # One that is slow to answer is not gone: a caller must not take it for stopped.
+    # A server that is slow to answer is not gone, and a caller must not take it for stopped.
     kind = Unavailable if isinstance(error, TimeoutError) else Gone
     return kind(f"Cannot reach {url}: {reason(error)}.", "Is `llmstub serve` running there?")
 
