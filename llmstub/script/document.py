@@ -65,8 +65,9 @@ def plain(value: Any, path: Path = ()) -> Any:
     if len(path) > limits.SCRIPT_DEPTH:
         raise ScriptIssue(path[:3], f"it is nested more than {limits.SCRIPT_DEPTH} levels deep.")
     if isinstance(value, Mapping):
-        if wrong := [key for key in value if not isinstance(key, str)]:
-            raise ScriptIssue(path, f"the key {wrong[0]!r} must be text.")
+        for key in value:
+            if not isinstance(key, str):
+                raise ScriptIssue(path, f"the key {key!r} must be text.")
         return {key: plain(item, (*path, key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, (*path, index)) for index, item in enumerate(value)]

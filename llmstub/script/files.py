@@ -82,9 +82,10 @@ def _parse_json(text: str, origin: str) -> Document:
         ) from None
     except (RecursionError, ValueError):
         raise ScriptError(f"{origin} is nested too deeply, or has a huge number.") from None
-    seen: set[Path] = set()
-    for path, line in json_lines(text) if repeats_a_key else ():
-        if path in seen:
-            raise ScriptError(f"{origin}, line {line}: the key {path[-1]!r} is given twice.")
-        seen.add(path)
+    if repeats_a_key:
+        seen: set[Path] = set()
+        for path, line in json_lines(text):
+            if path in seen:
+                raise ScriptError(f"{origin}, line {line}: the key {path[-1]!r} is given twice.")
+            seen.add(path)
     return Document(data, origin, json_text=text)

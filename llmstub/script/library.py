@@ -33,9 +33,9 @@ def find(name: str, steps_dir: str | None) -> str | None:
 def require(name: str, steps_dir: str | None) -> str:
     if path := find(name, steps_dir):
         return path
+    searched = f"{steps_dir}, ./steps" if steps_dir else "./steps"
     raise ScriptError(
-        f"There is no script named {name!r} in {steps_dir + ', ' if steps_dir else ''}"
-        "./steps or the package.",
+        f"There is no script named {name!r} in {searched} or the package.",
         f"{suggest(name, available(steps_dir))} Or give --step or --script.",
     )
 

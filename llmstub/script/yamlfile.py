@@ -33,20 +33,18 @@ def parse_yaml(text: str, origin: str, foreign: bool) -> Document:
             builder = _Builder(yaml, Document(None, origin), foreign)
             if root is None:
                 raise ScriptError(f"{origin} is empty.")
+            builder.check_aliases(root)
             builder.document.data = builder.build(root, ())
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
+        where = f"{origin}, line {mark.line + 1}"
         if "another document" in str(error.problem):
-            raise ScriptError(
-                f"{origin}, line {mark.line + 1}: a second YAML document begins."
-            ) from None
-        raise ScriptError(
-            f"{origin}, line {mark.line + 1}, column {mark.column + 1}: not valid YAML: "
-            f"{error.problem or error.context}.",
-            "The file has no-break spaces, as from a web page; YAML needs plain ones."
-            if "\xa0" in text
-            else "Indent with spaces, and put quotes around text that has ': ' or ' #' in it.",
-        ) from None
+            raise ScriptError(f"{where}: a second YAML document begins.") from None
+        message = f"column {mark.column + 1}: not valid YAML: {error.problem or error.context}."
+        hint = "Indent with spaces, and put quotes around text that has ': ' or ' #' in it."
+        if "\xa0" in text:
+            hint = "The file has no-break spaces, as from a web page; YAML needs plain ones."
+        raise ScriptError(f"{where}, {message}", hint) from None
     except RecursionError:
         raise ScriptError(f"{origin} is nested too deeply, or an alias holds itself.") from None
     except ScriptError:
@@ -80,17 +78,14 @@ class _Builder:
                 self.sizes[id(node)] = 1 + sum(s[0] for s in sizes), sum(s[1] for s in sizes)
         return self.sizes[id(node)]
 
+    def check_aliases(self, root: Node) -> None:
+        values, characters = self.size(root)
+        from_aliases = values - len(self.sizes)
+        if from_aliases > limits.ALIAS_VALUES or (from_aliases and characters > _ALIAS_CHARACTERS):
+            limit = f"{limits.ALIAS_VALUES:,} values or {_ALIAS_CHARACTERS // limits.MB} MB"
+            raise self.fail(root, f"its aliases expand past the limit of {limit}.")
+
     def build(self, node: Node, path: Path) -> Any:
-        if not path:
-            values, characters = self.size(node)
-            if values - len(self.sizes) > limits.ALIAS_VALUES or (
-                characters > _ALIAS_CHARACTERS and values > len(self.sizes)
-            ):
-                raise self.fail(
-                    node,
-                    f"its aliases expand past the limit of {limits.ALIAS_VALUES:,} values "
-                    f"or {_ALIAS_CHARACTERS // limits.MB} MB.",
-                )
         self.document.lines.setdefault(path, node.start_mark.line + 1)
         tag = str(node.tag).removeprefix(_TAG)
         if tag not in _TYPED + _AS_WRITTEN and not self.foreign:
