@@ -6,9 +6,11 @@ from llmstub.core.text import quote
 
 
 def flag(text: str, name: str) -> bool:
-    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise UsageError(f"{name} must be true or false, not {quote(text, 60)}.")
-    return text.lower() in ("1", "true", "yes", "on")
+    if text.lower() in ("1", "true", "yes", "on"):
+        return True
+    if text.lower() in ("0", "false", "no", "off"):
+        return False
+    raise UsageError(f"{name} must be true or false, not {quote(text, 60)}.")
 
 
 def seconds(text: str | float, name: str) -> float:

@@ -102,10 +102,10 @@ class Transcript:
                 yield style.row(role if mark == "added" else f"{mark} {role}", said, _MARKS[mark])
         yield from (style.row("note", note, "yellow") for note in turn["notes"])
         yield from self._answer(turn)
-        if ended or turn["waits"]:
-            yield style.row(
-                "ended", words.ending(ended) if ended else "not yet, or the stub was killed"
-            )
+        if ended:
+            yield style.row("ended", words.ending(ended))
+        elif turn["waits"]:
+            yield style.row("ended", "not yet, or the stub was killed")
         for kind, colour in (("problem", "red"), ("warning", "yellow")):
             for finding in turn[f"{kind}s"]:
                 yield style.row(kind, f"{finding['code']}: {finding['message']}", colour)

@@ -16,9 +16,10 @@ from llmstub.sink.reader import checked_since
 class Parameters:
     def __init__(self, request: Request, *known: str) -> None:
         self._given = request.query_params
-        if unknown := [key for key in self._given if key not in known]:
-            message = f"{quote(unknown[0], 60)} is not a parameter of this route."
-            raise UsageError(message, suggest(unknown[0], known))
+        for key in self._given:
+            if key not in known:
+                message = f"{quote(key, 60)} is not a parameter of this route."
+                raise UsageError(message, suggest(key, known))
 
     def text(self, key: str) -> str | None:
         values = self._given.getlist(key)

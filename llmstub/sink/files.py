@@ -17,7 +17,6 @@ class Files:
         self.name = names.checked(name)
         self.log = os.path.join(self.dir, f"{name}.jsonl")
         self.folder = os.path.join(self.dir, "_state", name)
-        self.lock = self.path("lock")
         self.script = self.path("script.json")
         self.state = self.path("state.json")
         self.events = self.path("events.jsonl")

@@ -22,7 +22,7 @@ class Taken(Unavailable):
 
 class Lock:
     def __init__(self, files: Files) -> None:
-        self._path = files.lock
+        self._path = files.path("lock")
         os.makedirs(files.dir, exist_ok=True)
         # A folder with other files in it is not ours to hide from git.
         if not os.path.isdir(os.path.dirname(files.folder)) and not os.listdir(files.dir):

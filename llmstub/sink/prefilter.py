@@ -25,11 +25,9 @@ class Prefilter:
     @classmethod
     def of(cls, texts: list[str]) -> "Prefilter | None":
         """A filter for lines that hold all of ``texts``, if they have a run that is safe to use."""
-        runs = [
-            run
-            for text in texts
-            for run in re.findall(_WORDS if '"' in text else _PLAIN_IN_THE_LOG, text)
-        ]
+        runs = []
+        for text in texts:
+            runs += re.findall(_WORDS if '"' in text else _PLAIN_IN_THE_LOG, text)
         return cls(max(runs, key=len)) if runs else None
 
     def lines(self, block: bytes) -> Iterator[tuple[int, int]]:

@@ -112,8 +112,8 @@ class FixtureStub:
         __tracebackhide__ = True
         with suppress(LlmstubError):
             self._backend.unload()
-        if not self.is_judged:
-            return self.check()
-        with suppress(LlmstubError):
-            self._strays()
-        return None
+        if self.is_judged:
+            with suppress(LlmstubError):
+                self._strays()  # Reading them here keeps them from the next test.
+        else:
+            self.check()
