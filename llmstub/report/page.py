@@ -2,7 +2,6 @@
 
 import base64
 import threading
-from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
@@ -71,24 +70,17 @@ class LivePage:
 
 
 def render(data: dict[str, Any]) -> str:
-    before, after = _shell("stubs" in data)
-    return before + jsontext.dumps(data).replace("<", "\\u003c") + after
-
-
-@cache
-def _shell(live: bool) -> tuple[str, str]:
     html, style, script = (
         files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
     )
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
     policy += "; img-src data:"
-    if live:
+    if "stubs" in data:  # Only a running server's page asks for more.
         policy += "; connect-src 'self'"
     for name, text in (("policy", policy), ("style", style), ("script", script)):
         html = html.replace(f"@{name}@", text)
-    before, _, after = html.partition("@data@")
-    return before, after
+    return html.replace("@data@", jsontext.dumps(data).replace("<", "\\u003c"), 1)
 
 
 def _hash(text: str) -> str:
