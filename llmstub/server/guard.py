@@ -9,10 +9,8 @@ from starlette.requests import Request
 from llmstub.core.text import quote
 from llmstub.server.registry import StubRegistry
 
-Refused = tuple[int, str, str]
 
-
-def refusal(request: Request, registry: StubRegistry) -> Refused | None:
+def refusal(request: Request, registry: StubRegistry) -> tuple[int, str, str] | None:
     """The status, error and hint for a request that may not pass."""
     headers, token = request.headers, registry.settings.token
     named = headers.get("host", "")
