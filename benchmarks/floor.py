@@ -2,7 +2,12 @@
 
 from typing import Any
 
-BODY = b'{"choices":[{"index":0,"message":{"role":"assistant","content":"Hello"}}]}'
+BODY = (
+    b'{"choices":[{"index":0,"message":{"role":"assistant","tool_calls":[{"id":"call_0",'
+    b'"type":"function","function":{"name":"tool_0",'
+    b'"arguments":"{\\"command\\":\\"make test\\"}"}}]},'
+    b'"finish_reason":"tool_calls"}]}'
+)
 HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(BODY))]
 
 

@@ -27,7 +27,7 @@ def _write_gigabyte(folder: Path) -> Path:
     with running("llmstub", folder) as server:
         usual = bodies.agent(task=_USUAL)
         while log.stat().st_size < 10**9:
-            post(server.port, usual)
+            post(server.port, bodies.fresh(usual))
         post(server.port, bodies.agent(task=" ".join(_RARE.values())))
     os.sync()
     return log

@@ -20,15 +20,16 @@ _HANGS = 10_000
 
 def memory(folder: Path) -> Iterator[Row]:
     """Each call is a new step, half of them to Responses, so no cache can hide growth."""
-    step = json.dumps({"tool": "search", "repeat": 10**6})
-    calls = [(PATH, bodies.small()), ("/v1/responses", b'{"model":"m","input":"hello"}')]
+    responses = bodies.encoded({"model": "m", "input": f"hello {bodies.LAST_ID}"})
+    calls = [(PATH, bodies.small()), ("/v1/responses", responses)]
     sizes = []
     with (
-        running("llmstub", folder, ["--step", step, "--step", "finish"]) as server,
+        running("llmstub", folder) as server,
         closing(HTTPConnection("127.0.0.1", server.port)) as connection,
     ):
         for number in range(1, 200_001):
-            connection.request("POST", *calls[number % 2])
+            path, body = calls[number % 2]
+            connection.request("POST", path, bodies.fresh(body))
             connection.getresponse().read()
             if number in (20_000, 200_000):
                 sizes.append(server.megabytes())
@@ -54,7 +55,7 @@ def hangs(folder: Path) -> Iterator[Row]:
             server = stack.enter_context(running("llmstub", folder, options))
             for _ in range(_HANGS):
                 client = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-                client.sendall(request)
+                client.sendall(bodies.fresh(request))
             wanted = ["--model", "slow", "--expect-min", str(_HANGS), "--wait", "60"]
             logged = json.loads(timed([LLMSTUB, "sink", "read", *wanted], folder)[1])["requests"]
             ms, size = _latency(server.port, bodies.small()), server.megabytes()
@@ -65,8 +66,9 @@ def hangs(folder: Path) -> Iterator[Row]:
 def _latency(port: int, body: bytes) -> float:
     times = []
     for _ in range(5):
+        request = bodies.fresh(body)
         began = time.perf_counter()
-        assert post(port, body) == 200
+        post(port, request)
         times.append((time.perf_counter() - began) * 1000)
     return median(times)
 

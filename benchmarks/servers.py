@@ -1,12 +1,10 @@
-"""Starting llmstub, its peers and the floor, and putting load on them. Loopback only."""
+"""Starting llmstub, its peers and the floor, and timing commands. Loopback only."""
 
 from __future__ import annotations
 
 import http.client
 import json
 import os
-import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -25,10 +23,13 @@ Row = tuple[str, str, str, bool | None]
 PEERS = ("aimock", "llmock", "fakellm")
 LLMSTUB = str(Path(sys.executable).with_name("llmstub"))
 PATH = "/v1/chat/completions"
+# Every call spends a step, as an agent's does, and no benchmark reaches the end.
+_STEP = {"tool": bodies.TOOL, "args": bodies.ARGUMENTS, "repeat": 10**8}
+STEPS = ["--step", json.dumps(_STEP), "--step", "finish"]
 
 _HERE = Path(__file__).parent
 _INSTALLED = _HERE / ".peers"
-_REPLY = "Hello! How can I help you today?"
+_CALL = {"name": bodies.TOOL, "arguments": bodies.ARGUMENTS}
 _CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -59,15 +60,20 @@ def _install_peers() -> None:
 def _command(name: str, folder: Path, port: int) -> list[str]:
     if name in PEERS:
         _install_peers()
-    fixtures = {"fixtures": [{"match": {}, "response": {"content": _REPLY}}]}
+    call = {"name": bodies.TOOL, "arguments": json.dumps(bodies.ARGUMENTS)}
+    fixtures = {"fixtures": [{"match": {}, "response": {"toolCalls": [call]}}]}
     (folder / "fixtures.json").write_text(json.dumps(fixtures))
-    rule = {"name": "all", "when": {"messages_contain": "hello"}, "respond": {"content": _REPLY}}
+    rule = {
+        "name": "all",
+        "when": {"messages_contain": "hello"},
+        "respond": {"tool_calls": [_CALL]},
+    }
     (folder / "fakellm.yaml").write_text(json.dumps({"version": 1, "rules": [rule]}))
     quiet = ["--log-level", "critical"]
     uvicorn = ["-m", "uvicorn", *quiet, "--no-access-log"]
     bare = ["--no-server-header", "--no-date-header", "--no-proxy-headers", "--lifespan", "off"]
     commands: dict[str, list[object]] = {
-        "llmstub": [LLMSTUB, "serve", "--quiet", "--step", f"reply:{_REPLY}"],
+        "llmstub": [LLMSTUB, "serve", "--quiet", *STEPS],
         "floor": [sys.executable, *uvicorn, *bare, "--app-dir", _HERE, "floor:app"],
         "aimock": [
             _INSTALLED / "node_modules/.bin/llmock",
@@ -76,15 +82,7 @@ def _command(name: str, folder: Path, port: int) -> list[str]:
             "--log-level",
             "silent",
         ],
-        "llmock": [
-            _INSTALLED / "venv/bin/llmock",
-            "serve",
-            *quiet,
-            "--response-style",
-            "static",
-            "--tool-mode",
-            "off",
-        ],
+        "llmock": [_INSTALLED / "venv/bin/llmock", "serve", *quiet],
         "fakellm": [_INSTALLED / "venv/bin/python", *uvicorn, "fakellm.server:app"],
     }
     return [*map(str, commands[name]), "--host", "127.0.0.1", "--port", str(port)]
@@ -105,7 +103,12 @@ def running(name: str, folder: Path, options: Sequence[str] = ()) -> Iterator[Ru
             if process.poll() is not None or time.perf_counter() - began > 60:
                 raise SystemExit(f"{name} did not start.")
             time.sleep(0.002)
-        yield Running(process, port, time.perf_counter() - began)
+        took = time.perf_counter() - began
+        if name == "llmock":
+            # It takes its script over HTTP. Without one, it answers a tool's result with text.
+            script = {"behaviors": [{"type": "reply", "tool_calls": [_CALL], "times": None}]}
+            post(port, bodies.encoded(script), "/_llmock/scenario")
+        yield Running(process, port, took)
     finally:
         process.kill()
         process.wait()
@@ -117,40 +120,21 @@ def pinned(command: Sequence[str], core: int) -> list[str]:
 
 def _answers(port: int) -> bool:
     try:
-        return post(port, bodies.small()) == 200
+        post(port, bodies.fresh(bodies.small()))
     except ConnectionError:
         return False
+    return True
 
 
-def post(port: int, body: bytes, path: str = PATH) -> int:
+def post(port: int, body: bytes, path: str = PATH) -> bytes:
+    """Returns the answer's body. Any status but 2xx ends the benchmark."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         connection.request("POST", path, body, {"content-type": "application/json"})
-        (response := connection.getresponse()).read()
-        return response.status
-
-
-def load(port: int, body: bytes, folder: Path, seconds: int = 1) -> float:
-    """Requests a second from wrk, with 32 connections, on another core than the server."""
-    if not shutil.which("wrk"):
-        raise SystemExit("This needs wrk on the PATH.")
-    (folder / "body").write_bytes(body)
-    (folder / "post.lua").write_text(
-        'wrk.method = "POST"\nwrk.body = io.open("body", "rb"):read("*a")\n'
-        'wrk.headers["content-type"] = "application/json"\n'
-    )
-    wrk = [
-        "wrk",
-        "-t1",
-        "-c32",
-        f"-d{seconds}s",
-        "-s",
-        "post.lua",
-        f"http://127.0.0.1:{port}{PATH}",
-    ]
-    said = subprocess.run(pinned(wrk, -1), cwd=folder, capture_output=True, text=True).stdout
-    if "Non-2xx" in said or not (rate := re.search(r"Requests/sec:\s+([\d.]+)", said)):
-        raise SystemExit(f"The server on port {port} failed under load:\n{said}")
-    return float(rate[1])
+        response = connection.getresponse()
+        answer = response.read()
+    if response.status // 100 != 2:
+        raise SystemExit(f"The server on port {port} answered {response.status}: {answer!r}")
+    return answer
 
 
 def timed(command: Sequence[str], folder: Path) -> tuple[float, bytes]:
