@@ -33,7 +33,7 @@ SOURCES = {
     for path in (ROOT / "llmstub").rglob("*.py")
     if path.parent.name != "llmstub" or path.stem in LAYERS
 }
-HEAVY = {"asyncio", "filelock", "httpx", "orjson", "pydantic", "ruamel", "starlette", "uvicorn"}
+HEAVY = {"asyncio", "httpx", "orjson", "pydantic", "ruamel", "starlette", "uvicorn"}
 
 
 def imports(path):

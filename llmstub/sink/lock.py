@@ -1,19 +1,34 @@
-"""One writer a name. The kernel drops the lock with its process, so none is ever stale."""
+"""One writer a name. The kernel drops the lock with its process, so none is ever stale.
 
-import inspect
+filelock would do this, but agents pin ranges of it that no one declaration leaves untouched.
+"""
+
 import os
-from typing import Any
-
-from filelock import FileLock, Timeout
+import sys
+from weakref import WeakSet
 
 from llmstub.core.errors import Unavailable
 from llmstub.sink.files import Files
 
-# Newer versions of filelock would otherwise fall back to a lock that outlives kill -9, and delete
-# the lock file. Older ones do neither, and lack these arguments.
-_WANTED = {"thread_local": False, "fallback_to_soft": False, "preserve_lock_file": True}
-_KNOWN = inspect.signature(FileLock.__init__).parameters
-_OPTIONS: dict[str, Any] = {name: value for name, value in _WANTED.items() if name in _KNOWN}
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _forget_in_child() -> None:
+        """A forked child that outlived its parent would otherwise keep the parent's locks."""
+        for lock in list(_LOCKS):
+            lock.release()
+
+    os.register_at_fork(after_in_child=_forget_in_child)
+
+_LOCKS: "WeakSet[Lock]" = WeakSet()
 
 
 class Taken(Unavailable):
@@ -29,19 +44,23 @@ class Lock:
             with open(os.path.join(files.dir, ".gitignore"), "w") as file:
                 file.write("*\n")
         os.makedirs(files.folder, exist_ok=True)
-        self._lock = FileLock(self._path, **_OPTIONS)
+        self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
         try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
+            _lock(self._file.fileno())
+        except OSError as error:
+            self._file.close()
+            if not isinstance(error, BlockingIOError | PermissionError):
+                raise
             raise Taken(
                 f"The stub {files.name!r} is already served from {files.dir}.",
                 "Swap its script with --step or --script, or end it with `llmstub stop`.",
             ) from None
-        self._inode = os.stat(self._path).st_ino
+        self._inode = os.fstat(self._file.fileno()).st_ino
+        _LOCKS.add(self)
 
     def is_held(self) -> bool:
         """False once its file was deleted, as it then keeps nobody out."""
         return os.path.exists(self._path) and os.stat(self._path).st_ino == self._inode
 
     def release(self) -> None:
-        self._lock.release()
+        self._file.close()

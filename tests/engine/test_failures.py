@@ -3,6 +3,7 @@
 import json
 import time
 
+import anthropic
 import pytest
 from helpers import (
     answer_on,
@@ -19,6 +20,11 @@ from sdks import SDKS, call, each_dialect, plain_and_streamed
 from llmstub import error, fault, hang, hold, status, tool
 from llmstub.core import kinds
 
+# Older releases of the SDK have another name for it.
+TOO_LARGE = (
+    "ContentTooLargeError" if hasattr(anthropic, "ContentTooLargeError") else "RequestTooLargeError"
+)
+
 TEXT = "one two three four"
 STATUSES = {  # OpenAI, Anthropic, Gemini; then the class that the first two raise.
     "auth": (401, 401, 400, "AuthenticationError", "AuthenticationError"),
@@ -26,7 +32,7 @@ STATUSES = {  # OpenAI, Anthropic, Gemini; then the class that the first two rai
     "model_not_found": (404, 404, 404, "NotFoundError", "NotFoundError"),
     "context_length": (400, 400, 400, "BadRequestError", "BadRequestError"),
     "content_filter": (400, 400, 400, "BadRequestError", "BadRequestError"),
-    "too_large": (413, 413, 413, "APIStatusError", "ContentTooLargeError"),
+    "too_large": (413, 413, 413, "APIStatusError", TOO_LARGE),
     "rate_limit": (429, 429, 429, "RateLimitError", "RateLimitError"),
     "insufficient_quota": (429, 400, 429, "RateLimitError", "BadRequestError"),
     "server_error": (500, 500, 500, "InternalServerError", "InternalServerError"),

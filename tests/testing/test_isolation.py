@@ -73,6 +73,21 @@ print(resource.getrlimit(resource.RLIMIT_NOFILE)[0], uvicorn.Server.handle_exit 
     assert in_a_new_process(code, cli) == "256 True\n"
 
 
+def test_a_forked_child_that_outlives_a_stubs_process_does_not_keep_its_lock(cli):
+    code = """
+import os, sys, llmstub
+stub = llmstub.Stub("reply:a", dir=".llmstub")
+if os.fork() == 0:
+    print("forked", flush=True)
+    sys.stdin.read()
+os._exit(0)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=cli.folder, **pipes) as parent:
+        assert (parent.stdout.readline(), parent.wait()) == (b"forked\n", 0)
+        assert chat(cli.serve("--step", "reply:b")).text == "b"
+
+
 def test_calls_and_bad_http_stay_out_of_the_programs_logging(stub, caplog):
     caplog.set_level(logging.INFO)
     chat(server := stub())
