@@ -28,8 +28,6 @@ class App:
         self._cors_headers = _CORS if registry.settings.cors else {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._lifespan(receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
         path = _own_path(scope)
@@ -40,13 +38,13 @@ class App:
             if scope["method"] == "OPTIONS" and self._cors_headers:
                 await _answer_preflight(scope, channel)
             else:
-                delivery = await self._accept(path, channel)
+                delivery = await self._read_and_log(path, channel)
                 await delivery
         finally:
             channel.close()
         return None
 
-    async def _accept(self, path: str, channel: Channel) -> Awaitable[None]:
+    async def _read_and_log(self, path: str, channel: Channel) -> Awaitable[None]:
         """Read, decide and log a call, and return its delivery.
 
         This returns before any wait, so that the request body is freed while a call hangs.
@@ -54,10 +52,10 @@ class App:
         http = await channel.read_request(path, self._max_body)
         if self.registry.is_closed:
             return channel.abort()
-        stub, call = self._log(http)
+        stub, call = self._decide_and_log(http)
         return self._report_ending(stub.name, call.number, stub.deliver(call, channel))
 
-    def _log(self, http: HttpRequest) -> tuple[StubState, Call]:
+    def _decide_and_log(self, http: HttpRequest) -> tuple[StubState, Call]:
         """Find a request's stub, and have that decide and log it."""
         name, path = self._stub_and_path(http.path)
         rejection = None
@@ -80,7 +78,9 @@ class App:
         """Log a POST that was not valid HTTP, and so never reached the app."""
         path = "/" + path.lstrip("/")
         if not (self.registry.is_closed or path.startswith("/_llmstub")):
-            self._log(HttpRequest("POST", path, defect=Rejection("request_malformed", why)))
+            self._decide_and_log(
+                HttpRequest("POST", path, defect=Rejection("request_malformed", why))
+            )
 
     def _stub_and_path(self, path: str) -> tuple[str, str]:
         if not path.startswith("/stubs/"):
@@ -99,14 +99,6 @@ class App:
         from llmstub.server.control import ControlApp
 
         return ControlApp(self.registry)
-
-    async def _lifespan(self, receive: Receive, send: Send) -> None:
-        await receive()
-        self.registry.reopen()
-        await send({"type": "lifespan.startup.complete"})
-        await receive()
-        self.registry.close()
-        await send({"type": "lifespan.shutdown.complete"})
 
 
 def _own_path(scope: Scope) -> str:

@@ -124,6 +124,9 @@ class Channel:
     async def abort(self) -> None:
         """Leave the response unfinished. Another server ends the connection as it sees fit."""
         if self._connection is None:
+            if not self.departure.done():
+                # A test client would take a response that merely stops for a whole one.
+                raise ConnectionAbortedError("The stub was stopped while this call waited.")
             return
         self._connection.abort()
         # None of this reaches the client, but uvicorn then goes on to any request that came

@@ -163,7 +163,7 @@ class Connection(asyncio.Protocol):
         self.data_received(plain_head + rest)
 
 
-def telling_connections(app: App) -> Callable[[Scope, Receive, Send], Any]:
+def with_request_counting(app: App) -> Callable[[Scope, Receive, Send], Any]:
     """The app, made to tell each request's connection when it is done with that request."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:

@@ -172,7 +172,7 @@ class ControlApp:
             found = (entry.line + b"\n" for entry in search.read())
             first = await asyncio.to_thread(next, found, b"")
             pause = next(pauses, None)
-            if first or pause is None or await request.is_disconnected():
+            if first or pause is None or request.scope["llmstub.channel"].departure.done():
                 return self._lines(name, search.reader.state, chain([first], found))
             await sleep(pause)
 

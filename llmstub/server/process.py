@@ -17,7 +17,7 @@ from llmstub.core.errors import Unavailable, reason
 from llmstub.script import library
 from llmstub.script.model import Script
 from llmstub.server.app import App
-from llmstub.server.connection import Connection, telling_connections
+from llmstub.server.connection import Connection, with_request_counting
 from llmstub.server.console import Console
 from llmstub.server.registry import StubRegistry
 from llmstub.server.responder import Responder
@@ -106,7 +106,7 @@ class Server:
     async def _serve(self) -> None:
         app = App(self.registry, self._console)
         config = Config(
-            telling_connections(app),
+            with_request_counting(app),
             http="httptools",
             ws="none",
             lifespan="off",

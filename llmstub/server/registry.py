@@ -30,7 +30,7 @@ class StubRegistry:
         settings: Settings,
         address: tuple[str, int] | None = None,
         responder: Responder | None = None,
-        on_exit: Callable[[], None] = lambda: None,
+        on_exit: Callable[[], None] | None = None,
     ) -> None:
         self.settings = settings
         self.bound_address = address[0] if address else ""
@@ -130,19 +130,19 @@ class StubRegistry:
 
     def unload(self, name: str) -> None:
         self.get(name)
+        is_own = name == self.settings.name
+        if is_own and not self._on_exit:
+            raise UsageError(
+                f"The stub {name!r} lasts as long as its app.", "Stop the app's server."
+            )
         self.stubs.pop(name).close(unloaded=True)
-        if name == self.settings.name:
+        if is_own and self._on_exit:
             self.close()
             self._on_exit()
 
     def close(self) -> None:
         while self.stubs:
             self.stubs.popitem()[1].close(unloaded=False)
-
-    def reopen(self) -> None:
-        """Go on where it was closed, as tests may take one app through many lifespans."""
-        if self.is_closed:
-            self.add(self.settings.name, None, resume=True)
 
     async def settled(self) -> None:
         """Return once all that clients have sent so far is in the logs, or after a short while.

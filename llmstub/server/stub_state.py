@@ -73,7 +73,7 @@ class StubState:
         return self._until_ended(delivery, self.responder.deliver(call, delivery))
 
     async def _until_ended(self, delivery: Delivery, sending: Awaitable[Ending]) -> Ending:
-        ending: Ending = "client_left"  # Some servers cancel the app when the client leaves.
+        ending: Ending = "dropped"  # A server that shuts down may cancel the app.
         try:
             ending = await sending
         finally:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from helpers import CHAT, chat, chat_body, codes, connect, send, until, wire
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from llmstub import create_app, fault, hold
+from llmstub import LlmstubError, create_app, fault, hold
 
 STEPS = ["tool:search", {"reply": "one two", "tps": 1000}, "hang:300", "reply:last"]
 SERVERS = {
@@ -110,7 +111,7 @@ def test_a_fault_that_needs_a_socket_gives_the_whole_answer_and_a_warning(kind):
     assert codes(entry["warnings"]) == ["step_not_applicable"]
 
 
-def test_a_cancelled_call_counts_as_a_hang_up(cli):
+def test_a_cancelled_call_stops_waiting_and_is_no_proof_of_a_hang_up(cli):
     async def scenario(client):
         call = asyncio.create_task(ask(client))
         await client.get("/_llmstub/stubs/default/requests?wait=30")
@@ -119,10 +120,30 @@ def test_a_cancelled_call_counts_as_a_hang_up(cli):
         assert (await client.get("/_llmstub/stubs/default")).json()["waiting"] == 0
 
     with_client(create_app("hang:300", dir=cli.folder / ".llmstub"), scenario)
-    assert cli.inline("sink", "read", "--hung-up").json["requests"] == 1
+    assert cli.inline("sink", "read", "--hung-up").json["requests"] == 0
 
 
-def test_the_script_goes_on_through_several_lifespans():
+def test_a_call_that_is_dropped_never_looks_whole():
+    async def scenario(client):
+        await client.put("/_llmstub/stubs/other", json=[hold(reply="a b", after=1)])
+        call = asyncio.create_task(client.post(f"/stubs/other{CHAT}", json=chat_body(stream=True)))
+        await client.get("/_llmstub/stubs/other/requests?wait=30")
+        await client.delete("/_llmstub/stubs/other")
+        with pytest.raises(ConnectionAbortedError):
+            await call
+        assert (await client.delete("/_llmstub/stubs/default")).status_code == 400
+
+    with_client(create_app("reply:a"), scenario)
+
+
+def test_an_app_that_is_only_imported_takes_no_lock(tmp_path):
+    imported, served = (create_app("reply:a", dir=tmp_path) for _ in range(2))
+    assert with_client(served, ask) == "a"
+    with pytest.raises(LlmstubError, match="already served"):
+        with_client(imported, ask)
+
+
+def test_the_script_goes_on_through_several_lifespans(tmp_path):
     async def scenario(client):
         events, replies = asyncio.Queue(), asyncio.Queue()
         lifespan = asyncio.create_task(app({"type": "lifespan"}, events.get, replies.put))
@@ -133,5 +154,7 @@ def test_the_script_goes_on_through_several_lifespans():
         await lifespan
         return text
 
-    app = create_app("reply:a", "reply:b")
+    app = create_app("reply:a", "reply:b", dir=tmp_path / "logs")
     assert [with_client(app, scenario), with_client(app, scenario)] == ["a", "b"]
+    shutil.rmtree(tmp_path / "logs")
+    assert with_client(app, ask) == "a"
