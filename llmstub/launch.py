@@ -99,7 +99,7 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
             data = json.load(file) | settings.options
     else:
         # The command says all there is to the script, whatever flags the server started with.
-        data = {"strict": False, "seed": 0, **script.written}
+        data = {"strict": False, "seed": 0, "side_calls": False, **script.written}
     try:
         return remote.load(loader.from_data(data), settings.fresh, keep_position=script is None)
     except Gone:

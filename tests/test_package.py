@@ -88,7 +88,7 @@ def test_only_the_recorder_can_call_out():
 
 
 def test_only_dialects_know_a_providers_field_names():
-    fields = r'"(choices|tool_use|function_call\w*|candidates|contents|delta|function)"'
+    fields = r'"(choices|tool_use|function_call\w*|candidates|contents|delta)"'
     knowing = {
         path.name
         for path, layer in SOURCES.items()

@@ -19,6 +19,7 @@ def script_options(parser: Parser) -> None:
     parser.value("--script", "FILE", "a YAML or JSON script", env=True)
     parser.value("--steps-dir", "DIR", "where to look a name up, before ./steps", env=True)
     parser.switch("--strict", "refuse what a real provider would refuse", env=True)
+    parser.switch("--side-calls", "answer calls that offer no tools with auto", env=True)
     parser.value(
         "--seed", "N", "changes ids and chances", partial(values.whole, least=-(10**18)), True
     )
@@ -59,7 +60,7 @@ def settings(args: Args, **fixed: Any) -> Settings:
 
 
 def script_flags(args: Args) -> dict[str, Any]:
-    given = {key: getattr(args, key, None) for key in ("strict", "seed")}
+    given = {key: getattr(args, key, None) for key in ("strict", "seed", "side_calls")}
     return {key: value for key, value in given.items() if value is not None}
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 from typing import Any
 
-from llmstub.cli import choosing, output
+from llmstub.cli import choosing, output, sink
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import kinds, values
 from llmstub.core.errors import UsageError
@@ -13,8 +13,9 @@ from llmstub.crashtest import runner
 from llmstub.crashtest.junit import junit
 from llmstub.crashtest.killpoints import MOMENTS, Point
 from llmstub.server.settings import Settings
-from llmstub.sink.check import describe
+from llmstub.sink.check import Demands, describe
 from llmstub.testing import run
+from llmstub.testing.workdir import Layout
 
 
 def _common_options(parser: Parser) -> None:
@@ -32,8 +33,11 @@ def _settings(args: Args, kind: str) -> Settings:
 
 def _run_options(parser: Parser) -> None:
     _common_options(parser)
-    parser.switch("--all-played", "also fail on steps that were never reached")
-    parser.switch("--allow-empty", "pass with no call at all")
+    parser.switch("--home", "put HOME, the XDG folders and the current folder in the work folder")
+    parser.value("--copy", "DIR", "start the work folder, $LLMSTUB_WORKDIR, as a copy of this")
+    parser.value("--timeout", "SECS", "kill the command, and fail, after this long", values.seconds)
+    parser.value("--max-calls", "N", "kill it, and fail, if it makes more calls", values.whole)
+    sink.demand_options(parser)
 
 
 def _run(args: Args) -> int:
@@ -41,9 +45,13 @@ def _run(args: Args) -> int:
     settings = _settings(args, "run")
     for note in script.notes():
         output.say(f"llmstub: warning: {note}")
-    code, result = run.run(settings, script, args.command, args.all_played, args.allow_empty)
-    for warning in result["warnings"] if settings.quiet else ():
-        output.say(f"llmstub: warning: {describe(warning)}")
+    job = run.Job(args.command, Layout(args.copy, args.home), args.timeout, args.max_calls)
+    demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
+    code, result = run.run(settings, script, job, demands)
+    for warning in result["warnings"]:
+        # The others were shown with their calls.
+        if settings.quiet or warning["code"] in ("step_stolen", "route_unknown"):
+            output.say(f"llmstub: warning: {describe(warning)}")
     if not result["ok"]:
         output.say(f"llmstub: FAILED: {result['error']}\n{result['hint']}")
     totals = [count(len(result[kind]), kind[:-1]) for kind in ("problems", "warnings")]
@@ -52,6 +60,8 @@ def _run(args: Args) -> int:
         f"llmstub: {verdict}: {count(result['requests'], 'call')}, {', '.join(totals)}. "
         f"Log: {result['requests_log']}"
     )
+    if args.home or args.copy:
+        output.say(f"llmstub: work folder: {result['workdir']}")
     return code or int(not result["ok"])
 
 

@@ -30,6 +30,7 @@ def _read_options(parser: Parser) -> None:
     parser.many("--offers-tool", "NAME", "it offers this tool")
     parser.value("--model", "MODEL", "it asks for this model")
     parser.value("--path", "PREFIX", "its path starts so")
+    parser.value("--agent", "NAME", "this agent of the script took it")
     parser.add_argument(
         "--has-tools",
         nargs="?",
@@ -98,18 +99,23 @@ def _refuse_the_log(path: str, source: Source, flag: str) -> None:
         raise UsageError(f"{flag} names the log itself, which would be lost.")
 
 
+def demand_options(parser: Parser) -> None:
+    parser.switch("--all-played", "also fail on steps that were never reached, or were stolen")
+    parser.switch("--allow-empty", "pass with no call at all")
+    parser.switch("--fail-on-warning", "also fail on any warning")
+
+
 def _check_options(parser: Parser) -> None:
     address.options(parser)
-    parser.switch("--all-played", "also fail on steps that were never reached")
-    parser.switch("--allow-empty", "pass with no call at all")
+    demand_options(parser)
     _since(parser, "default: the last start without --resume")
 
 
 def _check(args: Args) -> int:
-    from llmstub.sink.check import check_source
+    from llmstub.sink.check import Demands, check_source
 
-    source = address.source(args)
-    return output.result(check_source(source, args.since, args.all_played, args.allow_empty))
+    demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
+    return output.result(check_source(address.source(args), args.since, demands))
 
 
 def _show_options(parser: Parser) -> None:

@@ -50,6 +50,8 @@ class Answer:
     usage: Usage | None = None
     chunks: Sequence[str] | None = None
     quirks: Collection[str] = ()
+    history_tokens: int = 0
+    """The size of the history up to its end, if a later call that refers to it must know that."""
 
     def call_id(self, prefix: str, stamp: str, index: int, choice: int = 0) -> str:
         return self.calls[index].id or generated_id(prefix, stamp, index, choice)

@@ -2,9 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from llmstub.core import jsontext
+
+# A predefined tool is called like a function, but its schema is the provider's. A hosted tool is
+# one that only the provider can run.
+ToolKind = Literal[
+    "function",
+    "custom",
+    "shell",
+    "local_shell",
+    "apply_patch",
+    "tool_search",
+    "predefined",
+    "hosted",
+]
+
+# A call that the request refers to by its id, and does not hold, has this name.
+REFERENCE = "item_reference"
 
 
 @dataclass(slots=True)
@@ -17,6 +33,8 @@ class ToolCall:
     """The arguments as text, which need not be valid JSON."""
     position: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
     """Where the request has it: the index of the item, and of the part in that item."""
+    kind: ToolKind = "function"
+    namespace: str = ""
 
     @property
     def args(self) -> Any:
@@ -39,6 +57,14 @@ class Message:
     """For each part that is not text, its type and a digest of it."""
     position: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
     """Where the request has it: the index of the item, and of the part in that item."""
+    parts: Sequence[str] = field(default=(), repr=False, compare=False)
+    """The text parts, if there are several."""
+    signature: str = field(default="", repr=False, compare=False)
+    """What the provider sealed the reasoning with."""
+    item_ids: Sequence[str] = field(default=(), repr=False, compare=False)
+    """The ids of the answers whose text it holds or stands for."""
+    is_reference: bool = field(default=False, repr=False, compare=False)
+    """It stands for something that the provider stored, so its text is not all of it."""
 
     @property
     def content(self) -> str:
@@ -51,6 +77,16 @@ def add_call(message: Message, call: ToolCall) -> None:
         message.tool_calls.append(call)
     else:
         message.tool_calls = [call]
+
+
+def add_text(message: Message, text: str, separator: str = "\n") -> None:
+    if not message.text:
+        message.text = text
+        return
+    if not isinstance(message.parts, list):
+        message.parts = list(message.parts or [message.text])
+    message.parts.append(text)
+    message.text += separator + text
 
 
 def texts_of(message: Message) -> list[str]:
@@ -68,8 +104,23 @@ class Tool:
     description: str = ""
     schema: Any = None
     strict: bool = False
-    index: int = field(default=0, compare=False)
-    is_function: bool = True
+    index: int | None = field(default=None, compare=False)
+    """Its place in the request's own list of tools, if it is in that."""
+    kind: ToolKind = "function"
+    namespace: str = ""
+    parameters: Any = None
+    """The JSON Schema of its arguments, if that is known."""
+
+
+class Demands(NamedTuple):
+    """What a request demands of its answer."""
+
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    allowed_tools: Sequence[str] = ()
+    """If there are any, no other tool may be called."""
+    allows_parallel_calls: bool = True
+    schema: Any = None
+    """The JSON Schema of the text, if that is to be JSON."""
 
 
 class Refusal(NamedTuple):
@@ -98,9 +149,15 @@ class Conversation:
     """The mistakes that the parser found. ``dialects.rules`` finds the rest."""
     partial: bool = False
     """Some of the history is held by the provider, so ``messages`` is not all of it."""
+    previous_id: str = ""
+    """The id of the answer that the held history ends with, if the request names one."""
     earlier_turns: int = 0
+    earlier_tokens: int = 0
     open_calls: Sequence[ToolCall] | None = ()
     """Calls in the held history that await a result, or None if there is no telling."""
+    demands: Demands = field(default_factory=Demands)
+    errand: Literal["compaction", "warm_up"] | None = None
+    """What the request asks for in place of an answer. Such a call spends no step."""
 
     @property
     def turn(self) -> int:
@@ -114,7 +171,16 @@ class Conversation:
         return turns
 
     def offers(self, name: str) -> bool:
-        return any(tool.name == name for tool in self.tools)
+        return bool(self.tools_named(name))
+
+    def tools_named(self, name: str) -> list[Tool]:
+        """Those that are offered as NAME or NAMESPACE.NAME, with any in no namespace first."""
+        named = [
+            tool
+            for tool in self.tools
+            if tool.name == name or (tool.namespace and f"{tool.namespace}.{tool.name}" == name)
+        ]
+        return sorted(named, key=lambda tool: bool(tool.namespace)) if len(named) > 1 else named
 
     def latest(self) -> list[Message]:
         """The messages after the last assistant turn."""
@@ -127,7 +193,7 @@ class Conversation:
         size = sum(len(text) for message in self.messages for text in texts_of(message))
         for tool in self.tools:
             size += len(tool.name) + len(tool.description) + len(jsontext.dumps(tool.schema))
-        return estimate_tokens(size) + 3 * len(self.messages)
+        return estimate_tokens(size) + 3 * len(self.messages) + self.earlier_tokens
 
 
 def estimate_tokens(characters: int) -> int:

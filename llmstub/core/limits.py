@@ -13,3 +13,6 @@ PARALLEL_CALLS = 512
 EMBEDDING_INPUTS = 2048
 EMBEDDING_DIMENSIONS = 8192
 SECONDS = 10_000_000
+SCHEMA_BYTES = MB
+SCHEMA_STEPS = 20_000  # This many keywords of a request's schema are evaluated for one value.
+SCHEMA_SECONDS = 1

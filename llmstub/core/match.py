@@ -26,6 +26,9 @@ class Matchable(Protocol):
     body: Any
 
     @property
+    def agent(self) -> str | None: ...
+
+    @property
     def raw(self) -> str | None: ...
 
     @property
@@ -195,6 +198,13 @@ def _path(subject: _Subject, prefix: str) -> Miss | None:
     return lambda: f"wanted a path that starts with {prefix!r}; it is {quote(subject.request.path)}"
 
 
+def _agent(subject: _Subject, name: str) -> Miss | None:
+    found = subject.request.agent
+    if found == name:
+        return None
+    return lambda: f"wanted a call of the agent {name!r}; {found or 'no agent'} took it"
+
+
 def _has_tools(subject: _Subject, wanted: bool) -> Miss | None:
     if bool(subject.tool_names) == wanted:
         return None
@@ -202,7 +212,10 @@ def _has_tools(subject: _Subject, wanted: bool) -> Miss | None:
 
 
 def _offers_tool(subject: _Subject, name: str) -> Miss | None:
-    if name in subject.tool_names:
+    conversation = subject.request.conversation
+    if conversation and conversation.offers(name):
+        return None
+    if conversation and any(tool.namespace == name for tool in conversation.tools):
         return None
     return lambda: f"wanted the tool {name!r}; {subject.offered}"
 
@@ -215,6 +228,7 @@ _TESTS: dict[str, Callable[[_Subject, Any], Miss | None]] = {
     "header": _header,
     "model": _model,
     "path": _path,
+    "agent": _agent,
     "has_tools": _has_tools,
     "offers_tool": _offers_tool,
 }

@@ -13,7 +13,7 @@ from llmstub.core.text import quote, shorten, suggest
 TEXT_KEYS = ("contains", "not_contains", "regex")
 LISTS = (*TEXT_KEYS, "field", "header", "offers_tool")
 FLAGS = ("has_tools", "latest")
-KEYS = (*LISTS, "model", "path", "role", *FLAGS)
+KEYS = (*LISTS, "model", "path", "agent", "role", *FLAGS)
 
 
 class BadMatch(UsageError):

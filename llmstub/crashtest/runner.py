@@ -1,7 +1,7 @@
 """Running a command unharmed, and then once for each point."""
 
 import os
-import shutil
+import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,8 +17,9 @@ from llmstub.server.settings import Settings
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
 from llmstub.sink.source import LocalSource
-from llmstub.testing.processes import WORKDIR, ProcessTree
+from llmstub.testing.processes import ProcessTree
 from llmstub.testing.run import command_environment
+from llmstub.testing.workdir import WORKDIR, Layout, WorkFolder
 
 CODES = (
     "exit_failed",
@@ -108,13 +109,21 @@ class _Attempt:
 
     def _play(self, server: Server, reader: Reader) -> Iterator[Finding]:
         files = server.own.writer.files
-        shutil.rmtree(workdir := files.path("work"), ignore_errors=True)
-        os.makedirs(workdir)
-        env = {**command_environment(server), WORKDIR: workdir}
+        env = command_environment(server, WorkFolder(files.path("work"), Layout(), files.dir))
         with open(path := files.path("output.txt"), "wb", buffering=0) as output:
             before: list[LogEntry] = []
             if self._point:
-                self._run(ProcessTree(self._trial.command, env, output), until_caught=True)
+                self._run(
+                    ProcessTree(
+                        self._trial.command,
+                        env,
+                        start_new_session=True,
+                        stdin=subprocess.DEVNULL,
+                        stdout=output,
+                        stderr=output,
+                    ),
+                    until_caught=True,
+                )
                 # What the agent sent just before it died may still be on its way to the log.
                 server.settle()
                 server.call(self.switch.disarm)
@@ -125,7 +134,17 @@ class _Attempt:
                         f"The first run never made this call. Is its state in ${WORKDIR}?",
                     )
                 output.write(b"\n--- killed by llmstub, and started again ---\n")
-            code = self._run(ProcessTree(self._trial.command, env, output), until_caught=False)
+            code = self._run(
+                ProcessTree(
+                    self._trial.command,
+                    env,
+                    start_new_session=True,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                ),
+                until_caught=False,
+            )
         server.settle()
         after = list(reader.read())
         run = "The second run" if self._point else "It"

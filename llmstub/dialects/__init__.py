@@ -35,10 +35,10 @@ def spoken_by(path: str, query: str, headers: Mapping[str, str]) -> Dialect:
     return next(callers, DIALECTS[-1])
 
 
-def conversation_of(path: str, body: Any) -> Conversation | None:
+def conversation_of(target: Target, body: Any) -> Conversation | None:
     """A logged request as a conversation, if it is one."""
-    route = route_for(path)
+    route = route_for(target.path)
     try:
-        return route.read(Target(path), body) if route else None
+        return route.read(target, body) if route else None
     except BadRequest:
         return None

@@ -6,7 +6,17 @@ from typing import Any
 
 from llmstub.core import fastjson
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id, usual_finish
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall, add_call
+from llmstub.core.conversation import (
+    Conversation,
+    Demands,
+    Message,
+    Refusal,
+    Tool,
+    ToolCall,
+    ToolKind,
+    add_call,
+    add_text,
+)
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base, rules
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route, Target
@@ -15,9 +25,11 @@ from llmstub.dialects.shapes import (
     attachment,
     content,
     need,
+    object_or_empty,
     objects,
     one_of,
     optional,
+    read_content,
     text_or_empty,
     wrong,
 )
@@ -71,6 +83,7 @@ _WORDING = {
     "tool_name_too_long": _TOOL_NAME,
     "tool_names_repeated": Refusal("tool_name_invalid", "tools: Tool names must be unique."),
 }
+_RUN_BY_THE_CLIENT = ("bash_", "text_editor_", "computer_", "memory_", "browser_", "wait_")
 _DELTA_KEYS = {"text": "text", "thinking": "thinking", "partial_json": "input"}
 _STOP_REASONS = {
     "stop": "end_turn",
@@ -84,7 +97,7 @@ def _check_tools(conversation: Conversation) -> Iterator[rules.Mistake]:
     if len({tool.name for tool in conversation.tools}) < len(conversation.tools):
         yield "tool_names_repeated", {}
     for tool in conversation.tools:
-        if tool.is_function:
+        if tool.kind == "function":
             yield from rules.tool_name(tool, longest=128)
 
 
@@ -200,6 +213,7 @@ class Anthropic(Dialect):
 def parse(target: Target, body: Json) -> Conversation:
     conversation = _parse_history(target, body)
     conversation.stream = optional(body.get("stream"), False, "stream")
+    conversation.demands = _demands(body)
     refusals = conversation.refusals
     if body.get("max_tokens") is None:
         refusals.append(Refusal("max_tokens_missing", "max_tokens: Field required"))
@@ -218,8 +232,11 @@ def parse(target: Target, body: Json) -> Conversation:
 
 def _parse_history(target: Target, body: Json) -> Conversation:
     conversation = Conversation(optional(body.get("model"), MODEL, "model"))
-    if system := content(body.get("system"), "system")[0]:
-        conversation.messages.append(Message("system", system))
+    system = Message("system", "")
+    read_content(system, body.get("system"), "system")
+    if system.text:
+        system.attachments = ()
+        conversation.messages.append(system)
     items = need(body.get("messages"), list, "messages")
     if not items:
         raise BadRequest("messages: at least one message is required")
@@ -267,7 +284,7 @@ def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversati
             if not text:
                 words = "messages: text content blocks must be non-empty"
                 conversation.refusals.append(Refusal("content_empty", words))
-            message.text = f"{message.text}\n{text}" if message.text else text
+            add_text(message, text)
         elif kind == "tool_use":
             call_id, name = (need(block.get(key), str, *path, key) for key in ("id", "name"))
             given = block.get("input", {})
@@ -276,6 +293,7 @@ def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversati
             conversation.ids.append(call_id)
         elif kind in ("thinking", "redacted_thinking"):
             message.reasoning += text_or_empty(block.get("thinking"))
+            message.signature += text_or_empty(block.get("signature") or block.get("data"))
         else:
             message.attachments = (*message.attachments, attachment(kind, block))
 
@@ -283,9 +301,26 @@ def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversati
 def _tool(tool: Json, at: int) -> Tool:
     kind = optional(tool.get("type"), "custom", "tools", at, "type")
     if kind != "custom":
-        return Tool(text_or_empty(tool.get("name")) or f"{kind} {at}", index=at, is_function=False)
+        own_kind: ToolKind = "predefined" if kind.startswith(_RUN_BY_THE_CLIENT) else "hosted"
+        return Tool(text_or_empty(tool.get("name")) or f"{kind} {at}", index=at, kind=own_kind)
     name = need(tool.get("name"), str, "tools", at, "name")
-    return Tool(name, text_or_empty(tool.get("description")), tool.get("input_schema"), index=at)
+    schema = tool.get("input_schema")
+    return Tool(name, text_or_empty(tool.get("description")), schema, index=at, parameters=schema)
+
+
+def _demands(body: Json) -> Demands:
+    choice = object_or_empty(body.get("tool_choice"))
+    config = object_or_empty(body.get("output_config"))
+    text_format = object_or_empty(config.get("format") or body.get("output_format"))
+    demands = Demands(
+        allows_parallel_calls=choice.get("disable_parallel_tool_use") is not True,
+        schema=text_format.get("schema"),
+    )
+    if choice.get("type") == "tool":
+        demands = demands._replace(allowed_tools=[text_or_empty(choice.get("name"))])
+    if choice.get("type") in ("tool", "any"):
+        return demands._replace(tool_choice="required")
+    return demands._replace(tool_choice="none") if choice.get("type") == "none" else demands
 
 
 def _cache_marks(body: Json) -> int:

@@ -16,6 +16,9 @@ from llmstub.dialects.rules import Rules
 MODEL = "qa-stub"
 KEY = "llmstub-key"
 
+# A message on a WebSocket is a request with this method.
+SOCKET_METHOD = "WS"
+
 Json = dict[str, Any]
 
 
@@ -25,6 +28,34 @@ class Target(NamedTuple):
     path: str
     query: str = ""
     lone_surrogate_at: int | None = None
+    method: str = "POST"
+    held: list[Any] | None = None
+    """The history that a WebSocket holds for it."""
+
+
+class SocketCall(ABC):
+    """One call on a WebSocket. It makes frames of the answer that HTTP would carry."""
+
+    lane = ""
+    """The calls of one lane are answered in order, and other lanes run meanwhile."""
+    has_ended = False
+    """The client has been sent a frame that ends the call."""
+
+    @abstractmethod
+    def frame(self, chunk: bytes) -> bytes: ...
+
+    @abstractmethod
+    def error_frame(self, status: int, headers: Mapping[str, str], body: bytes) -> bytes: ...
+
+
+class SocketSession(ABC):
+    """What a provider remembers of one WebSocket. A body may be any JSON value, or None."""
+
+    @abstractmethod
+    def held_history(self, body: Any) -> list[Any] | None: ...
+
+    @abstractmethod
+    def begin(self, body: Any) -> SocketCall: ...
 
 
 class Route(NamedTuple):
@@ -33,6 +64,8 @@ class Route(NamedTuple):
     parse: Callable[[Target, Json], Conversation]
     respond: Callable[[Conversation], Json] | None = None
     """For a route that spends no step, this gives its whole answer."""
+    open_socket: Callable[[], SocketSession] | None = None
+    """It is given if the route also takes a WebSocket."""
 
     def read(self, target: Target, body: Any) -> Conversation:
         if type(body) is not dict:

@@ -9,7 +9,16 @@ from llmstub.core.conversation import Conversation, Message, Refusal, Tool, Tool
 from llmstub.dialects import openai, openai_tools, rules
 from llmstub.dialects.base import Json, Route, Target
 from llmstub.dialects.framing import Event
-from llmstub.dialects.shapes import between, content, need, one_of, optional, text_or_empty, wrong
+from llmstub.dialects.shapes import (
+    between,
+    need,
+    object_or_empty,
+    one_of,
+    optional,
+    read_content,
+    text_or_empty,
+    wrong,
+)
 
 _ROLES = {
     "system": "system",
@@ -21,6 +30,7 @@ _ROLES = {
 }
 _EMPTY = "empty array. Expected an array with minimum length 1, but got an empty array instead."
 _CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
+_ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 _INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
 _WORDING = {
@@ -139,10 +149,12 @@ class Chat(openai.OpenAI):
                 for piece in delta.get("tool_calls") or ():
                     # Without an index, an id starts the next call.
                     at = piece.get("index", len(calls) - (0 if piece.get("id") else 1))
-                    function = calls.setdefault(at, {"name": "", "arguments": ""})
-                    for key in function:
-                        function[key] += (piece.get("function") or {}).get(key) or ""
-        message["tool_calls"] = [{"id": "", "function": call} for call in calls.values()]
+                    kind = "custom" if "custom" in piece else "function"
+                    empty = {"name": "", _ARGUMENTS_KEY[kind]: ""}
+                    call = calls.setdefault(at, {"id": "", "type": kind, kind: empty})
+                    for key in call[call["type"]]:
+                        call[call["type"]][key] += (piece.get(call["type"]) or {}).get(key) or ""
+        message["tool_calls"] = list(calls.values())
         return body
 
     def ends_stream(self, data: Json | bytes) -> bool:
@@ -165,6 +177,7 @@ def parse(target: Target, body: Json) -> Conversation:
     if body.get("stream_options") is not None:
         options = need(body["stream_options"], dict, "stream_options")
         conversation.options = options.get("include_usage") is True
+    conversation.demands = openai.read_demands(body, body.get("response_format"))
     conversation.refusals += _refusals(body, conversation)
     return conversation
 
@@ -189,7 +202,7 @@ def _message(item: Any, at: int, conversation: Conversation) -> Message:
 
 
 def _read_parts(item: Json, at: int, message: Message, conversation: Conversation) -> None:
-    message.text, message.attachments = content(item.get("content"), "messages", at, "content")
+    read_content(message, item.get("content"), "messages", at, "content")
     if item.get("content") is not None or item["role"] == "function":
         return
     if item["role"] != "assistant" or not any(map(item.get, _INSTEAD_OF_CONTENT)):
@@ -230,7 +243,7 @@ def _other_call(item: Any, at: int, part: int) -> ToolCall:
             need(function.get(key), str, *path, "function", key)
     inner = optional(item.get(kind), {"name": "unknown"}, *path, kind)
     name, arguments = text_or_empty(inner.get("name")), text_or_empty(inner.get("input"))
-    return ToolCall(call_id, name, arguments, (at, part))
+    return ToolCall(call_id, name, arguments, (at, part), "custom")
 
 
 def _tool(tool: Any, at: int) -> Tool:
@@ -239,9 +252,10 @@ def _tool(tool: Any, at: int) -> Tool:
     kind = optional(need(tool, dict, "tools", at).get("type"), "function", "tools", at, "type")
     if kind == "function":
         raise wrong(tool.get("function"), "an object", "tools", at, "function")
-    inner = tool.get(kind)
-    name = text_or_empty(inner.get("name")) if type(inner) is dict else ""
-    return Tool(name or kind, schema=tool, index=at, is_function=False)
+    name = text_or_empty(object_or_empty(tool.get(kind)).get("name"))
+    return Tool(
+        name or kind, schema=tool, index=at, kind="custom" if kind == "custom" else "hosted"
+    )
 
 
 def _refusals(body: Json, conversation: Conversation) -> Iterator[Refusal]:
@@ -284,10 +298,11 @@ def _choice(index: int, key: str, value: Json, finish_reason: str | None = None)
 
 
 def _tool_call(answer: Answer, stamp: str, index: int, choice: int, arguments: str) -> Json:
+    call = answer.calls[index]
     return {
         "id": answer.call_id("call_", stamp, index, choice),
-        "type": "function",
-        "function": {"name": answer.calls[index].name, "arguments": arguments},
+        "type": call.kind,
+        call.kind: {"name": call.name, _ARGUMENTS_KEY[call.kind]: arguments},
     }
 
 
@@ -329,8 +344,9 @@ def _call_deltas(
         yield {"tool_calls": [index | call]}, True
         return
     yield {"tool_calls": [index | _tool_call(answer, stamp, part.call_index, choice, "")]}, False
+    kind = answer.calls[part.call_index].kind
     for piece in part.pieces:
-        yield {"tool_calls": [{**index, "function": {"arguments": piece}}]}, True
+        yield {"tool_calls": [{**index, kind: {_ARGUMENTS_KEY[kind]: piece}}]}, True
 
 
 def _usage(usage: Usage) -> Json:

@@ -21,6 +21,8 @@ class Event(NamedTuple):
 class Framing(ABC):
     content_type: str
     own_quirks: Collection[str] = ()
+    is_splittable = True
+    """Whether an event may be sent in several writes."""
     keepalive = b""
     """What is sent once a second while a stream stalls."""
     closing = b""
@@ -77,3 +79,17 @@ class JsonArray(Framing):
         # The array may be whole, or cut between two of its items.
         items = jsontext.loads_or(rest) or jsontext.loads_or(rest.rstrip(b", \r\n") + b"]") or []
         return [fastjson.dumps(item) for item in items if type(item) is dict]
+
+
+class WebSocketFrames(Framing):
+    content_type = "application/json"
+    is_splittable = False
+
+    def frame(self, event: Event, is_first: bool) -> bytes:
+        return event.encoded()
+
+    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
+        return [received], b""
+
+    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
+        return []

@@ -7,7 +7,16 @@ from typing import Any
 
 from llmstub.core import fastjson, limits
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id, usual_finish
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall, add_call
+from llmstub.core.conversation import (
+    Conversation,
+    Demands,
+    Message,
+    Refusal,
+    Tool,
+    ToolCall,
+    add_call,
+    add_text,
+)
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base, rules
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route, Target
@@ -18,6 +27,7 @@ from llmstub.dialects.shapes import (
     attachment,
     between,
     need,
+    object_or_empty,
     objects,
     one_of,
     optional,
@@ -228,6 +238,7 @@ def parse(target: Target, body: Json) -> Conversation:
     conversation.choices = between(
         _get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
     )
+    conversation.demands = _demands(body, config)
     if system := _text(_get(body, "systemInstruction"), "systemInstruction"):
         conversation.messages.append(Message("system", system))
     if body.get("contents") is None:
@@ -264,6 +275,7 @@ def _read_content(
     for index, part in enumerate(parts):
         path = ("contents", at, "parts", index)
         result, call = _get(part, "functionResponse"), _get(part, "functionCall")
+        message.signature += text_or_empty(_get(part, "thoughtSignature"))
         if result is not None:
             results.append(_result(need(result, dict, *path, "functionResponse"), at, waiting))
         elif call is not None:
@@ -279,7 +291,7 @@ def _read_content(
             if part.get("thought"):
                 message.reasoning += text
             else:
-                message.text += f"\n{text}" if message.text and role == "user" else text
+                add_text(message, text, "\n" if role == "user" else "")
         elif kind := next((key for key in part if not key.startswith("thought")), None):
             message.attachments = (*message.attachments, attachment(kind, part))
     messages += results
@@ -308,8 +320,26 @@ def _tools(group: Json, at: int) -> Iterator[Tool]:
     for index, declared in enumerate(_listed(_get(group, "functionDeclarations"), *path)):
         schema = declared.get("parameters") or _get(declared, "parametersJsonSchema")
         name = need(declared.get("name"), str, *path, index, "name")
-        yield Tool(name, text_or_empty(declared.get("description")), schema, index=at)
-    yield from (Tool(key, is_function=False) for key in group if not key.startswith("function"))
+        yield Tool(
+            name, text_or_empty(declared.get("description")), schema, index=at, parameters=schema
+        )
+    yield from (Tool(key, kind="hosted") for key in group if not key.startswith("function"))
+
+
+def _demands(body: Json, config: Json) -> Demands:
+    schema = _get(config, "responseJsonSchema") or _get(config, "responseSchema")
+    if _get(config, "responseMimeType") != "application/json":
+        schema = None
+    elif schema is None:
+        schema = {}
+    calling = _get(object_or_empty(_get(body, "toolConfig")), "functionCallingConfig")
+    calling = object_or_empty(calling)
+    allowed = _get(calling, "allowedFunctionNames")
+    names = list(map(text_or_empty, allowed)) if type(allowed) is list else []
+    mode = text_or_empty(calling.get("mode")).upper()
+    if mode in ("ANY", "NONE"):
+        return Demands("required" if mode == "ANY" else "none", names, schema=schema)
+    return Demands("auto", names, schema=schema)
 
 
 def _parse_embeddings(target: Target, body: Json) -> Conversation:

@@ -7,11 +7,21 @@ from typing import Any
 
 from llmstub.core import limits
 from llmstub.core.answer import CREATED, Failure, Usage
-from llmstub.core.conversation import Conversation, Message, Tool, estimate_tokens
+from llmstub.core.conversation import Conversation, Demands, Message, Tool, estimate_tokens
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Target
 from llmstub.dialects.embeddings import embed
-from llmstub.dialects.shapes import At, between, need, one_of, optional, text_or_empty, wrong
+from llmstub.dialects.shapes import (
+    At,
+    between,
+    need,
+    object_or_empty,
+    objects,
+    one_of,
+    optional,
+    text_or_empty,
+    wrong,
+)
 
 _INVALID = "invalid_request_error"
 
@@ -111,7 +121,33 @@ def read_usage(usage: Json | None, prompt: str, completion: str) -> Usage | None
 def function_tool(function: Json, at: int, *path: At) -> Tool:
     name = need(function.get("name"), str, *path, "name")
     description = text_or_empty(function.get("description"))
-    return Tool(name, description, function.get("parameters"), function.get("strict") is True, at)
+    schema = function.get("parameters")
+    return Tool(name, description, schema, function.get("strict") is True, at, parameters=schema)
+
+
+def read_demands(body: Json, text_format: Any) -> Demands:
+    """The two APIs differ only in how deep they nest a tool's name and a schema."""
+    text_format = object_or_empty(text_format)
+    schema = None
+    if text_format.get("type") in ("json_schema", "json_object"):
+        holder = object_or_empty(text_format.get("json_schema")) or text_format
+        schema = holder.get("schema") or {"type": "object"}
+    allows_parallel_calls = body.get("parallel_tool_calls") is not False
+    choice: Any = body.get("tool_choice")
+    named: list[Json] = []
+    if type(choice) is dict and choice.get("type") == "allowed_tools":
+        subset = object_or_empty(choice.get("allowed_tools")) or choice
+        choice, named = subset.get("mode"), objects(subset.get("tools"))
+    elif type(choice) is dict:
+        named = [choice]
+        choice = "required"
+    mode: Any = choice if choice in ("none", "required") else "auto"
+    return Demands(mode, list(map(_tool_name, named)), allows_parallel_calls, schema)
+
+
+def _tool_name(tool: Json) -> str:
+    kind = text_or_empty(tool.get("type"))
+    return text_or_empty((object_or_empty(tool.get(kind)) or tool).get("name")) or kind
 
 
 def parse_embeddings(target: Target, body: Json) -> Conversation:

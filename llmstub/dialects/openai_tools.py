@@ -44,7 +44,7 @@ def check(conversation: Conversation) -> Iterator[Mistake]:
     if len(conversation.tools) > _MAX_TOOLS:
         yield "too_many_tools", {"count": len(conversation.tools)}
     for tool in conversation.tools:
-        if not tool.is_function:
+        if tool.kind != "function" or tool.index is None:
             continue
         yield from tool_name(tool, _LONGEST_NAME)
         if type(tool.schema) is dict:

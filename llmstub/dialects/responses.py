@@ -1,20 +1,22 @@
 """OpenAI Responses: the routes, and the answers. responses_input.py reads the requests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, cast
 
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id, usual_finish
 from llmstub.core.conversation import Conversation, Message, Refusal
-from llmstub.dialects import openai, openai_tools, response_ids, rules
+from llmstub.dialects import openai, openai_tools, response_ids, responses_tools, rules
 from llmstub.dialects.base import Json, Route, Target
-from llmstub.dialects.framing import Event
-from llmstub.dialects.responses_input import Echo, parse
+from llmstub.dialects.framing import Event, Framing, WebSocketFrames
+from llmstub.dialects.responses_input import Echo, parse, parse_compaction
+from llmstub.dialects.responses_socket import ResponsesSession
+from llmstub.dialects.responses_tools import Unnumbered, text_events
 from llmstub.dialects.shapes import objects
 
 _WORDING = {
     **openai_tools.wording("tools[{at}]"),
     "call_unanswered": Refusal(
-        "tool_call_unanswered", "No tool output found for function call {id}.", "input"
+        "tool_call_unanswered", "No tool output found for {kind} call {id}.", "input"
     ),
     "result_alone": Refusal(
         "tool_result_orphaned",
@@ -31,9 +33,6 @@ _WORDING = {
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
-# This is an event before it is numbered: its type without "response.", and its fields.
-_Unnumbered = tuple[str, Json]
-
 
 class Responses(openai.OpenAI):
     rules = rules.Rules(
@@ -49,18 +48,28 @@ class Responses(openai.OpenAI):
 
     def routes(self) -> list[Route]:
         return [
-            Route("/responses", self, parse),
+            Route("/responses", self, parse, open_socket=ResponsesSession),
             Route("/responses/input_tokens", self, parse, _count_tokens),
+            Route("/responses/compact", self, parse_compaction),
         ]
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         echo: Echo = conversation.options or Echo(True, False, {})
         reason = _INCOMPLETE.get(answer.finish_reason)
-        output = [_item(answer, stamp, part, echo) for part in answer.parts]
+        output = _output(answer, stamp, conversation, echo)
+        if echo.kept_by_compaction is not None:
+            return {
+                "id": generated_id("resp_", stamp),
+                "object": "response.compaction",
+                "created_at": CREATED,
+                "output": echo.kept_by_compaction + output,
+                "usage": _usage(Usage()),
+            }
+        turns = conversation.turn + (conversation.errand is None)
         if reason and "status" in output[-1]:
             output[-1]["status"] = "incomplete"
         body = {
-            "id": response_ids.response_id(answer, stamp, conversation.turn, echo.store),
+            "id": response_ids.response_id(answer, stamp, turns, echo.store),
             "object": "response",
             "created_at": CREATED,
             "status": "incomplete" if reason else "completed",
@@ -81,15 +90,20 @@ class Responses(openai.OpenAI):
         done = self.render(answer, stamp, conversation)
         begun: Json = {**done, "status": "in_progress", "incomplete_details": None, "output": []}
         begun.pop("usage", None)
-        events: list[_Unnumbered] = [
+        events: list[Unnumbered] = [
             ("created", {"response": begun}),
             ("in_progress", {"response": begun}),
         ]
-        for index, (part, item) in enumerate(zip(answer.parts, done["output"], strict=True)):
+        for index, (part, item) in enumerate(zip(answer.parts, done["output"], strict=False)):
             events += _item_events(answer, part, item, index)
         events.append((done["status"], {"response": done}))
         for number, (kind, fields) in enumerate(events):
             yield _event(f"response.{kind}", number, fields)
+
+    def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
+        if conversation.options.is_on_socket:
+            return WebSocketFrames()
+        return super().framing(conversation, quirks)
 
     def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
         status, body = self.error(failure)
@@ -127,6 +141,8 @@ class Responses(openai.OpenAI):
                 items[at] = dict(event["item"])
             elif kind == "function_call_arguments.delta":
                 items[at]["arguments"] += event["delta"]
+            elif kind == "custom_tool_call_input.delta":
+                items[at]["input"] += event["delta"]
             elif kind in _DELTAS:
                 holder, part, key = _DELTAS[kind]
                 items[at][holder] = items[at].get(holder) or [{"type": part, key: ""}]
@@ -146,7 +162,7 @@ class Responses(openai.OpenAI):
             items = saved.get("input", saved.get("output"))
             return None if items is None else {"input": items}
         parts = [part for item in objects(saved) for part in [item, *objects(item.get("content"))]]
-        own = ("function_call", "reasoning", "input_text", "output_text")
+        own = (*responses_tools.CALL_KINDS, "reasoning", "input_text", "output_text")
         return {"input": saved} if any(part.get("type") in own for part in parts) else None
 
 
@@ -165,16 +181,23 @@ def _event(kind: str, number: int, fields: Json) -> Event:
     return Event({"type": kind, "sequence_number": number, **fields}, kind, kind.endswith(".delta"))
 
 
+def _output(answer: Answer, stamp: str, conversation: Conversation, echo: Echo) -> list[Json]:
+    if conversation.errand == "warm_up":
+        return []
+    if conversation.errand == "compaction":
+        content = response_ids.compacted(stamp, conversation.turn)
+        return [
+            {"id": generated_id("cmp_", stamp), "type": "compaction", "encrypted_content": content}
+        ]
+    return [_item(answer, stamp, part, echo) for part in answer.parts]
+
+
 def _item(answer: Answer, stamp: str, part: Part, echo: Echo) -> Json:
     if part.kind == "call":
-        return {
-            "id": response_ids.item_id(answer, stamp, part.call_index),
-            "type": "function_call",
-            "status": "completed",
-            "call_id": answer.call_id("call_", stamp, part.call_index),
-            "name": answer.calls[part.call_index].name,
-            "arguments": part.text,
-        }
+        index = part.call_index
+        item_id = response_ids.item_id(answer, stamp, index)
+        call_id = answer.call_id("call_", stamp, index)
+        return responses_tools.call_item(answer.calls[index], item_id, call_id)
     if part.kind == "reasoning":
         summary = [{"type": "summary_text", "text": part.text}]
         item = {"id": generated_id("rs_", stamp), "type": "reasoning", "summary": summary}
@@ -189,37 +212,34 @@ def _item(answer: Answer, stamp: str, part: Part, echo: Echo) -> Json:
     }
 
 
-def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator[_Unnumbered]:
+def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator[Unnumbered]:
     at = {"item_id": item["id"], "output_index": index}
     empty: Json
-    if part.kind == "call":
-        empty = {"status": "in_progress", "arguments": ""}
-        done = {**at, "name": item["name"], "arguments": item["arguments"]}
-        inner = _text_events("function_call_arguments", at, part.pieces, done)
+    inner: list[Unnumbered]
+    if item["type"] == "compaction":
+        empty, inner = {}, []
+    elif part.kind == "call":
+        empty, inner = responses_tools.call_events(item, part.pieces, index)
+        empty["status"] = "in_progress"
     elif part.kind == "reasoning":
         empty, at = {"summary": []}, {**at, "summary_index": 0}
         done = {**at, "text": answer.reasoning}
-        inner = _text_events("reasoning_summary_text", at, part.pieces, done)
+        inner = text_events("reasoning_summary_text", at, part.pieces, done)
         inner = _in_part("reasoning_summary_part", at, item["summary"][0], "text", inner)
     else:
         empty, at = {"status": "in_progress", "content": []}, {**at, "content_index": 0}
         kind, key = ("refusal", "refusal") if answer.is_refusal else ("output_text", "text")
         each = at if answer.is_refusal else {**at, "logprobs": []}
-        inner = _text_events(kind, each, part.pieces, {**each, key: answer.text})
+        inner = text_events(kind, each, part.pieces, {**each, key: answer.text})
         inner = _in_part("content_part", at, item["content"][0], key, inner)
     yield "output_item.added", {"output_index": index, "item": {**item, **empty}}
     yield from inner
     yield "output_item.done", {"output_index": index, "item": item}
 
 
-def _text_events(kind: str, at: Json, deltas: Sequence[str], done: Json) -> list[_Unnumbered]:
-    events = [(f"{kind}.delta", {**at, "delta": delta}) for delta in deltas]
-    return [*events, (f"{kind}.done", done)]
-
-
 def _in_part(
-    kind: str, at: Json, part: Json, key: str, inner: list[_Unnumbered]
-) -> list[_Unnumbered]:
+    kind: str, at: Json, part: Json, key: str, inner: list[Unnumbered]
+) -> list[Unnumbered]:
     opening = (f"{kind}.added", {**at, "part": {**part, key: ""}})
     return [opening, *inner, (f"{kind}.done", {**at, "part": part})]
 

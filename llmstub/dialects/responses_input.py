@@ -2,10 +2,31 @@
 
 from typing import Any, NamedTuple
 
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall, add_call
-from llmstub.dialects import openai, response_ids
-from llmstub.dialects.base import Json, Target
-from llmstub.dialects.shapes import content, need, objects, one_of, optional, text_or_empty, wrong
+from llmstub.core.conversation import (
+    REFERENCE,
+    Conversation,
+    Message,
+    Refusal,
+    Tool,
+    ToolCall,
+    add_call,
+    add_text,
+)
+from llmstub.core.errors import BadRequest
+from llmstub.dialects import openai, response_ids, responses_tools
+from llmstub.dialects.base import SOCKET_METHOD, Json, Target
+from llmstub.dialects.shapes import (
+    attachment,
+    content,
+    need,
+    object_or_empty,
+    objects,
+    one_of,
+    optional,
+    read_content,
+    text_or_empty,
+    wrong,
+)
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 
@@ -30,32 +51,68 @@ class Echo(NamedTuple):
     store: bool
     encrypts: bool
     settings: Json
+    is_on_socket: bool = False
+    kept_by_compaction: list[Json] | None = None
+    """The items that come before the compaction, if the request came to the route for that."""
 
 
 def parse(target: Target, body: Json) -> Conversation:
     conversation = Conversation(openai.model_of(target, body))
     conversation.stream = optional(body.get("stream"), False, "stream")
-    tools = optional(body.get("tools"), list[Any](), "tools")
-    conversation.tools = [_tool(tool, at) for at, tool in enumerate(tools)]
-    conversation.options = _echo(body, tools)
+    tools = list(responses_tools.read_tools(body.get("tools"), "tools"))
+    conversation.tools = tools
+    conversation.options = _echo(body, body.get("tools") or [])
+    conversation.demands = openai.read_demands(
+        body, object_or_empty(body.get("text")).get("format")
+    )
+    if target.method == SOCKET_METHOD:
+        _read_socket_keys(body, conversation)
     if instructions := optional(body.get("instructions"), "", "instructions"):
         conversation.messages.append(Message("system", instructions))
-    _held_history(body, conversation)
+    if target.held is None:
+        _held_history(body, conversation)
+    else:
+        conversation.ids.append(body["previous_response_id"])
     items = body.get("input")
     if type(items) is str:
-        conversation.messages.append(Message("user", items))
-    elif type(items) is list:
-        _Items(conversation).read(items)
-    elif items is not None or not (conversation.partial or body.get("prompt")):
+        items = [{"role": "user", "content": items}]
+    may_lack_input = (
+        conversation.partial or conversation.errand or target.held or body.get("prompt")
+    )
+    if type(items) is not list and not (items is None and may_lack_input):
         raise wrong(items, "a string or an array", "input")
+    _Items(conversation, tools).read(target.held or [], items or [])
     return conversation
 
 
-def _tool(tool: Any, at: int) -> Tool:
-    kind = need(need(tool, dict, "tools", at).get("type"), str, "tools", at, "type")
-    if kind == "function":
-        return openai.function_tool(tool, at, "tools", at)
-    return Tool(text_or_empty(tool.get("name")) or kind, schema=tool, index=at, is_function=False)
+def parse_compaction(target: Target, body: Json) -> Conversation:
+    conversation = parse(target, body | {"stream": False})
+    conversation.errand = "compaction"
+    kept = [
+        {
+            "id": f"msg_{index:024x}",
+            "type": "message",
+            "status": "completed",
+            "role": "user",
+            "content": [{"type": "input_text", "text": message.text}],
+        }
+        for index, message in enumerate(conversation.messages)
+        if message.role == "user" and message.text
+    ]
+    conversation.options = conversation.options._replace(kept_by_compaction=kept)
+    return conversation
+
+
+def _read_socket_keys(body: Json, conversation: Conversation) -> None:
+    if body.get("type") != "response.create":
+        kind = text_or_empty(body.get("type"))[:60]
+        raise BadRequest(
+            f"The message's type is {kind!r}; llmstub reads 'response.create'.", "type"
+        )
+    conversation.stream = True
+    conversation.options = conversation.options._replace(is_on_socket=True)
+    if body.get("generate") is False:
+        conversation.errand = "warm_up"
 
 
 def _echo(body: Json, tools: list[Json]) -> Echo:
@@ -77,9 +134,11 @@ def _held_history(body: Json, conversation: Conversation) -> None:
     if not id:
         return
     conversation.partial, conversation.open_calls = True, None
+    conversation.previous_id = id
     conversation.ids.append(id)
     if previous := response_ids.read_response_id(id):
         conversation.earlier_turns = previous.turns
+        conversation.earlier_tokens = previous.tokens
         conversation.open_calls = [ToolCall(call, "", "") for call in previous.open_calls]
     if not previous or not previous.stored:
         words = f"Previous response with id '{id}' not found."
@@ -90,17 +149,20 @@ def _held_history(body: Json, conversation: Conversation) -> None:
 
 
 class _Items:
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: Conversation, tools: list[Tool]) -> None:
         self.conversation = conversation
+        self.tools = tools
         self.seen: set[str] = set()
         self.lone_reasoning = ""
+        self.run_by_provider: set[str] = set()
 
-    def read(self, items: list[Any]) -> None:
-        for at, item in enumerate(items):
+    def read(self, held: list[Any], items: list[Any]) -> None:
+        for at, item in (*enumerate(held), *enumerate(items)):
             id = optional(need(item, dict, "input", at).get("id"), "", "input", at, "id")
             usual = "item_reference" if id and "role" not in item else "message"
             kind = optional(item.get("type"), usual, "input", at, "type")
-            if id in self.seen:
+            # A local shell's result has its call's id for an id.
+            if id in self.seen and kind != "local_shell_call_output":
                 self.refuse(
                     "id_duplicated",
                     f"Duplicate item found with id {id}. Remove duplicate items from your input "
@@ -110,54 +172,98 @@ class _Items:
                 self.seen.add(id)
             self.add(kind, item, id, at)
         self.end_turn()
+        if items and items[-1].get("type") == "compaction_trigger":
+            self.conversation.errand = "compaction"
 
     def add(self, kind: str, item: Json, id: str, at: int) -> None:
-        if kind == "message":
-            role = _ROLES[one_of(item.get("role"), _ROLES, "input", at, "role")]
-            text, attachments = content(item.get("content"), "input", at, "content")
-            if role == "assistant":
-                turn = self.turn(id, at)
-                turn.text = f"{turn.text}\n{text}" if turn.text else text
-            else:
-                self.add_message(Message(role, text, attachments=attachments, position=(at, 0)))
+        if kind in ("additional_tools", "tool_search_output"):
+            self.tools += responses_tools.read_tools(item.get("tools"), "input", at, "tools")
+        if kind in ("message", "agent_message"):
+            self.message(kind, item, id, at)
         elif kind == "reasoning":
             parts = objects(item.get("summary")) or objects(item.get("content"))
             turn = self.turn(id, at)
             texts = [turn.reasoning, *(text_or_empty(part.get("text")) for part in parts)]
-            turn.reasoning, self.lone_reasoning = "\n".join(filter(None, texts)), id
-        elif kind == "function_call":
-            self.function_call(item, id, at)
-        elif kind == "function_call_output":
-            text, attachments = content(item.get("output"), "input", at, "output")
-            call_id = need(item.get("call_id"), str, "input", at, "call_id")
-            self.conversation.ids.append(call_id)
-            self.add_message(Message("tool", text, (), call_id, "", attachments, (at, 0)))
+            turn.reasoning = "\n".join(filter(None, texts))
+            turn.signature += text_or_empty(item.get("encrypted_content"))
+            self.lone_reasoning = id
+        elif self.is_run_by_provider(item):
+            self.turn(id, at)
+        elif kind in responses_tools.CALL_KINDS:
+            self.call(responses_tools.read_call(responses_tools.CALL_KINDS[kind], item, at), id)
+            if kind == "function_call" and id and not id.startswith("fc"):
+                words = f"Invalid 'input[{at}].id': '{id}'. Expected an ID that begins with 'fc'."
+                self.refuse("id_invalid", words, f"input[{at}].id", "invalid_value")
+        elif kind in responses_tools.RESULT_TYPES:
+            self.result(kind, item, id, at)
         elif kind == "item_reference":
             self.reference(id, at)
-        elif kind.endswith("_call"):  # A built-in tool's call and output, whose rules differ.
+        elif kind == "compaction":
+            self.compaction(item, id, at)
+        elif kind.endswith("_call"):  # The rules differ for the calls and outputs of other tools.
             self.turn(id, at)
         elif kind.endswith("_output"):
             self.add_message(Message("tool", text_or_empty(item.get("output")), position=(at, 0)))
         else:
             self.lone_reasoning = ""
 
-    def function_call(self, item: Json, id: str, at: int) -> None:
-        keys = ("call_id", "name", "arguments")
-        call_id, name, arguments = (need(item.get(key), str, "input", at, key) for key in keys)
-        self.call(ToolCall(call_id, name, arguments, (at, 0)), id)
-        if id and not id.startswith("fc"):
-            words = f"Invalid 'input[{at}].id': '{id}'. Expected an ID that begins with 'fc'."
-            self.refuse("id_invalid", words, f"input[{at}].id", "invalid_value")
+    def is_run_by_provider(self, item: Json) -> bool:
+        call_id = text_or_empty(item.get("call_id"))
+        if responses_tools.is_run_by_provider(item):
+            self.run_by_provider.add(call_id)
+            return True
+        return bool(call_id) and call_id in self.run_by_provider
+
+    def message(self, kind: str, item: Json, id: str, at: int) -> None:
+        """A message from another agent is to its reader what a user's is."""
+        role = "user"
+        if kind == "message":
+            role = _ROLES[one_of(item.get("role"), _ROLES, "input", at, "role")]
+        if role == "assistant":
+            turn = self.turn(id, at)
+            add_text(turn, content(item.get("content"), "input", at, "content")[0])
+            turn.item_ids = (*turn.item_ids, id)
+            return
+        message = Message(role, "", position=(at, 0))
+        read_content(message, item.get("content"), "input", at, "content")
+        for part in objects(item.get("content")) if kind == "agent_message" else ():
+            if "encrypted_content" in part:  # It is what the script had the other agent send.
+                add_text(message, text_or_empty(part["encrypted_content"]))
+        self.add_message(message)
+
+    def result(self, kind: str, item: Json, id: str, at: int) -> None:
+        text, attachments = responses_tools.read_result(item, at)
+        call_id = item.get("call_id", id if kind == "local_shell_call_output" else None)
+        self.conversation.ids.append(need(call_id, str, "input", at, "call_id"))
+        self.add_message(Message("tool", text, (), call_id, "", attachments, (at, 0)))
 
     def reference(self, id: str, at: int) -> None:
         """An item that the provider stored. Its id says what kind it is, but not what it held."""
         if call_id := response_ids.call_id_in(id):
-            self.call(ToolCall(call_id, "item_reference", "", (at, 0)), id)
-        elif id.startswith(("msg_", "rs_")):
+            self.call(ToolCall(call_id, REFERENCE, "", (at, 0)), id)
+        elif id.startswith("msg_"):
+            turn = self.turn(id, at)
+            turn.item_ids = (*turn.item_ids, id)
+            turn.is_reference = True
+        elif id.startswith("rs_"):
             self.turn(id, at)
-            self.lone_reasoning = id if id.startswith("rs_") else ""
+            self.lone_reasoning = id
         else:
-            self.conversation.open_calls, self.lone_reasoning = None, ""
+            self.conversation.open_calls = None
+            self.lone_reasoning = ""
+
+    def compaction(self, item: Json, id: str, at: int) -> None:
+        """It stands for the turns that it replaced, and is shown as a user's attachment."""
+        conversation = self.conversation
+        encrypted = text_or_empty(item.get("encrypted_content"))
+        turns = response_ids.turns_in(encrypted)
+        if turns is not None:
+            conversation.earlier_turns += max(0, turns - conversation.turn)
+        message = Message("user", "", attachments=[attachment("compaction", {"": encrypted})])
+        message.item_ids = (encrypted.removeprefix("gAAAA"),)
+        message.is_reference = True
+        conversation.ids.append(encrypted)
+        self.add_message(message)
 
     def call(self, call: ToolCall, id: str) -> None:
         add_call(self.turn(id, call.position[0]), call)

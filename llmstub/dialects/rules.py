@@ -107,8 +107,10 @@ def _calls(conversation: Conversation) -> list[ToolCall]:
 
 
 def _unanswered(calls: Sequence[ToolCall]) -> Mistake:
-    ids = [call.id for call in calls]
-    return "call_unanswered", {"ids": ", ".join(ids), "id": ids[0], "at": calls[0].position[0]}
+    first = calls[0]
+    kind = "custom tool" if first.kind == "custom" else first.kind.replace("_", " ")
+    facts = {"id": first.id, "at": first.position[0], "kind": kind}
+    return "call_unanswered", {"ids": ", ".join(call.id for call in calls), **facts}
 
 
 def _in_result(name: str, message: Message, **facts: int) -> Mistake:

@@ -5,6 +5,7 @@ from hashlib import blake2b
 from typing import Any, TypeVar
 
 from llmstub.core import fastjson, jsontext
+from llmstub.core.conversation import Message
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import quote
 
@@ -67,8 +68,13 @@ _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refu
 
 def content(value: Any, *path: At) -> tuple[str, Sequence[str]]:
     """The text and attachments of content that is a string, null or a list of typed parts."""
+    texts, attachments = content_parts(value, *path)
+    return "\n".join(texts), attachments
+
+
+def content_parts(value: Any, *path: At) -> tuple[list[str], Sequence[str]]:
     if type(value) is str or value is None:
-        return value or "", ()
+        return [value or ""], ()
     if type(value) is not list:
         raise wrong(value, "a string or an array of objects", *path)
     texts, others = [], []
@@ -78,7 +84,18 @@ def content(value: Any, *path: At) -> tuple[str, Sequence[str]]:
             texts.append(need(part.get(key), str, *path, index, key))
         else:
             others.append(attachment(kind, part))
-    return "\n".join(texts), tuple(others)
+    return texts, tuple(others)
+
+
+def read_content(message: Message, value: Any, *path: At) -> None:
+    texts, message.attachments = content_parts(value, *path)
+    message.text = "\n".join(texts)
+    if len(texts) > 1:
+        message.parts = texts
+
+
+def object_or_empty(value: Any) -> dict[str, Any]:
+    return value if type(value) is dict else {}
 
 
 def text_or_empty(value: Any) -> str:

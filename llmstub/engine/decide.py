@@ -1,7 +1,7 @@
 """What a call gets and what the log says about it. Nothing is spent here."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 
 from llmstub.core import fastjson
 from llmstub.core.answer import Failure, Usage
@@ -9,13 +9,16 @@ from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.cursor import Cursor
 from llmstub.core.kinds import Finding
 from llmstub.core.text import shorten
-from llmstub.engine import select
+from llmstub.engine import fit, select
+from llmstub.engine.auto import AutoFailed, with_auto_decided
 from llmstub.engine.plan import Plan, failure_plan, plain_plan
 from llmstub.engine.render import render
 from llmstub.engine.request import ParsedRequest, Rejection, no_route
 from llmstub.engine.select import Selection
+from llmstub.engine.stamps import Bookmark, make_stamp
 from llmstub.script.model import Script
-from llmstub.script.resolved import ResolvedStep
+from llmstub.script.resolved import ResolvedStep, logged_step, resolve, with_captures
+from llmstub.script.schema import Step
 
 
 class Findings:
@@ -51,7 +54,12 @@ class Decision:
     usage: Usage | None = None
 
 
-def decide(script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
+Selector = Callable[[Script, Cursor, ParsedRequest], Selection | Finding]
+
+
+def decide(
+    script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector = select.select
+) -> Decision:
     findings = Findings(script.allow)
     if request.rejection:
         return _reject(request, request.rejection, findings)
@@ -64,18 +72,35 @@ def decide(script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
     if refusal := _enforce(request.dialect.rules.refusals(conversation), script, findings):
         failure = Failure(None, 400, refusal.message, refusal.param, refusal.provider_code)
         return refuse(request, failure, findings)
+    if conversation.errand:
+        return run_errand(
+            script, request, select.bookmark_in_place(script, cursor, request), findings
+        )
     if script.context_window:
         tokens = conversation.estimate_tokens()
         if tokens > script.context_window:
             failure = Failure("context_length", tokens=tokens, window=script.context_window)
             return refuse(request, failure, findings)
-    selection = select.select(script, cursor, request, conversation)
-    if selection is None:
-        return _fail_test(request, [select.script_spent(script)], findings)
-    return play(script, selection, request, findings)
+    selection = selector(script, cursor, request)
+    if not isinstance(selection, Selection):
+        return fail_test(request, [selection], findings)
+    return _play(script, selection, request, findings)
 
 
-def play(
+def run_errand(
+    script: Script, request: ParsedRequest, bookmark: Bookmark | None, findings: Findings
+) -> Decision:
+    """Answer a call that asks for no generation, such as a compaction. The dialect fills it in."""
+    conversation = request.conversation
+    assert conversation
+    empty = logged_step(None)
+    inputs = script.seed, conversation.errand, conversation.turn
+    stamp = make_stamp(inputs, bookmark, conversation.ids)
+    rendered = render(empty.step, empty.answer, stamp, request)
+    return Decision(rendered.plan, findings)
+
+
+def _play(
     script: Script, selection: Selection, request: ParsedRequest, findings: Findings
 ) -> Decision:
     """Answer a call with the step that was selected for it, if it meets the step's demands."""
@@ -84,16 +109,37 @@ def play(
     captured = select.capture(selection.step, conversation)
     problems = select.unmet_demands(selection, request, captured)
     if any(problem["code"] not in script.allow for problem in problems):
-        return _fail_test(request, problems, findings)
+        return fail_test(request, problems, findings)
     for problem in problems:
         findings.add_problem(**problem)
-    resolved = script.resolve(selection.step, conversation.offers("finish"), captured)
+    try:
+        resolved = _resolve(script, selection.step, captured, conversation)
+    except AutoFailed as error:
+        message = f"{selection.label} is auto, but {error}. Give that call's answer in the script."
+        return fail_test(request, [{"code": "auto_failed", "message": message}], findings)
+    answer = fit.as_offered(resolved.answer_to(conversation), conversation)
+    if script.context_window:
+        tokens = conversation.estimate_tokens() + resolved.estimate_tokens()
+        answer = replace(answer, history_tokens=tokens)
     stamp = select.stamp_for(script.seed, selection, resolved, conversation)
-    rendered = render(resolved, stamp, request.dialect, conversation, request.http.can_cut)
+    rendered = render(resolved.step, answer, stamp, request)
     for sentence in rendered.unapplied:
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
-    _check_tools(resolved, conversation, findings)
+    for code, message in fit.misfits(resolved.step, resolved.answer, conversation):
+        findings.add_warning(code, message)
     return Decision(rendered.plan, findings, selection, resolved, rendered.usage)
+
+
+def _resolve(
+    script: Script, step: Step, captured: dict[str, str], conversation: Conversation
+) -> ResolvedStep:
+    resolved = script.resolve(step, step.finish is not None and conversation.offers("finish"))
+    if not captured and not step.auto:
+        return resolved
+    played = with_captures(resolved.step, captured)
+    if step.auto:
+        played = with_auto_decided(played, conversation)
+    return resolve(played, script.usage, script.quirks)
 
 
 def refuse(request: ParsedRequest, failure: Failure, findings: Findings) -> Decision:
@@ -121,7 +167,7 @@ def _look_up(request: ParsedRequest, findings: Findings) -> Decision:
     return Decision(plain_plan(200, fastjson.dumps(found)), findings)
 
 
-def _fail_test(request: ParsedRequest, problems: list[Finding], findings: Findings) -> Decision:
+def fail_test(request: ParsedRequest, problems: list[Finding], findings: Findings) -> Decision:
     for problem in problems:
         findings.add_problem(**problem)
     message = " ".join(problem["message"] for problem in problems)
@@ -143,11 +189,3 @@ def _enforce(refusals: Iterable[Refusal], script: Script, findings: Findings) ->
         else:
             findings.add_warning(refusal.code, refusal.message)
     return enforced
-
-
-def _check_tools(resolved: ResolvedStep, conversation: Conversation, findings: Findings) -> None:
-    for call in resolved.answer.calls:
-        if not conversation.offers(call.name):
-            offered = shorten(", ".join(tool.name for tool in conversation.tools)) or "no tools"
-            message = f"The step calls the tool {call.name!r}; the request offers {offered}."
-            findings.add_warning("tool_not_offered", message)

@@ -39,12 +39,12 @@ class Plan:
     before: Pause | None = None
     ending: Literal["clean", "cut", "reset"] = "clean"
 
-    def whole_body(self) -> bytes | None:
-        """The body, if it can be sent at once and in one piece."""
+    def chunks_at_once(self) -> list[bytes] | None:
+        """The chunks of the body, if nothing waits or breaks."""
         chunks = [part for part in self.parts if isinstance(part, bytes)]
         if self.before or self.ending != "clean" or len(chunks) < len(self.parts):
             return None
-        return b"".join(chunks)
+        return chunks
 
 
 def halves(body: bytes) -> tuple[bytes, bytes]:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmstub.core import fastjson, jsontext
-from llmstub.core.answer import Failure, Usage
-from llmstub.core.conversation import Conversation
+from llmstub.core.answer import Answer, Failure, Usage
 from llmstub.core.text import count
-from llmstub.dialects.base import Dialect
 from llmstub.dialects.framing import Event, Framing
 from llmstub.engine.plan import JSON, Pause, Plan, failure_plan, halves, header_value, plain_plan
-from llmstub.script.resolved import ResolvedStep
+from llmstub.engine.request import ParsedRequest
+from llmstub.script.schema import Step
 
 _BETWEEN_WRITES = Pause(0.001, is_pace=True)
 _FRAMING_QUIRKS = ("keepalive", "crlf")
@@ -29,32 +28,24 @@ class Rendered(NamedTuple):
     """A sentence for each part of the step that this call has no room for."""
 
 
-def render(
-    resolved: ResolvedStep, stamp: str, dialect: Dialect, conversation: Conversation, can_cut: bool
-) -> Rendered:
-    renderer = _Renderer(resolved, stamp, dialect, conversation, can_cut)
+def render(step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> Rendered:
+    renderer = _Renderer(step, answer, stamp, request)
     plan = renderer.plan()
-    failed = renderer.fault or resolved.step.error or resolved.step.status
-    return Rendered(plan, None if failed else renderer.answer.usage, renderer.unapplied)
+    failed = renderer.fault or step.error or step.status
+    return Rendered(plan, None if failed else answer.usage, renderer.unapplied)
 
 
 class _Renderer:
-    def __init__(
-        self,
-        resolved: ResolvedStep,
-        stamp: str,
-        dialect: Dialect,
-        conversation: Conversation,
-        can_cut: bool,
-    ) -> None:
-        self.step = step = resolved.step
-        self.answer = resolved.answer_to(conversation)
+    def __init__(self, step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> None:
+        assert request.conversation
+        self.step = step
+        self.answer = answer
         self.stamp = stamp
-        self.dialect = dialect
-        self.conversation = conversation
+        self.dialect = dialect = request.dialect
+        self.conversation = request.conversation
         self.unapplied: list[str] = []
         self.fault = step.fault
-        if step.fault in ("cut", "reset") and not can_cut:
+        if step.fault in ("cut", "reset") and not request.http.can_cut:
             self.fault = None
             self.unapplied.append(
                 f"the fault {step.fault} needs a server that can cut a connection, "
@@ -84,7 +75,9 @@ class _Renderer:
             self.unapplied += self._unapplied_quirks()
         plan = self._streamed() if self.conversation.stream else self._plain()
         plan.headers |= self.headers
-        if "split_bytes" in self.answer.quirks:
+        if "split_bytes" in self.answer.quirks and not self._framing().is_splittable:
+            self.unapplied.append("the quirk split_bytes has no meaning on a WebSocket")
+        elif "split_bytes" in self.answer.quirks:
             plan.parts = [piece for part in plan.parts for piece in _split(part)]
         if step.after is None:
             plan.before = self.pause

@@ -11,7 +11,7 @@ from llmstub.core.conversation import Conversation
 from llmstub.core.credentials import redact_headers
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import shorten
-from llmstub.dialects.base import Dialect, Route, Target
+from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
 
 _UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
 
@@ -38,6 +38,8 @@ class HttpRequest(NamedTuple):
     """Why the body could not be read whole."""
     can_cut: bool = True
     """Whether the server is able to cut this request's connection."""
+    session: SocketSession | None = None
+    """For a message on a WebSocket, what the provider would remember of that connection."""
 
 
 @dataclass(slots=True)
@@ -54,6 +56,10 @@ class ParsedRequest:
     unparsed: bytes | None = None
     """The body, if it is not JSON."""
     conversation: Conversation | None = None
+    held: list[Any] | None = None
+    """The history that it goes on from, if its WebSocket holds that."""
+    agent: None = None
+    """No agent has taken it yet."""
 
     @property
     def raw(self) -> str | None:
@@ -77,7 +83,7 @@ def parse_request(
     request = ParsedRequest(http, http.path, headers, dialect, route, http.defect or rejection)
     if not request.is_logged:
         return request
-    if route is None or http.method != "POST":
+    if route is None or http.method not in ("POST", SOCKET_METHOD):
         request.rejection = request.rejection or no_route(http)
     if http.defect or http.body is None:
         request.unparsed = http.body
@@ -102,7 +108,9 @@ def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integer
     request.body_json = parsed.text
     request.unparsed = None
     if request.route and not request.rejection:
-        target = Target(request.path, request.http.query, parsed.lone_surrogate_at)
+        http = request.http
+        request.held = http.session.held_history(parsed.value) if http.session else None
+        target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
         request.conversation = request.route.read(target, parsed.value)
 
 

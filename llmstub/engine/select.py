@@ -1,19 +1,20 @@
 """Which step a call gets. The caller keeps the new cursor once the call is logged."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 
-from llmstub.core.answer import STAMP_LENGTH
 from llmstub.core.conversation import Conversation, texts_of
-from llmstub.core.cursor import Cursor
+from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.kinds import Finding
 from llmstub.core.match import Matchable
 from llmstub.core.text import count, quote
+from llmstub.engine import history
+from llmstub.engine.request import ParsedRequest
+from llmstub.engine.stamps import Bookmark, digest, make_stamp
 from llmstub.script.model import Script
 from llmstub.script.resolved import ResolvedStep
 from llmstub.script.schema import Step
+from llmstub.script.sequence import StepSequence
 
 
 @dataclass(slots=True)
@@ -27,40 +28,96 @@ class Selection:
     position: int | None = None
     """Like ``index``, but counted with each ``repeat`` written out."""
     rule: int | None = None
+    agent: str = MAIN
+    bookmark: Bookmark | None = None
+    """What the answer's ids must say, if a later call is to be placed by them."""
+    replays: int = 0
+    """How often this answer was given before, if it is to get new ids each time."""
 
     @property
     def label(self) -> str:
         if self.rule is not None:
             return f"Rule {self.rule + 1}"
-        return f"Step {(self.index or 0) + 1}"
+        whose = f" of the agent {self.agent}" if self.agent else ""
+        return f"Step {(self.index or 0) + 1}{whose}"
 
 
-def select(
-    script: Script, cursor: Cursor, request: Matchable, conversation: Conversation
-) -> Selection | None:
-    """Returns None if the script has nothing left for this call."""
-    if script.rules:
-        rule, cursor = _try_rules(script, cursor, request)
-        if rule is not None:
-            return Selection(script.rules[rule], cursor, rule=rule)
-    if script.advance == "turn":
-        position = conversation.turn
-    else:
-        position = cursor.position
-        cursor = Cursor(position + 1, cursor.rules)
-    if position >= script.length:
-        if script.then == "fail" or not script.length:
-            return None
-        position = position % script.length if script.then == "loop" else script.length - 1
-    index = script.index_at(position)
-    return Selection(script.steps[index], cursor, index, position)
+def select(script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+    """The rule or step that a call gets, or else the problem that there is none."""
+    conversation = request.conversation
+    assert conversation
+    rule, cursor = try_rules(script, cursor, request)
+    if rule is not None:
+        return _select_rule(script, rule, cursor, request)
+    sequence = script.sequence_for(request)
+    if sequence.advance == "call":
+        return select_step(sequence, cursor.position_of(sequence.agent), cursor)
+    is_unseen = conversation.partial and not conversation.previous_id and sequence.length > 1
+    if is_unseen and "history_unseen" not in script.allow:
+        message = (
+            "The request leaves its history in a conversation at the provider, where it is out of "
+            f"sight, so advance: {sequence.advance} cannot tell which step is next. "
+            "Use advance: call."
+        )
+        return {"code": "history_unseen", "message": message}
+    if sequence.advance == "turn":
+        return select_step(sequence, conversation.turn, cursor)
+    position = history.next_position(script, sequence, cursor, conversation)
+    return select_step(sequence, position, cursor)
 
 
-def _try_rules(script: Script, cursor: Cursor, request: Matchable) -> tuple[int | None, Cursor]:
+def select_step(sequence: StepSequence, position: int, cursor: Cursor) -> Selection | Finding:
+    index = sequence.index_at(position)
+    if index is None:
+        return {"code": "script_spent", "message": _spent(sequence)}
+    if sequence.advance != "turn":
+        cursor = cursor.moved_to(sequence.agent, position + 1)
+    selection = Selection(sequence.steps[index], cursor, index, sequence.within(position))
+    selection.agent = sequence.agent
+    if sequence.advance == "history":
+        selection.bookmark = Bookmark(sequence.agent, position + 1, is_step=True)
+    return selection
+
+
+def _spent(sequence: StepSequence) -> str:
+    if not sequence.length:
+        return "The script has no step or rule for this call."
+    whose = f"the agent {sequence.agent}'s" if sequence.agent else "the script's"
+    return f"This is one call more than {whose} {count(sequence.length, 'step')}."
+
+
+def _select_rule(script: Script, rule: int, cursor: Cursor, request: ParsedRequest) -> Selection:
+    """The rule's answer may be a summary, so the cursor keeps where the conversations were."""
+    assert request.conversation
+    positions = {}
+    for sequence in script.sequences:
+        if sequence.advance == "history":
+            carried = history.position_after_answers(sequence, request.conversation)
+            positions[sequence.agent] = carried or cursor.position_of(sequence.agent)
+    bookmark = bookmark_in_place(script, cursor, request)
+    if any(positions.values()) or str(rule) in cursor.summaries:
+        cursor = cursor._replace(summaries={**cursor.summaries, str(rule): positions})
+    return Selection(script.all_rules[rule], cursor, rule=rule, bookmark=bookmark)
+
+
+def bookmark_in_place(script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark | None:
+    """The bookmark of an answer that leaves its conversation where it was."""
+    assert request.conversation
+    sequence = script.sequence_for(request)
+    if sequence.advance != "history":
+        return None
+    position = history.next_position(script, sequence, cursor, request.conversation)
+    return Bookmark(sequence.agent, position, is_step=False)
+
+
+def try_rules(script: Script, cursor: Cursor, request: Matchable) -> tuple[int | None, Cursor]:
     """The rule that plays, if one does, and the cursor with the rules' new counts."""
-    counts = [*cursor.rules, *[(0, 0)] * (len(script.rules) - len(cursor.rules))]
+    rules = script.all_rules
+    if not rules:
+        return None, cursor
+    counts = [*cursor.rules, *[(0, 0)] * (len(rules) - len(cursor.rules))]
     chosen = None
-    for index, rule in enumerate(script.rules):
+    for index, rule in enumerate(rules):
         matched, played = counts[index]
         if rule.times is not None and played >= rule.times:
             continue
@@ -72,13 +129,6 @@ def _try_rules(script: Script, cursor: Cursor, request: Matchable) -> tuple[int 
             break
         counts[index] = matched + 1, played
     return chosen, cursor._replace(rules=tuple(counts))
-
-
-def script_spent(script: Script) -> Finding:
-    message = "The script has no step or rule for this call."
-    if script.length:
-        message = f"This is one call more than the script's {count(script.length, 'step')}."
-    return {"code": "script_spent", "message": message}
 
 
 def capture(step: Step, conversation: Conversation) -> dict[str, str]:
@@ -121,26 +171,19 @@ def unmet_demands(
 def stamp_for(
     seed: int, selection: Selection, resolved: ResolvedStep, conversation: Conversation
 ) -> str:
-    """The digits that an answer's ids are made of. They depend on no text that the agent wrote.
+    """A tool call's stamp also follows from the newest id in the history.
 
-    A tool call's also follow from the newest id in the history, so an agent that trims its history
-    to a fixed length still never sees one twice.
+    So an agent that trims its history to a fixed length still never sees one id twice.
     """
     ids = conversation.ids
     inputs: tuple[object, ...] = (seed, selection.position, selection.rule, conversation.turn)
     if resolved.answer.calls:
         inputs += resolved.calls_digest, ids[-1][-200:] if ids else None
-    stamp = _digest(inputs)
-    taken = " ".join(ids)
-    while stamp in taken:
-        stamp = _digest((stamp,))
-    return stamp
-
-
-def _digest(inputs: Sequence[object]) -> str:
-    return blake2b(ascii(inputs).encode(), digest_size=STAMP_LENGTH // 2).hexdigest()
+    if selection.agent or selection.replays:
+        inputs += selection.agent, selection.replays
+    return make_stamp(inputs, selection.bookmark, ids)
 
 
 def _roll(*inputs: int) -> float:
     """A number from 0 to 1 that looks random, and is the same for the same inputs."""
-    return int(_digest(inputs)[:12], 16) / (1 << 48)
+    return int(digest(inputs)[:12], 16) / (1 << 48)

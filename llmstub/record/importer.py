@@ -84,6 +84,8 @@ def _from_interaction(request: dict[str, Any], response: dict[str, Any]) -> Step
         )
     except BadRequest:  # Cassettes are often saved with the request's body filtered out.
         conversation = Conversation("")
+    if conversation.errand:
+        return None
     # Older cassettes of httpx calls spell these differently.
     status = response["status"]["code"] if "status" in response else response["status_code"]
     body = response["body"]["string"] if "body" in response else response["content"]

@@ -91,7 +91,8 @@ class Relay(Responder):
         request = call.request
         if not _is_passed_on(request):
             return super().deliver(call, delivery)
-        is_step = request.conversation and request.route and not request.route.respond
+        generates = request.route and not request.route.respond
+        is_step = generates and request.conversation and not request.conversation.errand
         exchange = _Exchange(self, request, next(self._order) if is_step else None)
         return exchange.run(self._upstream_request(request), delivery.channel)
 

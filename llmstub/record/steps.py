@@ -12,6 +12,7 @@ from llmstub.core.answer import Answer, Failure, Usage, usual_finish
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.credentials import REDACTED
 from llmstub.core.errors import BadRequest
+from llmstub.core.toolcalls import full_name
 from llmstub.dialects.base import Dialect, Json
 from llmstub.dialects.framing import Framing
 from llmstub.engine.plan import BAD_GATEWAY
@@ -52,8 +53,11 @@ def _usage(usage: Usage) -> Any:
 
 
 def _call(call: ToolCall) -> Step:
-    args = call.args if type(call.args) is dict else call.arguments
-    return {"tool": call.name or "unnamed", **({} if args == {} else {"args": args})}
+    args = call.args if type(call.args) is dict and call.kind != "custom" else call.arguments
+    return {
+        "tool": full_name(call.namespace, call.name or "unnamed"),
+        **({} if args == {} else {"args": args}),
+    }
 
 
 class UpstreamAnswer:

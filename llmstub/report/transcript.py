@@ -85,6 +85,8 @@ class Transcript:
     def _turn(self, turn: Turn, ended: dict[str, Any] | None) -> Iterator[str]:
         style, texts = self._style, self._trace.texts
         facts = [turn["at"], turn["path"], turn["model"]]
+        if turn["agent"]:
+            facts.append(f"agent {turn['agent']}")
         if turn["side"]:
             facts.append("side call")
         if diff := turn.get("diff"):

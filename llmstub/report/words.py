@@ -38,6 +38,8 @@ def step(resolved: ResolvedStep) -> str:
 
 
 def event(happened: dict[str, Any]) -> str:
+    if happened.get("event") == "route_unknown":
+        return f"{happened.get('request')} got a 404"
     steps = count(happened.get("steps", 0), "step")
     if happened.get("event") == "load":
         return f"script loaded ({steps})"

@@ -8,14 +8,14 @@ from pydantic import ValidationError
 from llmstub.core import jsontext, match_keys
 from llmstub.core.text import shorten, suggest
 from llmstub.script.document import Path, ScriptIssue
-from llmstub.script.schema import Call, Capture, ScriptKeys, Step, Tokens, keys_of
+from llmstub.script.schema import Agent, Call, Capture, MatchKeys, ScriptKeys, Step, Tokens, keys_of
 
 _KEYS_UNDER: dict[object, Iterable[str]] = {
     None: keys_of(ScriptKeys),
     "steps": keys_of(Step),
     "rules": keys_of(Step),
-    "expect": match_keys.KEYS,
-    "when": match_keys.KEYS,
+    "expect": MatchKeys.__annotations__,
+    "when": MatchKeys.__annotations__,
     "usage": keys_of(Tokens),
     "tools": keys_of(Call),
 }
@@ -89,6 +89,8 @@ def explain(found: list[Mismatch]) -> ScriptIssue:
 def _unknown_key(path: Path) -> ScriptIssue:
     parent = next((key for key in path[-2::-1] if type(key) is str), None)
     known = _KEYS_UNDER.get(parent, keys_of(Capture))
+    if path[0] == "agents" and len(path) == 3:
+        known = keys_of(Agent)
     hint = suggest(path[-1], known)
     if hint.startswith("Known") and "args" in known:
         hint = f"A tool's arguments go under args. {hint}"

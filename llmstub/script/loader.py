@@ -45,7 +45,7 @@ def from_arguments(
         steps = steps[0]
     if steps and (file or "steps" in options):
         raise UsageError("Give steps or a script, not both.")
-    if steps or (file is None and (name is None or options.keys() & {"steps", "rules"})):
+    if steps or (file is None and (name is None or options.keys() & {"steps", "rules", "agents"})):
         return from_steps(steps, options)
     wanted = os.fspath(file or name or "")
     is_file = wanted.endswith(library.ENDINGS) or (file and os.path.isfile(wanted))
@@ -74,7 +74,7 @@ def load(source: Document, options: Options | None = None) -> Script:
         parts = (source.locate(in_source(issue.path)), _name(issue.path))
         where = ", ".join(filter(None, parts)) or "The script"
         raise ScriptError(f"{where}: {issue.message}", issue.hint) from None
-    for step in script.steps + script.rules:
+    for step in script.all_steps:
         if step.hang is not None:
             step.written["hang"] = step.hang  # The log has it as a float, however it was typed.
     return script
@@ -94,10 +94,18 @@ def _expanded(given: Any, options: Options) -> dict[str, Any]:
         raise ScriptIssue((), f"a script is a list of steps or a mapping with steps, not {kind}.")
     data = document.plain({**given, **options})
     data = {key: value for key, value in data.items() if value is not None and key != "$schema"}
-    for group in ("steps", "rules"):
-        if isinstance(data.get(group), list):
-            data[group] = [_step(step, (group, index)) for index, step in enumerate(data[group])]
+    _expand_steps(data, ("steps",))
+    _expand_steps(data, ("rules",))
+    if isinstance(data.get("agents"), dict):
+        for name, agent in data["agents"].items():
+            _expand_steps(agent, ("agents", name, "steps"))
     return data
+
+
+def _expand_steps(holder: Any, path: Path) -> None:
+    key = path[-1]
+    if isinstance(holder, dict) and isinstance(holder.get(key), list):
+        holder[key] = [_step(step, (*path, index)) for index, step in enumerate(holder[key])]
 
 
 def _step(step: Any, path: Path) -> dict[str, Any]:
@@ -107,6 +115,8 @@ def _step(step: Any, path: Path) -> dict[str, Any]:
         raise ScriptIssue(path, f"it must be a string or a mapping, not {jsontext.kind_of(step)}.")
     expanded = {}
     for key, value in step.items():
+        if key == "auto" and value is False:
+            continue
         if value is not None or key not in _STEP_KEYS:
             expanded[key] = value
         elif key in _NULL_MEANS:
@@ -131,6 +141,9 @@ def _respell(data: Any, mismatch: explain.Mismatch, as_typed: str | None) -> Non
 def _name(path: Path) -> str:
     """The path as people say it, such as ``step 2, key 'expect.contains'``."""
     parts = []
+    if len(path) > 1 and path[0] == "agents":
+        parts.append(f"agent {shorten(str(path[1]), 100)!r}")
+        path = path[2:]
     if len(path) > 1 and isinstance(path[1], int) and path[0] in ("steps", "rules"):
         parts.append(f"{str(path[0]).removesuffix('s')} {path[1] + 1}")
         path = path[2:]

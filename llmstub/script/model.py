@@ -1,56 +1,78 @@
 """A loaded script. ``loader`` builds one, and it never changes afterwards."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
 
-from llmstub.script.resolved import ResolvedStep, resolve, with_captures, with_finish_decided
+from llmstub.core.cursor import MAIN
+from llmstub.core.match import Matchable
+from llmstub.script.resolved import ResolvedStep, resolve, with_finish_decided
 from llmstub.script.schema import ScriptKeys, Step
+from llmstub.script.sequence import StepSequence
+
+_SIDE_CALLS = {"when": {"has_tools": False}, "auto": True}
 
 
 class Script(ScriptKeys):
     @cached_property
-    def _ends(self) -> list[int]:
-        return list(accumulate(step.repeat for step in self.steps))
+    def sequences(self) -> list[StepSequence]:
+        """Those of the agents in their order, and last the script's own."""
+        agents = [
+            StepSequence(name, a.when, a.steps, a.then or self.then, a.advance or self.advance)
+            for name, a in self.agents.items()
+        ]
+        return [*agents, StepSequence(MAIN, None, self.steps, self.then, self.advance)]
+
+    def sequence_for(self, request: Matchable) -> StepSequence:
+        for sequence in self.sequences:
+            if sequence.when and sequence.when.matches(request):
+                return sequence
+        return self.sequences[-1]
+
+    @property
+    def length(self) -> int:
+        """The number of the script's own steps, with each ``repeat`` written out."""
+        return self.sequences[-1].length
 
     @cached_property
-    def length(self) -> int:
-        """The number of steps, with each ``repeat`` written out."""
-        return sum(step.repeat for step in self.steps)
+    def all_rules(self) -> list[Step]:
+        if self.side_calls:
+            return [*self.rules, Step.model_validate(_SIDE_CALLS)]
+        return self.rules
 
-    def index_at(self, position: int) -> int:
-        """Which of the written steps plays at a position that counts repeats."""
-        return bisect_right(self._ends, position)
+    @cached_property
+    def all_steps(self) -> list[Step]:
+        """Every step and rule that is written in the script."""
+        return [*(step for sequence in self.sequences for step in sequence.steps), *self.rules]
 
     @cached_property
     def _resolved(self) -> dict[tuple[int, bool], ResolvedStep]:
         return {}
 
-    def resolve(self, step: Step, offers_finish: bool, captured: Mapping[str, str]) -> ResolvedStep:
-        """One of this script's steps as it is played. Without captures it is built only once."""
+    def resolve(self, step: Step, offers_finish: bool) -> ResolvedStep:
+        """One of this script's steps as it is played. Each is built only once."""
         key = id(step), offers_finish
-        if key in self._resolved and not captured:
-            return self._resolved[key]
-        if step.finish is not None:
-            step = with_finish_decided(step, as_tool=offers_finish)
-        if captured:
-            return resolve(with_captures(step, captured), self.usage, self.quirks)
-        self._resolved[key] = resolve(step, self.usage, self.quirks)
+        if key not in self._resolved:
+            if step.finish is not None:
+                step = with_finish_decided(step, as_tool=offers_finish)
+            self._resolved[key] = resolve(step, self.usage, self.quirks)
         return self._resolved[key]
 
     @cached_property
     def matches_fields(self) -> bool:
-        matches = [match for step in self.steps + self.rules for match in (step.when, step.expect)]
+        matches = [match for step in self.all_steps for match in (step.when, step.expect)]
+        matches += [sequence.when for sequence in self.sequences]
         return any(match and "field" in match.given for match in matches)
 
     def notes(self) -> Iterator[str]:
         """Sentences about what is valid, but seldom meant."""
-        if not self.steps or self.then != "last":
-            return
-        last = self.steps[-1]
-        if last.tools or last.tool not in (None, "finish"):
-            yield (
-                "The last step calls a tool and plays again on every later call, so an agent will "
-                "loop until it gives up. End with finish or reply, or set then: fail."
-            )
+        for sequence in self.sequences:
+            if not sequence.steps or sequence.then != "last":
+                continue
+            last = sequence.steps[-1]
+            if last.tools or last.tool not in (None, "finish"):
+                whose = f" of the agent {sequence.agent!r}" if sequence.agent else ""
+                yield (
+                    f"The last step{whose} calls a tool and plays again on every later call, so an "
+                    "agent will loop until it gives up. End with finish or reply, or set "
+                    "then: fail."
+                )

@@ -27,11 +27,14 @@ class ResolvedStep:
         if not self.estimates_usage:
             return answer
         reasoning = estimate_tokens(len(answer.reasoning or ""))
+        usage = Usage(conversation.estimate_tokens(), self.estimate_tokens(), 0, reasoning)
+        return replace(answer, usage=usage)
+
+    def estimate_tokens(self) -> int:
+        answer = self.answer
         size = len(answer.text or "")
         size += sum(len(call.name) + len(call.arguments) for call in answer.calls)
-        completion = estimate_tokens(size) + reasoning
-        usage = Usage(conversation.estimate_tokens(), completion, 0, reasoning)
-        return replace(answer, usage=usage)
+        return estimate_tokens(size) + estimate_tokens(len(answer.reasoning or ""))
 
 
 def resolve(step: Step, usage: UsageSpec | None = None, quirks: Sequence[str] = ()) -> ResolvedStep:

@@ -43,6 +43,8 @@ Count = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[int, Field(ge=1, le=10**15)]
 Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS)]
 Texts = str | list[str]
+Then = Literal["last", "loop", "fail"]
+Advance = Literal["call", "turn", "history"]
 
 
 @with_config(ConfigDict(extra="forbid", strict=True, title="Match"))
@@ -125,6 +127,7 @@ class Step(_Written):
     json_value: Any = Field(None, alias="json")
     chunks: list[str] | None = None
     finish: str | None = None
+    auto: bool = False
     tool: Name | None = None
     args: dict[str, Any] | str = {}
     id: Name | None = None
@@ -163,12 +166,21 @@ class Step(_Written):
         return {key: value for key, value in self.written.items() if key not in skipped}
 
 
+class Agent(_Model):
+    when: Condition
+    steps: Annotated[list[Step], Field(min_length=1)]
+    then: Then | None = None
+    advance: Advance | None = None
+
+
 class ScriptKeys(_Written):
     description: str = ""
     steps: list[Step] = []
     rules: list[Step] = []
-    then: Literal["last", "loop", "fail"] = "last"
-    advance: Literal["call", "turn"] = "call"
+    agents: dict[str, Agent] = {}
+    side_calls: bool = False
+    then: Then = "last"
+    advance: Advance = "call"
     strict: bool = False
     seed: int = 0
     allow: list[Code] = []
@@ -193,9 +205,10 @@ def json_schema() -> dict[str, Any]:
     definitions["Rule"] = {**definitions["Step"], "title": "Rule", "properties": rule_keys}
     for key in RULE_KEYS:
         del keys[key]
-    short = r"^(\s*\{|(finish|hold)(:|$)|(reply|tool|hang|status|error|fault):)"
+    short = r"^(\s*\{|auto$|(finish|hold)(:|$)|(reply|tool|hang|status|error|fault):)"
     step = {"anyOf": [{"type": "string", "pattern": short}, {"$ref": "#/$defs/Step"}]}
     steps = {"type": "array", "items": step}
+    definitions["Agent"]["properties"]["steps"] = steps | {"minItems": 1}
     script["properties"] |= {
         "$schema": {"type": "string"},
         "steps": steps,

@@ -25,7 +25,7 @@ def parse_step(text: str, path: Path = ()) -> dict[str, Any]:
                 hint += " Plain text is reply:TEXT."
             raise ScriptIssue(path, f"{quote(kind, 60)} is not a kind of step.", hint)
         parse, form = _FORMS[kind]
-        may_be_empty = kind in ("finish", "hold") or text == "reply:"
+        may_be_empty = kind in ("finish", "hold", "auto") or text == "reply:"
         if not rest and not may_be_empty:
             raise ValueError(f"{kind} needs a value: {form}")
         return parse(rest)
@@ -64,6 +64,12 @@ def _tool(rest: str) -> dict[str, Any]:
     return {"tool": name, "args": args}
 
 
+def _auto(rest: str) -> dict[str, Any]:
+    if rest:
+        raise ValueError("auto takes no value")
+    return {"auto": True}
+
+
 def _hang(rest: str) -> dict[str, Any]:
     seconds = r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
     return {"hang": float(_number(rest, seconds, "hang needs a number of seconds"))}
@@ -79,6 +85,7 @@ _FORMS: dict[str, tuple[Callable[[str], dict[str, Any]], str]] = {
     "reply": (_reply, "reply:TEXT"),
     "tool": (_tool, "tool:NAME[:JSON]"),
     "finish": (lambda rest: {"finish": rest or "done"}, "finish[:TEXT]"),
+    "auto": (_auto, "auto"),
     "hang": (_hang, "hang:SECS"),
     "hold": (lambda rest: {"hold": rest or "default"}, "hold[:GATE]"),
     "status": (_status, "status:CODE[:JSON]"),

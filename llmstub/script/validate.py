@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterable
 
-from llmstub.core import jsontext
+from llmstub.core import jsontext, names
 from llmstub.core.match_keys import BadMatch, checked_regex
 from llmstub.script.document import Path, ScriptIssue
-from llmstub.script.schema import RULE_KEYS, ScriptKeys, Step, Tokens, UsageSpec
+from llmstub.script.model import Script
+from llmstub.script.schema import RULE_KEYS, Step, Tokens, UsageSpec
+from llmstub.script.sequence import StepSequence
 
-_CONTENT = ("reply", "refusal", "json", "chunks", "finish", "tool", "tools", "reasoning")
+_CONTENT = ("reply", "refusal", "json", "chunks", "finish", "tool", "tools", "reasoning", "auto")
 _ANSWER = (*_CONTENT, "finish_reason", "usage", "tps", "quirks")
 _FAILURES = ("status", "error", "fault")
 
 _EXCLUDES = {
+    "auto": ("reply", "refusal", "json", "chunks", "finish"),
     "finish": ("reply", "refusal", "json", "chunks", "tool", "tools"),
     "refusal": ("reply", "json", "tool", "tools"),
     "json": ("reply", "chunks"),
@@ -30,24 +33,17 @@ _NEEDS = {
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
-def check_script(script: ScriptKeys) -> None:
-    if not script.steps and not script.rules and script.then != "fail":
+def check_script(script: Script) -> None:
+    if not (script.steps or script.all_rules or script.agents) and script.then != "fail":
         hint = "For a stub that expects no call: then: fail."
         raise ScriptIssue(("steps",), "there are none.", hint)
     _check_usage(script.usage, ())
-    for index, step in enumerate(script.steps):
-        path = ("steps", index)
-        if key := _first_of(RULE_KEYS, step):
-            hint = "Move this step under rules."
-            raise ScriptIssue((*path, key), "only a rule can have it.", hint)
-        _check_step(step, path)
-        failure = _first_of(_FAILURES, step)
-        if failure and script.advance == "turn" and index < len(script.steps) - 1:
-            raise ScriptIssue(
-                (*path, failure),
-                "with advance: turn it would repeat for ever, as a failed call adds no turn.",
-                "Put it under rules, with times: 1.",
-            )
+    for name in script.agents:
+        if not names.is_name(name):
+            message = "an agent's name is made of up to 100 letters, digits, '.', '_' and '-'."
+            raise ScriptIssue(("agents", name), message)
+    for sequence in script.sequences:
+        _check_sequence(sequence)
     for index, rule in enumerate(script.rules):
         path = ("rules", index)
         if "repeat" in rule.written:
@@ -55,6 +51,27 @@ def check_script(script: ScriptKeys) -> None:
         if not _first_of(RULE_KEYS, rule):
             raise ScriptIssue(path, "it would take every call.", "Give it when, times or chance.")
         _check_step(rule, path)
+
+
+def _check_sequence(sequence: StepSequence) -> None:
+    steps_path = ("agents", sequence.agent, "steps") if sequence.agent else ("steps",)
+    for index, step in enumerate(sequence.steps):
+        path = (*steps_path, index)
+        if key := _first_of(RULE_KEYS, step):
+            hint = "Move this step under rules."
+            raise ScriptIssue((*path, key), "only a rule can have it.", hint)
+        _check_step(step, path)
+        if sequence.advance == "call" or index == len(sequence.steps) - 1:
+            continue
+        forever = f"with advance: {sequence.advance} it would repeat for ever"
+        if failure := _first_of(_FAILURES, step):
+            message = f"{forever}, as a failed call adds no turn."
+            raise ScriptIssue((*path, failure), message, "Put it under rules, with times: 1.")
+        if sequence.advance == "history" and not step.auto:
+            answer = sequence.answers[index][0]
+            if not (answer.calls or (answer.text or "").strip()):
+                message = f"{forever}, as an empty answer cannot be known again."
+                raise ScriptIssue(path, message, "Give it a reply or a tool.")
 
 
 def _first_of(keys: Iterable[str], step: Step) -> str | None:

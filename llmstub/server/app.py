@@ -4,15 +4,15 @@ from collections.abc import Awaitable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from llmstub import dialects
 from llmstub.core import limits
 from llmstub.core.errors import LlmstubError
 from llmstub.engine.plan import plain_plan
-from llmstub.engine.request import HttpRequest, Rejection, parse_request
-from llmstub.server.channel import Channel, Receive, Scope, Send
+from llmstub.engine.request import HttpRequest, Rejection, no_route, parse_request
+from llmstub.server.channel import Channel, HttpChannel, Receive, Scope, Send
 from llmstub.server.console import Console
 from llmstub.server.registry import StubRegistry
-from llmstub.server.responder import Call
-from llmstub.server.stub_state import StubState
+from llmstub.server.websocket import LoggedCall, Socket
 
 if TYPE_CHECKING:
     from llmstub.server.control import ControlApp
@@ -28,12 +28,12 @@ class App:
         self._cors_headers = _CORS if registry.settings.cors else {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
         path = _own_path(scope)
+        if scope["type"] == "websocket":
+            return await self._serve_socket(path, Socket(scope, receive, send))
         if f"{path}/".startswith("/_llmstub/"):
             return await self._control.serve(path, scope, receive, send)
-        channel = Channel(scope, receive, send, self._cors_headers)
+        channel = HttpChannel(scope, receive, send, self._cors_headers)
         try:
             if scope["method"] == "OPTIONS" and self._cors_headers:
                 await _answer_preflight(scope, channel)
@@ -44,19 +44,35 @@ class App:
             channel.close()
         return None
 
-    async def _read_and_log(self, path: str, channel: Channel) -> Awaitable[None]:
+    async def _read_and_log(self, path: str, channel: HttpChannel) -> Awaitable[None]:
         """Read, decide and log a call, and return its delivery.
 
         This returns before any wait, so that the request body is freed while a call hangs.
         """
-        http = await channel.read_request(path, self._max_body)
-        if self.registry.is_closed:
-            return channel.abort()
-        stub, call = self._decide_and_log(http)
-        return self._report_ending(stub.name, call.number, stub.deliver(call, channel))
+        logged = self._decide_and_log(await channel.read_request(path, self._max_body))
+        return logged.deliver(channel) if logged else channel.abort()
 
-    def _decide_and_log(self, http: HttpRequest) -> tuple[StubState, Call]:
-        """Find a request's stub, and have that decide and log it."""
+    async def _serve_socket(self, path: str, socket: Socket) -> None:
+        route = dialects.route_for(path)
+        upgrade = socket.request(path)
+        headers = dict(upgrade.headers)
+        origin = headers.get(b"origin", b"").partition(b"://")[2]
+        if b"origin" in headers and origin != headers.get(b"host") and not self._cors_headers:
+            await socket.refuse(403, "A page of another origin needs --cors.")
+        elif not (route and route.open_socket):
+            rejection = no_route(upgrade._replace(method="WebSocket"))
+            self._decide_and_log(upgrade._replace(defect=rejection))
+            await socket.refuse(404, rejection.message)
+        elif not self.registry.responder.plays_script:
+            # This status makes a client fall back to HTTP at once.
+            await socket.refuse(426, "The recorder takes no WebSocket.")
+        else:
+            await socket.serve(path, route.open_socket(), self._max_body, self._decide_and_log)
+
+    def _decide_and_log(self, http: HttpRequest) -> LoggedCall | None:
+        """Find a request's stub, and have that decide and log it. A closing server takes none."""
+        if self.registry.is_closed:
+            return None
         name, path = self._stub_and_path(http.path)
         rejection = None
         try:
@@ -72,12 +88,16 @@ class App:
         call = stub.accept(request)
         if self._console and call.request.is_logged:
             self._console.call(stub.name, call.number, path, call.decision)
-        return stub, call
+
+        def deliver(channel: Channel) -> Awaitable[None]:
+            return self._report_ending(stub.name, call.number, stub.deliver(call, channel))
+
+        return LoggedCall(request.body, deliver)
 
     def log_malformed(self, path: str, why: str) -> None:
         """Log a POST that was not valid HTTP, and so never reached the app."""
         path = "/" + path.lstrip("/")
-        if not (self.registry.is_closed or path.startswith("/_llmstub")):
+        if not path.startswith("/_llmstub"):
             self._decide_and_log(
                 HttpRequest("POST", path, defect=Rejection("request_malformed", why))
             )
@@ -117,4 +137,4 @@ async def _answer_preflight(scope: Scope, channel: Channel) -> None:
         "access-control-allow-headers": asked.decode("latin-1"),
         "access-control-allow-private-network": "true",
     }
-    await channel.send_whole(204, plain_plan(204, b"", headers).headers.items(), b"")
+    await channel.send_whole(204, plain_plan(204, b"", headers).headers.items(), [])

@@ -1,7 +1,7 @@
 """One request's way to its client, the same on llmstub's own server and on any other."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -29,7 +29,31 @@ class Cuttable(Protocol):
     def abort(self) -> None: ...
 
 
-class Channel:
+class Channel(Protocol):
+    """What a plan is played on: an HTTP response, or one call's share of a WebSocket."""
+
+    @property
+    def departure(self) -> asyncio.Future[None]:
+        """A future that is done once the client has left."""
+
+    async def send_whole(
+        self, status: int, headers: HeaderPairs, chunks: Sequence[bytes]
+    ) -> None: ...
+
+    async def start(self, status: int, headers: HeaderPairs) -> None: ...
+
+    async def write(self, chunk: bytes) -> None: ...
+
+    async def finish(self) -> None: ...
+
+    async def cut(self, reset: bool = False) -> None:
+        """Close the connection once what was written is sent, with a TCP reset if asked."""
+
+    async def abort(self) -> None:
+        """Leave the answer unfinished. Another server ends the connection as it sees fit."""
+
+
+class HttpChannel:
     """``default_headers`` go on the response unless it has its own of that name."""
 
     def __init__(
@@ -73,7 +97,7 @@ class Channel:
 
     @property
     def departure(self) -> asyncio.Future[None]:
-        """A future that is done once the client has left. Use it after the body was read."""
+        """Use it only after the body was read."""
         if self._connection:
             return self._connection.departure
         if self._listener is None:
@@ -90,11 +114,11 @@ class Channel:
 
     # The response
 
-    async def send_whole(self, status: int, headers: HeaderPairs, body: bytes) -> None:
+    async def send_whole(self, status: int, headers: HeaderPairs, chunks: Sequence[bytes]) -> None:
         if self._connection and self._scope["method"] != "HEAD":
             self._connection.join_next_write()
         await self.start(status, headers)
-        await self.finish(body)
+        await self.finish(b"".join(chunks))
 
     async def start(self, status: int, headers: HeaderPairs) -> None:
         encoded = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
@@ -116,13 +140,11 @@ class Channel:
             await self._send({"type": "http.response.body", "body": last_chunk})
 
     async def cut(self, reset: bool = False) -> None:
-        """Close the connection once what was written is sent, with a TCP reset if asked."""
         if self._connection:
             await self._connection.cut(reset)
         await self.abort()
 
     async def abort(self) -> None:
-        """Leave the response unfinished. Another server ends the connection as it sees fit."""
         if self._connection is None:
             if not self.departure.done():
                 # A test client would take a response that merely stops for a whole one.

@@ -23,6 +23,7 @@ from llmstub.server.waits import sleep
 _BEFORE_RESET = 0.05
 
 _UPGRADE_HEADER = re.compile(rb"(?im)^upgrade:[^\n]*\n")
+_WEBSOCKET = re.compile(rb"(?im)^upgrade:[ \t]*websocket\s*$")
 _POST_TARGET = re.compile(rb"\s*POST ([^?\r\n]{0,2000}?)(?:\?| HTTP/|\r|\n|$)")
 _BAD_REQUEST = (
     b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain; charset=utf-8\r\n"
@@ -50,6 +51,10 @@ class Connection(asyncio.Protocol):
         """It is done once the client has closed at least its own half."""
         self.syntax_error = ""
 
+    @property
+    def _current_protocol(self) -> asyncio.Protocol:
+        return self._output.upgraded or self._protocol
+
     # What the event loop calls
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -61,12 +66,15 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._app.registry.activity += 1
+        if self._output.upgraded:
+            self._output.upgraded.data_received(data)
+            return
         self._unread += data
         complete = self._requests.complete
         try:
             self._requests.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(len(self._unread) - len(data) + upgrade.args[0], complete)
+            self._upgrade(len(self._unread) - len(data) + upgrade.args[0], complete)
             return
         except httptools.HttpParserError as error:
             self._refuse(f"The request is not valid HTTP: {error}.")
@@ -83,14 +91,14 @@ class Connection(asyncio.Protocol):
         )
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._protocol.resume_writing()
+        self._current_protocol.resume_writing()
         self._on_departure()
 
     def pause_writing(self) -> None:
-        self._protocol.pause_writing()
+        self._current_protocol.pause_writing()
 
     def resume_writing(self) -> None:
-        self._protocol.resume_writing()
+        self._current_protocol.resume_writing()
 
     # What the app calls
 
@@ -136,7 +144,7 @@ class Connection(asyncio.Protocol):
         if self in self._open_connections:
             self._open_connections.remove(self)
             self._socket.close()
-            self._protocol.connection_lost(None)
+            self._current_protocol.connection_lost(None)
 
     # Requests that uvicorn would lose
 
@@ -151,9 +159,15 @@ class Connection(asyncio.Protocol):
         self._output.ignores_close = True
         self._socket.close()
 
-    def _decline_upgrade(self, head_end: int, complete_before: int) -> None:
-        """Java and ``curl --http2`` send ``Upgrade: h2c``, and httptools then skips the body."""
+    def _upgrade(self, head_end: int, complete_before: int) -> None:
         head, rest = self._unread[:head_end], self._unread[head_end:]
+        if head.startswith(b"GET ") and _WEBSOCKET.search(head):
+            self._unread = b""
+            self._protocol.data_received(head)
+            if rest and self._output.upgraded:
+                self._output.upgraded.data_received(rest)
+            return
+        # Java and `curl --http2` send `Upgrade: h2c`, and httptools then skips the body.
         plain_head = _UPGRADE_HEADER.sub(b"", head)
         if plain_head == head:
             self._refuse("llmstub is not a proxy.")
@@ -213,6 +227,11 @@ class _Output(asyncio.Transport):
         self._is_closed = False
         self.holds_next_write = False
         self.ignores_close = False
+        self.upgraded: asyncio.Protocol | None = None
+        """The protocol of the WebSocket that the connection has become."""
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        self.upgraded = cast(asyncio.Protocol, protocol)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if self.holds_next_write:

@@ -18,7 +18,7 @@ from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
 from llmstub.report.page import LivePage
 from llmstub.script import files, library, loader
 from llmstub.server import guard
-from llmstub.server.channel import Channel, Receive, Scope, Send
+from llmstub.server.channel import HttpChannel, Receive, Scope, Send
 from llmstub.server.parameters import Parameters, log_query
 from llmstub.server.registry import StubRegistry
 from llmstub.server.waits import sleep
@@ -82,7 +82,7 @@ class ControlApp:
 
     async def serve(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """``path`` is without the prefix that llmstub's app is mounted under."""
-        channel = Channel(scope, receive, send)
+        channel = HttpChannel(scope, receive, send)
         extras = {"llmstub.prefix": scope.get("root_path", ""), "llmstub.channel": channel}
         scope = {**scope, "path": path, "root_path": "", **extras}
         refused = guard.refusal(Request(scope), self.registry)

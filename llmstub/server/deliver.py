@@ -22,9 +22,9 @@ class Delivery:
 
     async def play(self, plan: Plan) -> Ending:
         channel = self.channel
-        body = plan.whole_body()
-        if plan.status and body is not None:
-            await channel.send_whole(plan.status, plan.headers.items(), body)
+        chunks = plan.chunks_at_once()
+        if plan.status and chunks is not None:
+            await channel.send_whole(plan.status, plan.headers.items(), chunks)
             return "answered"
         self.took_time = True
         if plan.before:

@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from uvicorn.config import Config
 from uvicorn.server import ServerState
 
+from llmstub.core import limits
 from llmstub.core.errors import Unavailable, reason
 from llmstub.script import library
 from llmstub.script.model import Script
@@ -108,7 +109,10 @@ class Server:
         config = Config(
             with_request_counting(app),
             http="httptools",
-            ws="none",
+            ws=cast(Any, _websocket_protocol),
+            ws_max_size=2 * self.registry.settings.max_body_mb * limits.MB,
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
             lifespan="off",
             interface="asgi3",
             log_config=None,
@@ -144,6 +148,13 @@ class Server:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_GRACE)
         await self.registry.responder.close()
+
+
+def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
+    # wsproto is slow to import, and few clients use a WebSocket.
+    from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
+
+    return WSProtocol(**arguments)
 
 
 @contextmanager

@@ -105,9 +105,12 @@ class StubRegistry:
                 f"End it first with `llmstub stop --name {name}`.",
             )
         cursor = stub.writer.cursor if keep_position else Cursor()
-        if script.written.get("rules") != stub.script.written.get("rules"):
-            cursor = cursor._replace(rules=())
-        stub.load(self._with_options(script), cursor, fresh=fresh, resumed=keep_position)
+        script = self._with_options(script)
+        if [rule.written for rule in script.all_rules] != [
+            r.written for r in stub.script.all_rules
+        ]:
+            cursor = cursor._replace(rules=(), summaries={})
+        stub.load(script, cursor, fresh=fresh, resumed=keep_position)
         return self.describe(stub, already_running=True)
 
     def find(self, name: str) -> StubState:

@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     fresh: bool = False
     max_body_mb: int = limits.BODY_MB
     options: dict[str, Any] = {}
-    """``strict`` and ``seed``, also for any script loaded later that does not set its own."""
+    """Script options from flags. They also hold for later scripts that do not set their own."""
 
     def fixed(self) -> dict[str, Any]:
         """The values of the flags that a running server cannot change."""

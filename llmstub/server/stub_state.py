@@ -6,11 +6,12 @@ import threading
 from collections.abc import Awaitable
 from typing import Any
 
-from llmstub.core import clock, jsontext
+from llmstub.core import clock
 from llmstub.core.answer import Failure
 from llmstub.core.credentials import redact_query
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
+from llmstub.core.text import quote
 from llmstub.engine.decide import Decision, Findings, refuse
 from llmstub.engine.request import ParsedRequest
 from llmstub.script.model import Script
@@ -20,6 +21,8 @@ from llmstub.server.responder import Call, Responder
 from llmstub.server.waits import Ending, Waits
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.writer import Writer
+
+_MOST_UNKNOWN_ROUTES = 100
 
 
 class StubState:
@@ -32,14 +35,15 @@ class StubState:
         self.waits = Waits()
         self._owns_process = owns_process
         self._lock = threading.Lock()
+        self._unknown_routes: set[str] = set()
         self._in_flight: dict[Delivery, tuple[str, int, float]] = {}
 
     def load(self, script: Script, cursor: Cursor, **how: Any) -> None:
         """The keywords are those of ``Writer.save_script``."""
-        saved = jsontext.dumps(script.written, indent=1).encode() + b"\n"
         with self._lock:
-            self.writer.save_script(saved, script.length, cursor, **how)
+            self.writer.save_script(script, cursor, **how)
             self.script = script
+            self._unknown_routes.clear()
 
     def accept(self, request: ParsedRequest) -> Call:
         """Decide and log with no await between, so that no two calls get one step.
@@ -53,6 +57,7 @@ class StubState:
                 message = f"llmstub could not answer, which is its own bug: {error!r}"
                 decision = _own_failure(request, 500, "internal_error", message)
             if not request.is_logged:
+                self._note_if_unknown(request, decision)
                 return Call(None, request, decision)
             entry = _entry(request, decision)
             cursor = decision.selection.cursor if decision.selection else self.writer.cursor
@@ -62,6 +67,21 @@ class StubState:
                 message = f"llmstub: {error.message}"
                 return Call(None, request, _own_failure(request, 507, "not_logged", message))
             return Call(entry.call, request, decision)
+
+    def _note_if_unknown(self, request: ParsedRequest, decision: Decision) -> None:
+        """A GET has no line, but one that got a 404 may be why an agent failed."""
+        is_asked_by_browsers = request.path == "/favicon.ico"
+        if request.http.method != "GET" or decision.plan.status != 404 or is_asked_by_browsers:
+            return
+        what = "an upgrade of" if "upgrade" in request.headers else "a GET of"
+        description = f"{what} {quote(request.path)}"
+        # Each is noted once, as a health check may ask for it every second.
+        if (
+            description not in self._unknown_routes
+            and len(self._unknown_routes) < _MOST_UNKNOWN_ROUTES
+        ):
+            self._unknown_routes.add(description)
+            self.writer.note("route_unknown", self.writer.log.calls, request=description)
 
     def deliver(self, call: Call, channel: Channel) -> Awaitable[Ending]:
         delivery = Delivery(channel, self.waits, self._owns_process)
@@ -132,6 +152,7 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         headers=request.headers,
         query=request.http.query and redact_query(request.http.query),
         raw=request.raw,
+        held=request.held,
     )
     if request.unparsed and entry.raw and "\ufffd" in entry.raw:
         entry.raw_base64 = base64.b64encode(request.unparsed).decode()
@@ -140,6 +161,7 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         entry.index = decision.selection.index
         entry.position = decision.selection.position
         entry.rule = decision.selection.rule
+        entry.agent = decision.selection.agent
     if decision.usage:
         entry.usage = decision.usage.prompt, decision.usage.completion
     return entry

@@ -12,6 +12,7 @@ from llmstub.core import jsontext, search
 from llmstub.core.conversation import Conversation, Message
 from llmstub.core.errors import Failed, UsageError
 from llmstub.core.text import count, quote
+from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
 from llmstub.sink.entry import LogEntry
 
@@ -192,7 +193,7 @@ def split_system(conversation: Conversation) -> tuple[str, list[Message]]:
 
 def _key(message: Message) -> Hashable:
     """What a message means. Reasoning is left out: clients drop it from a history as they like."""
-    calls = [(c.id, c.name, canonical(c.arguments)) for c in message.tool_calls]
+    calls = [(c.id, c.namespace, c.name, canonical(c.arguments)) for c in message.tool_calls]
     return message.role, message.text, message.tool_call_id, *calls, *message.attachments
 
 
@@ -264,8 +265,8 @@ def _slot(message: Message, anchor: int) -> Hashable:
 
 
 def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
-    before = {tool.name: tool for tool in old.tools}
-    after = {tool.name: tool for tool in new.tools}
+    before = {full_name(tool.namespace, tool.name): tool for tool in old.tools}
+    after = {full_name(tool.namespace, tool.name): tool for tool in new.tools}
     changes = {
         "added": [name for name in after if name not in before],
         "removed": [name for name in before if name not in after],

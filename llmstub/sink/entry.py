@@ -23,6 +23,9 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "warnings": (list,),
     "v": (int,),
     "position": (int,),
+    "agent": (str,),
+    "held": (list,),
+    "waived": (list,),
 }
 
 
@@ -40,6 +43,7 @@ class LogEntry:
     index: int | None = None
     position: int | None = None
     rule: int | None = None
+    agent: str | None = None
     usage: Any = None
     problems: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
@@ -50,6 +54,7 @@ class LogEntry:
     query: str = ""
     raw: str | None = None
     raw_base64: str | None = None
+    held: list[Any] | None = None
     body: Any = None
     line: bytes = b""
     """The line itself, if the entry was read from a log."""
@@ -75,7 +80,7 @@ class LogEntry:
             keys["position"] = self.position
         if self.rule is not None:
             keys["rule"] = self.rule
-        for key in ("usage", "problems", "warnings", "waived"):
+        for key in ("agent", "usage", "problems", "warnings", "waived"):
             if value := getattr(self, key):
                 keys[key] = value
         if self.status != 200:
@@ -88,6 +93,8 @@ class LogEntry:
             keys["raw"] = self.raw
         if self.raw_base64:
             keys["raw_base64"] = self.raw_base64
+        if self.held is not None:
+            keys["held"] = self.held
         return b'%b,"body":%b}\n' % (dumps(keys)[:-1], body)
 
     @classmethod
@@ -108,8 +115,9 @@ class LogEntry:
     def conversation(self) -> Conversation | None:
         # The dialects are slow to import, and most questions to a log do not need them.
         from llmstub.dialects import conversation_of
+        from llmstub.dialects.base import Target
 
-        return conversation_of(self.path, self.body)
+        return conversation_of(Target(self.path, method=self.method, held=self.held), self.body)
 
     @property
     def is_turn(self) -> bool:
@@ -118,7 +126,9 @@ class LogEntry:
 
         route = route_for(self.path)
         generates = route is not None and route.respond is None
-        return generates and self.rule is None and self.conversation is not None
+        if not generates or self.rule is not None:
+            return False
+        return self.conversation is not None and self.conversation.errand is None
 
 
 def _check(keys: Any) -> None:

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 from llmstub.core import clock, jsontext
 from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.match import Match
-from llmstub.core.text import count, shorten
+from llmstub.core.text import count, shorten, suggest
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.prefilter import Prefilter
 from llmstub.sink.reader import Reader, Since
@@ -127,6 +127,9 @@ def read(
 
 def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict[str, Any]:
     state, since, found = search.reader.state, search.query.since, tally.requests
+    agent = search.query.match.given.get("agent")
+    if agent and not found and state.epoch and agent not in state.agents:
+        raise UsageError(f"The script has no agent {agent!r}.", suggest(agent, state.agents))
     ok = least <= found and (most is None or found <= most)
     result: dict[str, Any] = {
         "ok": ok,

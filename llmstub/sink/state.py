@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from llmstub.core.cursor import Cursor
+
 
 @dataclass(frozen=True)
 class LogState:
@@ -23,6 +25,10 @@ class LogState:
     steps: int | None = None
     first: int = 0
     """The position that the script began at."""
+    agents: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each of the script's agents, the position that it began at and its number of steps."""
+    allow: list[str] = field(default_factory=list)
+    """The codes that the script waives."""
     digest: str = ""
     """The saved script's digest. That file can be one swap ahead of this one after a crash."""
     place: list[Any] | None = None
@@ -53,9 +59,12 @@ class LogState:
             return state
         return replace(state, run=calls, missing_before=self.missing, removed=None)
 
-    def after_removal(self, position: int, calls: int, problems: int) -> "LogState":
+    def after_removal(self, cursor: Cursor, calls: int, problems: int) -> "LogState":
         """Lines were taken from the log. What they would have failed must still fail."""
         if self.removed:
             calls += self.removed["calls"]
         removed = {"calls": calls, "problems": problems, "load": self.load or 0}
-        return replace(self.for_new_log(), removed=removed, first=position)
+        agents = {
+            name: (cursor.position_of(name), steps) for name, (_, steps) in self.agents.items()
+        }
+        return replace(self.for_new_log(), removed=removed, first=cursor.position, agents=agents)

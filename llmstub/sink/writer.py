@@ -7,10 +7,11 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from llmstub.core import clock
-from llmstub.core.cursor import Cursor
+from llmstub.core import clock, jsontext
+from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.errors import Unavailable, reason
 from llmstub.core.fastjson import dumps
+from llmstub.script.model import Script
 from llmstub.sink.entry import VERSION, LogEntry
 from llmstub.sink.files import Files
 from llmstub.sink.lock import Lock, Taken
@@ -64,8 +65,7 @@ class Writer:
 
     def save_script(
         self,
-        script: bytes,
-        steps: int,
+        loaded: Script,
         cursor: Cursor,
         *,
         server: dict[str, Any] | None = None,
@@ -73,6 +73,7 @@ class Writer:
         resumed: bool = False,
     ) -> None:
         """Make a script the current one. ``server`` is given when the stub starts."""
+        script = jsontext.dumps(loaded.written, indent=1).encode() + b"\n"
         try:
             if not server:
                 self._follow_log()
@@ -84,10 +85,8 @@ class Writer:
                 state = state.after_start(server, calls, resumed)
             digest = _digest(script)
             if not resumed or state.digest != digest:
-                # A position past the end must not make every step count as played.
-                first = min(cursor.position, max(steps - 1, 0))
                 state = replace(state, load=self._next_load(), loaded=calls, digest=digest)
-                state = replace(state, first=first, steps=steps)
+                state = _with_script(state, loaded, cursor)
             self._save_state(state, cursor, self.files.script)
             if server or fresh:
                 self._save_missing()
@@ -95,7 +94,7 @@ class Writer:
             raise self._cannot_write(error) from None
         self._script = script
         self.cursor = cursor
-        self.note("start" if server else "load", calls, steps=steps, resumed=resumed)
+        self.note("start" if server else "load", calls, steps=loaded.length, resumed=resumed)
 
     def _next_load(self) -> int:
         earlier = (self.state.load, self.log.last and self.log.last["load"])
@@ -168,7 +167,7 @@ class Writer:
         try:
             if self.log.size < old.size:
                 gone = max(1, old.calls - self.log.calls)
-                state = state.after_removal(self.cursor.position, gone, self.problems)
+                state = state.after_removal(self.cursor, gone, self.problems)
                 with suppress(FileNotFoundError):
                     os.replace(self.files.events, self.files.path("events.removed.jsonl"))
             self._stage_script(self._script)
@@ -218,6 +217,16 @@ class Writer:
     def close(self) -> None:
         self._close_log()
         self._lock.release()
+
+
+def _with_script(state: LogState, script: Script, cursor: Cursor) -> LogState:
+    spans = {}
+    for sequence in script.sequences:
+        # A position past the end must not make every step count as played.
+        first = min(cursor.position_of(sequence.agent), max(sequence.length - 1, 0))
+        spans[sequence.agent] = first, sequence.length
+    first, steps = spans.pop(MAIN)
+    return replace(state, first=first, steps=steps, agents=spans, allow=list(script.allow))
 
 
 def _digest(script: bytes) -> str:

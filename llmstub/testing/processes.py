@@ -1,4 +1,4 @@
-"""Starting a command so that it, and all it starts, can be killed."""
+"""Starting a command so that it, and all that it starts, can be killed."""
 
 import os
 import signal
@@ -6,64 +6,68 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
 from llmstub.core.errors import UsageError, reason
 
-WORKDIR = "LLMSTUB_WORKDIR"
-
-
-def start(command: Sequence[str], env: dict[str, str], **how: Any) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(command, env=env, **how)
-    except OSError as error:
-        hint = "Give the program and its arguments as separate words after --."
-        raise UsageError(f"Cannot run {command[0]}: {reason(error)}.", hint) from None
+# Every process of a tree inherits this variable, whose value no other tree has.
+_TREE = "LLMSTUB_PROCESS_TREE"
 
 
 class ProcessTree:
     """A process and its descendants, also those that left its group or outlived their parent.
 
-    Those are known by the work folder in their environment, which no other process has.
+    Further keywords go to ``subprocess.Popen``.
     """
 
-    def __init__(self, command: Sequence[str], env: dict[str, str], output: IO[bytes]) -> None:
-        self._workdir = env[WORKDIR]
-        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        self.process = start(command, env, start_new_session=True, **streams)
-        self._born = psutil.Process(self.process.pid).create_time()
+    def __init__(self, command: Sequence[str], env: dict[str, str], **how: Any) -> None:
+        self._id = os.urandom(8).hex()
+        self._has_own_group = bool(how.get("start_new_session")) and sys.platform != "win32"
+        self._older = set(psutil.pids())
+        try:
+            self.process = subprocess.Popen(command, env={**env, _TREE: self._id}, **how)
+        except OSError as error:
+            hint = "Give the program and its arguments as separate words after --."
+            raise UsageError(f"Cannot run {command[0]}: {reason(error)}.", hint) from None
+
+    def signal_group(self, number: int) -> None:
+        """Signal the command as a terminal would, with those children that stayed in its group."""
+        with suppress(ProcessLookupError, PermissionError):
+            if self._has_own_group:
+                os.killpg(self.process.pid, number)
+            else:
+                self.process.send_signal(number)
 
     def kill(self) -> None:
-        # Stopped first, so that it cannot see a tool die and tidy up.
-        self._signal_group("SIGSTOP")
+        if self._has_own_group:
+            self.signal_group(signal.SIGSTOP)  # It must not see a tool die, and tidy up.
         members = self._members()
-        self._signal_group("SIGKILL")
+        if self._has_own_group:
+            self.signal_group(signal.SIGKILL)
         for _ in range(100):
+            self.process.kill()
             for member in members:
                 with suppress(psutil.Error):
                     member.kill()
-            self.process.kill()
             self.process.wait()
-            if not (members := self._members()):
+            members = self._members()
+            if not members:
                 return
 
-    def _signal_group(self, name: str) -> None:
-        if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, getattr(signal, name))
-
     def _members(self) -> list[psutil.Process]:
+        children: dict[int, list[psutil.Process]] = {}
         members = []
-        if self.process.returncode is None:
-            with suppress(psutil.Error):
-                members = psutil.Process(self.process.pid).children(recursive=True)
-        for process in psutil.process_iter():
+        for pid in set(psutil.pids()) - self._older:
             with suppress(psutil.Error, OSError):
-                if (
-                    process.create_time() >= self._born
-                    and process.environ().get(WORKDIR) == self._workdir
-                ):
+                process = psutil.Process(pid)
+                if process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                is_root = pid == self.process.pid and self.process.returncode is None
+                children.setdefault(process.ppid(), []).append(process)
+                if is_root or process.environ().get(_TREE) == self._id:
                     members.append(process)
+        for member in members:  # The list grows by the children that cleared their environment.
+            members += [child for child in children.pop(member.pid, ()) if child not in members]
         return members

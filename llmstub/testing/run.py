@@ -1,23 +1,71 @@
 """``llmstub run``: a command against a fresh stub, then the check."""
 
+import os
+import shlex
 import signal
 import subprocess
+import sys
 import threading
-from collections.abc import Sequence
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from llmstub.core import clock
+from llmstub.core.cursor import Cursor
+from llmstub.core.text import count
 from llmstub.dialects import environment
+from llmstub.engine.decide import Decision, Findings, fail_test
+from llmstub.engine.request import ParsedRequest
 from llmstub.script.model import Script
+from llmstub.server.deliver import Delivery
 from llmstub.server.process import Server
+from llmstub.server.responder import Call, Responder
 from llmstub.server.settings import Settings
-from llmstub.sink.check import check_source
+from llmstub.server.waits import Ending
+from llmstub.sink.check import Demands, check_source
 from llmstub.sink.files import Files
 from llmstub.sink.source import LocalSource
-from llmstub.testing import processes
+from llmstub.testing.processes import ProcessTree
+from llmstub.testing.workdir import Layout, WorkFolder
+
+_POLL = 0.02
 
 
-def command_environment(server: Server) -> dict[str, str]:
+class Job(NamedTuple):
+    """A command, and what it is given."""
+
+    command: Sequence[str]
+    layout: Layout = Layout()
+    timeout: float | None = None
+    max_calls: int | None = None
+
+
+class CallLimit(Responder):
+    """Plays the script for so many calls. It refuses any more, and sets ``is_exceeded``."""
+
+    def __init__(self, max_calls: int | None) -> None:
+        self.is_exceeded = threading.Event()
+        self._max_calls = max_calls
+        self._calls = 0
+
+    def decide(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
+        if request.is_logged and self._max_calls is not None and self._calls >= self._max_calls:
+            message = f"The command made more than {count(self._max_calls, 'call')} (--max-calls)."
+            return fail_test(request, [{"code": "too_many_calls", "message": message}], Findings())
+        return super().decide(script, cursor, request)
+
+    def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
+        self.count(call)
+        return super().deliver(call, delivery)
+
+    def count(self, call: Call) -> None:
+        self._calls += call.request.is_logged
+        if self._max_calls is not None and self._calls > self._max_calls:
+            self.is_exceeded.set()
+
+
+def command_environment(server: Server, work: WorkFolder) -> dict[str, str]:
     """It also lets the command call ``llmstub load`` or ``sink read`` with no options."""
     registry = server.registry
     own = {
@@ -25,54 +73,94 @@ def command_environment(server: Server) -> dict[str, str]:
         "LLMSTUB_DIR": registry.dir,
         "LLMSTUB_TOKEN": registry.settings.token,
         "LLMSTUB_NAME": None,
+        "LLMSTUB_BIN": _program(server.own.writer.files),
     }
-    return environment.with_changes(environment.variables(registry.url) | own)
+    return environment.with_changes(environment.variables(registry.url) | own | work.variables)
+
+
+def _program(files: Files) -> str:
+    """One path that runs this llmstub, whatever the PATH, HOME and folder of its caller are."""
+    if sys.platform == "win32":
+        return os.path.join(os.path.dirname(sys.executable), "llmstub.exe")
+    package_parent = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({package_parent!r}); import llmstub.__main__"
+    program = Path(files.path("llmstub"))
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", "-c", code])} "$@"\n')
+    program.chmod(0o755)
+    return str(program)
 
 
 def run(
-    settings: Settings,
-    script: Script | None,
-    command: Sequence[str],
-    all_played: bool,
-    allow_empty: bool,
+    settings: Settings, script: Script, job: Job, demands: Demands
 ) -> tuple[int, dict[str, Any]]:
-    """The command's exit code and the check's result."""
-    server = Server(settings, script).start_thread()
+    """The command's exit code and the check's result. The code is 0 if llmstub stopped it."""
+    limit = CallLimit(job.max_calls)
+    server = Server(settings, script, limit).start_thread()
+    files = server.own.writer.files
     try:
-        code = _wait(command, command_environment(server))
+        work = WorkFolder(files.path("work"), job.layout, files.dir)
+        env = command_environment(server, work)
+        code = _wait(work.command(job.command), env, work.cwd, job.timeout, limit.is_exceeded)
     finally:
         server.stop()
+    result = _check(server, demands) | {"workdir": work.path}
+    if code is None and not limit.is_exceeded.is_set():
+        error = f"The command did not end within {job.timeout:g} s (--timeout), and was killed."
+        _add_error(result, error, "`llmstub sink show` lists the calls.")
+    return code or 0, result
+
+
+def _check(server: Server, demands: Demands) -> dict[str, Any]:
+    """Check the server's own stub, and any that the command loaded beside it."""
     files = server.own.writer.files
-    more = {
-        name: check_source(LocalSource(Files(files.dir, name)), allow_empty=True)
+    lenient = demands._replace(all_played=False, allow_empty=True)
+    others = {
+        name: check_source(LocalSource(Files(files.dir, name)), None, lenient)
         for name in sorted(server.registry.started - {files.name})
     }
-    elsewhere = sum(other["requests"] for other in more.values())
-    result = check_source(LocalSource(files), None, all_played, allow_empty or elsewhere > 0)
+    elsewhere = sum(other["requests"] for other in others.values())
+    if elsewhere:
+        demands = demands._replace(allow_empty=True)
+    result = check_source(LocalSource(files), None, demands)
     result |= {"requests": result["requests"] + elsewhere, "requests_log": files.log}
     if result["ok"] and server.own.writer.problems_set_aside:
         error = "There was a problem in a log that --fresh has since set aside."
-        result |= {"ok": False, "error": error, "hint": f"See {files.path('archive')}."}
-    for name, other in more.items():
-        result |= {kind: result[kind] + other[kind] for kind in ("problems", "warnings")}
+        _add_error(result, error, f"See {files.path('archive')}.")
+    for name, other in others.items():
+        result["problems"] += other["problems"]
+        result["warnings"] += other["warnings"]
         if not other["ok"]:
-            error = f"{result.get('error', '')}\nOn the stub {name}: {other['error']}".lstrip()
-            result |= {"ok": False, "error": error, "hint": other["hint"]}
-    return code, result
+            _add_error(result, f"On the stub {name}: {other['error']}", other["hint"])
+    return result
 
 
-def _wait(command: Sequence[str], env: dict[str, str]) -> int:
-    started: Future[subprocess.Popen[bytes]] = Future()
+def _add_error(result: dict[str, Any], error: str, hint: str) -> None:
+    result |= {"ok": False, "error": f"{result.get('error', '')}\n{error}".lstrip(), "hint": hint}
+
+
+def _wait(
+    command: Sequence[str],
+    env: dict[str, str],
+    cwd: str | None,
+    timeout: float | None,
+    stop: threading.Event,
+) -> int | None:
+    """Run the command, and return its exit code, or None if it had to be killed."""
+    due: list[tuple[float, int]] = []
 
     def pass_on(number: int, _: object) -> None:
         # Ctrl-C in a terminal reaches the command by itself, which may then be tidying up.
-        delay = 1 if number == signal.SIGINT else 0
-        later = threading.Timer(delay, lambda: started.result().send_signal(number))
-        later.daemon = True
-        later.start()
+        due.append((clock.monotonic() + (number == signal.SIGINT), number))
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, pass_on)
-    started.set_result(processes.start(command, env))
-    code = started.result().wait()
-    return code if code >= 0 else 128 - code
+    tree = ProcessTree(command, env, cwd=cwd)
+    began = clock.monotonic()
+    while not stop.is_set() and (timeout is None or clock.monotonic() - began < timeout):
+        with suppress(subprocess.TimeoutExpired):
+            code = tree.process.wait(_POLL)
+            return code if code >= 0 else 128 - code
+        if due and min(due)[0] <= clock.monotonic():
+            tree.signal_group(due.pop(due.index(min(due)))[1])
+    tree.kill()
+    return None

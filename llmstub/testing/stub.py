@@ -23,7 +23,6 @@ from llmstub.server.settings import Settings
 from llmstub.sink import check, diff
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
-from llmstub.sink.source import hung_up_calls
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
 
@@ -85,10 +84,12 @@ class Stub:
         self._requests: list[Request] = []
         self._undo = ExitStack()
         self._closed = False
-        self._warned = 0
-        self._last_hangups: set[int] = set()
+        self._warned: list[dict[str, Any]] = []
+        self._last_events: list[dict[str, Any]] = []
+        self._earlier_events: list[dict[str, Any]] = []
         with suppress(NotFound):
             self._reader.skip_to_end()
+            self._earlier_events = backend.events()
         self._loads_on_use = has_script and not self._reader.state.epoch
         self._missing_before = self._reader.state.missing
 
@@ -158,11 +159,14 @@ class Stub:
     def _read_last(self) -> None:
         with suppress(NotFound):
             self._read()
-        self._last_hangups = self._hangups()
+        self._last_events = self._events()
         self._closed = True
 
-    def _hangups(self) -> set[int]:
-        return self._last_hangups if self._closed else hung_up_calls(self._backend)
+    def _events(self) -> list[dict[str, Any]]:
+        if self._closed:
+            return self._last_events
+        events, earlier = self._backend.events(), self._earlier_events
+        return events[len(earlier) :] if events[: len(earlier)] == earlier else events
 
     # Waiting
 
@@ -209,7 +213,7 @@ class Stub:
                     misses.append(self._entries[index])
             found = matches
             if hung_up and matches:
-                hangups = self._hangups()
+                hangups = {e["call"] for e in self._events() if e.get("how") == "client_left"}
                 found = [request for request in matches if request.call in hangups]
             if len(found) >= count:
                 return found[count - 1]
@@ -254,17 +258,22 @@ class Stub:
 
     # Asserting
 
-    def check(self, all_played: bool = False, allow_empty: bool = False) -> None:
+    def check(
+        self, all_played: bool = False, allow_empty: bool = False, fail_on_warning: bool = False
+    ) -> None:
         """Raise AssertionError on a problem, on no call, and if asked on steps never reached."""
         __tracebackhide__ = True
         self._read()
-        state = self._reader.state
-        result = check.check(self._entries, state, self._missing(), all_played, allow_empty)
+        evidence = check.Evidence(
+            lambda: self._entries, self._events(), self._reader.state, self._missing()
+        )
+        result = check.check(evidence, check.Demands(all_played, allow_empty, fail_on_warning))
         if not result["ok"]:
             raise AssertionError(result["error"])
-        news, self._warned = result["warnings"][self._warned :], len(result["warnings"])
-        for warning in news:
-            warnings.warn(check.describe(warning), StubWarning, stacklevel=2)
+        for warning in result["warnings"]:
+            if warning not in self._warned:
+                self._warned.append(warning)
+                warnings.warn(check.describe(warning), StubWarning, stacklevel=2)
 
     def diff(self, a: int | Request | None = None, b: int | Request | None = None) -> diff.Diff:
         """What changed between two calls; by default the last two of the conversation."""

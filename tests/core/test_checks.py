@@ -144,7 +144,7 @@ def test_a_rule_fires_and_its_nearest_valid_request_passes(
     shared, dialect, code, wrong, right, words
 ):
     url = shared.url + simplest(dialect)[0]
-    shared.load("reply:a", strict=True)
+    shared.load("reply:{}", strict=True)
     refused = send(url, wrong)
     assert (refused.status, codes(shared.requests[-1].problems)) == (400, [code])
     assert words in refused.json["error"]["message"]

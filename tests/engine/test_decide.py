@@ -27,7 +27,7 @@ def decided(http, *steps, cursor=START, **options):
 
 
 def text_of(decision):
-    return json.loads(decision.plan.whole_body())["choices"][0]["message"]["content"]
+    return json.loads(decision.plan.chunks_at_once()[0])["choices"][0]["message"]["content"]
 
 
 def codes(findings):

@@ -91,3 +91,46 @@ def test_a_problem_cannot_hide(cli, between, words):
             code=1,
         ).err
     )
+
+
+def test_home_and_copy_put_the_command_in_a_work_folder_of_its_own(cli):
+    cli.write("project/notes.txt", "kept")
+    cli.write("notes.txt", "the user's own")
+    cli.write(
+        "agent.sh",
+        'cat "$1"; echo gone > "$1"; echo; pwd; echo "$HOME"; echo "$XDG_CONFIG_HOME"; '
+        'echo "$LLMSTUB_WORKDIR"; env -i "$LLMSTUB_BIN" --version',
+    )
+    words = ["--step", "finish", "--allow-empty", "--home", "--copy", "project"]
+    notes, *folders, version = cli(
+        "run", *words, "--", "sh", "agent.sh", "notes.txt"
+    ).out.splitlines()
+    assert (notes, version.split()[0]) == ("kept", "llmstub")
+    assert all(folder.startswith(folders[-1]) for folder in folders)
+    assert [(cli.folder / name).read_text() for name in ("project/notes.txt", "notes.txt")] == [
+        "kept",
+        "the user's own",
+    ]
+
+
+def test_a_copy_of_the_current_folder_leaves_the_logs_out(cli):
+    cli.write("a.txt", "")
+    words = ["--step", "finish", "--allow-empty", "--copy", "."]
+    assert cli("run", *words, "--", "sh", "-c", 'ls -A "$LLMSTUB_WORKDIR"').out == "a.txt\n"
+    assert (
+        "is not a folder"
+        in cli("run", "--step", "finish", "--copy", "no", "--", "true", code=2).err
+    )
+
+
+def test_a_command_that_outlasts_the_timeout_is_killed_with_its_children(cli):
+    words = ["--step", "finish", "--allow-empty", "--timeout", 1]
+    done = cli("run", *words, "--", "sh", "-c", "sleep 300 & echo $!; wait", code=1)
+    assert "did not end within 1 s" in done.err
+    assert is_gone(int(done.out))
+
+
+def test_a_command_that_calls_for_ever_is_stopped(cli):
+    forever = """while :; do curl -s "$OPENAI_BASE_URL/responses" -d '{"input":"hi"}'; done"""
+    done = cli("run", "--step", "finish", "--max-calls", 3, "--", "sh", "-c", forever, code=1)
+    assert "Call 3: too_many_calls" in done.err

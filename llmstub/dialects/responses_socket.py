@@ -1,0 +1,74 @@
+"""The WebSocket mode of OpenAI Responses.
+
+A message is a request body with the type ``response.create``, and each event of its answer is a
+frame. The provider remembers the responses of one connection even with ``store: false``, and
+clients rely on that to send only what is new. So this is the one place that holds a history.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from llmstub.core import fastjson, jsontext
+from llmstub.dialects.base import Json, SocketCall, SocketSession
+from llmstub.dialects.shapes import objects, text_or_empty
+
+_RESPONSES_KEPT = 256
+
+
+class ResponsesSession(SocketSession):
+    def __init__(self) -> None:
+        self.histories: dict[str, list[Any]] = {}
+        """By a response's id, all the items up to the end of its output."""
+
+    def held_history(self, body: Any) -> list[Any] | None:
+        previous = body.get("previous_response_id") if type(body) is dict else None
+        return self.histories.get(text_or_empty(previous))
+
+    def begin(self, body: Any) -> SocketCall:
+        return _ResponsesCall(self, body if type(body) is dict else {})
+
+
+class _ResponsesCall(SocketCall):
+    def __init__(self, session: ResponsesSession, body: Json) -> None:
+        self.lane = text_or_empty(body.get("stream_id"))
+        self._histories = session.histories
+        items = body.get("input")
+        if type(items) is str:
+            items = [{"role": "user", "content": items}]
+        held = session.held_history(body)
+        is_whole = held is not None or not body.get("previous_response_id")
+        self._items = [*(held or ()), *objects(items)] if is_whole else None
+
+    def frame(self, chunk: bytes) -> bytes:
+        event = jsontext.loads_or(chunk)
+        if type(event) is not dict:
+            return chunk
+        kind = event.get("type")
+        if kind in ("response.completed", "response.incomplete"):
+            self._remember(event.get("response"))
+        if kind in ("response.completed", "response.incomplete", "response.failed", "error"):
+            self.has_ended = True
+        if kind == "error":
+            event.setdefault("status", 500)  # Clients pass over an error that has no status.
+        if self.lane:
+            event["stream_id"] = self.lane
+        return fastjson.dumps(event)
+
+    def _remember(self, response: Any) -> None:
+        if self._items is None or type(response) is not dict:
+            return
+        output = objects(response.get("output"))
+        self._histories[text_or_empty(response.get("id"))] = self._items + output
+        if len(self._histories) > _RESPONSES_KEPT:
+            del self._histories[next(iter(self._histories))]
+
+    def error_frame(self, status: int, headers: Mapping[str, str], body: bytes) -> bytes:
+        parsed = jsontext.loads_or(body)
+        error = parsed.get("error") if type(parsed) is dict else None
+        if type(error) is not dict:
+            message = body.decode(errors="replace")
+            error = {"message": message, "type": "server_error", "param": None, "code": None}
+        event: Json = {"type": "error", "status": status, "error": error}
+        if retry := {name: value for name, value in headers.items() if name.startswith("retry-")}:
+            event["headers"] = retry
+        return self.frame(fastjson.dumps(event))

@@ -1,0 +1,135 @@
+"""Checking a value against a JSON Schema that a request brought, and so cannot be trusted.
+
+No reference is fetched. A pattern runs on pydantic's regex engine, which takes linear time. A
+schema that is too large, or that takes too much work, is given up on.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import StringConstraints, TypeAdapter, ValidationError
+
+from llmstub.core import clock, fastjson, jsontext, limits
+from llmstub.core.text import shorten
+
+_HOLD_NAMES = ("properties", "$defs", "definitions", "dependentSchemas")
+_HOLD_VALUES = ("enum", "const", "default", "examples", "required")
+# The first two would have jsonschema use a validator without this module's limits.
+_DROPPED = ("$schema", "$id", "patternProperties", "unevaluatedProperties")
+
+
+class UnusableSchema(Exception):
+    """Its text says why, and follows the words "the schema"."""
+
+
+class Checker:
+    """One schema, with one allowance of work for all that is checked against it."""
+
+    def __init__(self, schema: Any) -> None:
+        # jsonschema is slow to import, and most runs never need it.
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        if len(fastjson.dumps(schema)) > limits.SCHEMA_BYTES:
+            raise UnusableSchema(f"is larger than {limits.SCHEMA_BYTES // limits.MB} MB")
+        self.schema = _normalized(schema)
+        self._steps_left = limits.SCHEMA_STEPS
+        self._deadline = clock.monotonic() + limits.SCHEMA_SECONDS
+        keywords = {**Draft202012Validator.VALIDATORS, "pattern": _pattern}
+        limited = {name: self._limited(check) for name, check in keywords.items()}
+        extend: Callable[..., Any] = validators.extend
+        self._validator = extend(Draft202012Validator, limited)(self.schema, registry=Registry())
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0 or clock.monotonic() > self._deadline:
+            raise UnusableSchema("takes too much work; is it circular?")
+
+    def _limited(self, check: Callable[..., Any]) -> Callable[..., Any]:
+        def limited(*arguments: Any) -> Any:
+            self.spend()
+            return check(*arguments)
+
+        return limited
+
+    def violation(self, value: Any, part: Any = None) -> str | None:
+        """How a value breaks the schema, or that part of it. It is None for a valid value."""
+        from jsonschema.exceptions import best_match
+
+        validator = self._validator if part is None else self._validator.evolve(schema=part)
+        try:
+            error = best_match(validator.iter_errors(value))
+        except UnusableSchema:
+            raise
+        except RecursionError:
+            raise UnusableSchema("is circular") from None
+        except Exception as cause:  # A schema that is not valid can make jsonschema raise anything.
+            raise UnusableSchema(f"cannot be read: {shorten(str(cause), 120)}") from None
+        if error is None:
+            return None
+        where = ".".join(map(str, error.absolute_path))
+        return shorten(f"{where}: {error.message}" if where else error.message, 300)
+
+
+def violation(schema: Any, text: str) -> str | None:
+    """How a JSON text breaks a schema. It is None if it does not, or if that cannot be told."""
+    spelled = fastjson.dumps(schema)
+    return _violation(spelled, text) if len(spelled) <= limits.SCHEMA_BYTES else None
+
+
+@lru_cache(maxsize=32)
+def _violation(schema: bytes, text: str) -> str | None:
+    """A check takes longer than all the rest of a call, and agents send the same schemas."""
+    try:
+        return Checker(jsontext.loads(schema)).violation(jsontext.loads(text))
+    except UnusableSchema:
+        return None
+    except ValueError:
+        return "it is not JSON"
+
+
+def _normalized(schema: Any) -> Any:
+    """A copy in today's JSON Schema, from the older and OpenAPI forms that clients also send."""
+    if type(schema) is list:
+        return list(map(_normalized, schema))
+    if type(schema) is not dict:
+        return schema
+    copy: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in _HOLD_NAMES and type(value) is dict:
+            copy[key] = {name: _normalized(inner) for name, inner in value.items()}
+        elif key == "type" and type(value) is str:
+            copy[key] = value.lower()
+        elif key.startswith(("min", "max")) and type(value) is str:
+            copy[key] = jsontext.loads_or(value, value)
+        elif key == "items" and type(value) is list:
+            copy["prefixItems"] = _normalized(value)
+        elif key.startswith("exclusiveM") and type(value) is bool:
+            continue
+        elif key not in _DROPPED:
+            copy[key] = value if key in _HOLD_VALUES else _normalized(value)
+    if "patternProperties" in schema:
+        copy.pop("additionalProperties", None)
+    if schema.get("nullable") is True:
+        return {"anyOf": [copy, {"type": "null"}]}
+    return copy
+
+
+def _pattern(validator: Any, pattern: Any, value: Any, schema: Any) -> Iterator[Exception]:
+    import jsonschema
+
+    if type(value) is str and _matches(pattern, value) is False:
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _matches(pattern: str, text: str) -> bool | None:
+    """It is None for a pattern that cannot run in linear time, as one with a lookahead."""
+    try:
+        adapter: TypeAdapter[str] = TypeAdapter(Annotated[str, StringConstraints(pattern=pattern)])
+        adapter.validate_python(text)
+    except ValidationError:
+        return False
+    except Exception:
+        return None
+    return True
