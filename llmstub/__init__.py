@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from llmstub.script.builders import error, fault, finish, hang, hold, reply, status, tool
     from llmstub.server.factory import create_app
     from llmstub.sink.diff import Diff
+    from llmstub.sink.effects import Effect
     from llmstub.testing.request import Request
     from llmstub.testing.stub import Stub, StubWarning
 
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Diff",
+    "Effect",
     "LlmstubError",
     "Message",
     "Request",
@@ -45,6 +47,7 @@ _MODULES = {
     "script.builders": ("error", "fault", "finish", "hang", "hold", "reply", "status", "tool"),
     "server.factory": ("create_app",),
     "sink.diff": ("Diff",),
+    "sink.effects": ("Effect",),
     "testing.request": ("Request",),
     "testing.stub": ("Stub", "StubWarning"),
 }

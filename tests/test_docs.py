@@ -18,7 +18,7 @@ from helpers import ROOT
 import llmstub
 from llmstub.cli import COMMANDS
 from llmstub.core import kinds, match_keys
-from llmstub.crashtest import runner
+from llmstub.crashtest import findings, points
 from llmstub.script import schema
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -66,7 +66,7 @@ def test_the_python_examples_pass(pytester):
         ("matching", match_keys.KEYS),
         ("failures", kinds.ERRORS + kinds.FAULTS + kinds.QUIRKS),
         ("checks", kinds.CODES),
-        ("crashtest", runner.CODES),
+        ("crashtest", findings.CODES + points.MOMENTS),
         ("commands", COMMANDS),
         ("python", llmstub.__all__),
         ("python", [name for name in vars(llmstub.Stub) if not name.startswith("_")]),

@@ -16,3 +16,4 @@ SECONDS = 10_000_000
 SCHEMA_BYTES = MB
 SCHEMA_STEPS = 20_000  # This many keywords of a request's schema are evaluated for one value.
 SCHEMA_SECONDS = 1
+EFFECT_BYTES = 64 * 1024

@@ -7,6 +7,10 @@ from llmstub.core.text import quote
 
 DEFAULT = "default"
 
+# This variable holds a stub's URL followed by this path.
+EFFECTS_URL = "LLMSTUB_EFFECTS_URL"
+EFFECTS_PATH = "/_effects"
+
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 

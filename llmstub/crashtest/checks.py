@@ -1,58 +1,80 @@
-"""The findings that the calls before and after a kill give. These are pure functions."""
+"""Judging a run by the unharmed ones. Everything here is a pure function of what was recorded."""
 
 from collections.abc import Iterator
 
 from llmstub.core import kinds
 from llmstub.core.kinds import Finding
-from llmstub.script.resolved import logged_step
-from llmstub.sink import diff
-from llmstub.sink.entry import LogEntry
+from llmstub.core.text import count
+from llmstub.crashtest import check_answers, check_effects, check_messages, check_settings
+from llmstub.crashtest.comparison import Comparison
+from llmstub.crashtest.findings import finding
+from llmstub.crashtest.oracle import Oracle
+from llmstub.crashtest.recording import RecordedCall, Recording
 
 
-def judge(before: list[LogEntry], after: list[LogEntry]) -> Iterator[Finding]:
-    yield from _refusals(before + after)
-    yield from _damage(before, after)
-    yield from _tools_lost(before, after)
+def judge(oracle: Oracle, run: Recording) -> Iterator[Finding]:
+    """Findings and warnings, which their codes tell apart."""
+    yield from run.problems
+    unharmed_codes = {warning["code"] for other in oracle.runs for warning in other.warnings}
+    for warning in run.warnings:
+        if warning["code"] in kinds.PROVIDER_CODES and warning["code"] not in unharmed_codes:
+            yield warning
+    for call in run.steps:
+        if call.is_after_harm and call.twin:
+            yield from _judge_call(Comparison(oracle, run, call, call.twin))
+    yield from check_effects.check(oracle, run)
+    yield from unplayed_steps(oracle, run)
 
 
-def _finding(code: str, message: str) -> Finding:
-    return {"code": code, "message": message}
+def _judge_call(comparison: Comparison) -> Iterator[Finding]:
+    losses = list(check_messages.losses(comparison))
+    yield from losses
+    yield from check_messages.duplicates(comparison)
+    has_lost = any(loss["code"] == "messages_lost" for loss in losses)
+    yield from check_answers.check(comparison, has_lost)
+    yield from check_settings.check(comparison)
+    yield from _repeated_work(comparison)
 
 
-def _refusals(requests: list[LogEntry]) -> Iterator[Finding]:
-    for request in requests:
-        refused = (found for found in request.warnings if found["code"] in kinds.PROVIDER_CODES)
-        for found in (*request.problems, *refused):
-            yield _finding(found["code"], f"Call {request.call}: {found['message']}")
+def _repeated_work(comparison: Comparison) -> Iterator[Finding]:
+    twin = comparison.twin
+    is_final = not comparison.oracle.followers(twin)
+    for earlier in comparison.before_harm:
+        if earlier.twin is twin and earlier.was_delivered and (twin.answer.calls or is_final):
+            what = "tool call" if twin.answer.calls else "last answer"
+            message = f"asks again for the {what} that call {earlier.number} got whole."
+            yield comparison.finding("work_repeated", message)
 
 
-def _damage(before: list[LogEntry], after: list[LogEntry]) -> Iterator[Finding]:
-    last = next((request for request in reversed(before) if request.is_turn), None)
-    first = next((request for request in after if request.is_turn), None)
-    if not (last and last.conversation and first and first.conversation):
-        return
-    changes = diff.compare(last, first)
-    between = f"From call {last.call} to call {first.call}"
-    if changes.system and not changes.system[1] and not changes.partial:
-        yield _finding("messages_lost", f"{between} it lost the system prompt.")
-    if not changes.partial and (changes.lost or changes.changed):
-        yield _finding("messages_lost", f"{between} {diff.losses(changes)}.")
-    elif changes.partial and first.conversation.turn < last.conversation.turn:
-        yield _finding("messages_lost", f"{between} it went back to an earlier turn.")
-    # What earlier calls left with the provider is part of this one too.
-    held = [request for request in before if request.is_turn and first.conversation.partial]
-    try:
-        for repeats in (changes, *(diff.compare(request, first) for request in held)):
-            repeats.expect_no_duplicates()
-    except AssertionError as error:
-        yield _finding("messages_duplicated", str(error))
+def unplayed_steps(oracle: Oracle, run: Recording) -> Iterator[Finding]:
+    delivered = {call.twin for call in run.steps if call.was_delivered}
+    # A side call that took a tool step could do nothing with it, and need not be made again.
+    stolen = oracle.runs[0].stolen_steps
+    unplayed = [
+        call
+        for call in oracle.steps
+        if call not in delivered and call.was_delivered and call not in stolen
+    ]
+    skipped = [call for call in unplayed if _lies_in_interrupted_tool(oracle, run, call)]
+    missed = [call for call in unplayed if call not in skipped]
+    for code, calls, where in (
+        ("script_unfinished", missed, ""),
+        ("steps_skipped", skipped, " inside the tool call that was interrupted"),
+    ):
+        if calls:
+            first = calls[0]
+            whose = f" of the agent {first.agent}" if first.agent else ""
+            message = (
+                f"It never got {count(len(calls), 'answer')}{where} that the unharmed run got, "
+                f"from step {(first.position or 0) + 1}{whose}."
+            )
+            yield finding(code, message)
 
 
-def _tools_lost(before: list[LogEntry], after: list[LogEntry]) -> Iterator[Finding]:
-    conversations = [entry.conversation for entry in before if entry.conversation]
-    for entry in after:
-        for call in logged_step(entry.step).answer.calls:
-            was_offered = any(conversation.offers(call.name) for conversation in conversations)
-            if was_offered and entry.conversation and not entry.conversation.offers(call.name):
-                message = f"Call {entry.call} no longer offers {call.name}."
-                yield _finding("tool_not_offered", message)
+def _lies_in_interrupted_tool(oracle: Oracle, run: Recording, call: RecordedCall) -> bool:
+    delivered_before = {c.twin for c in run.steps if c.was_delivered and not c.is_after_harm}
+    sent_before = {c.twin for c in run.steps if not c.is_after_harm}
+    parent = oracle.caller_of(call)
+    while parent and parent not in delivered_before:
+        parent = oracle.caller_of(parent)
+    return parent is not None and sent_before.isdisjoint(oracle.followers(parent))

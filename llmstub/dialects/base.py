@@ -90,6 +90,8 @@ class Dialect(ABC):
     request_id_header = "x-request-id"
     content_keys: Collection[str]
     """The keys of a request that hold messages and tools. A diff calls the rest parameters."""
+    delivery_keys: Collection[str] = ("stream", "stream_options", "stream_id", "type", "generate")
+    """The keys that say how the answer is to come. A retry may change those."""
     own_quirks: Collection[str] = ("whole_tool_calls", "text_after_tools")
     """The quirks that it renders, beyond those of its framing."""
     variables: Mapping[str, str | None] = {}

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL
 from llmstub.dialects import DIALECTS
 
 # These libraries call their makers whatever the base URL is.
@@ -18,7 +19,7 @@ _NO_TELEMETRY = {
 
 def variables(url: str) -> dict[str, str | None]:
     """None stands for a variable to remove."""
-    changes: dict[str, str | None] = dict(_NO_TELEMETRY)
+    changes: dict[str, str | None] = {**_NO_TELEMETRY, EFFECTS_URL: url + EFFECTS_PATH}
     for dialect in DIALECTS:
         changes |= {
             name: value and value.format(url=url) for name, value in dialect.variables.items()

@@ -1,6 +1,6 @@
 """What a call gets and what the log says about it. Nothing is spent here."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from llmstub.core import fastjson
@@ -14,7 +14,7 @@ from llmstub.engine.auto import AutoFailed, with_auto_decided
 from llmstub.engine.plan import Plan, failure_plan, plain_plan
 from llmstub.engine.render import render
 from llmstub.engine.request import ParsedRequest, Rejection, no_route
-from llmstub.engine.select import Selection
+from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark, make_stamp
 from llmstub.script.model import Script
 from llmstub.script.resolved import ResolvedStep, logged_step, resolve, with_captures
@@ -52,14 +52,13 @@ class Decision:
     """None if the call plays no step, which leaves the cursor where it was."""
     resolved: ResolvedStep | None = None
     usage: Usage | None = None
-
-
-Selector = Callable[[Script, Cursor, ParsedRequest], Selection | Finding]
+    stamp: str = ""
 
 
 def decide(
-    script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector = select.select
+    script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector | None = None
 ) -> Decision:
+    selector = selector or Selector()
     findings = Findings(script.allow)
     if request.rejection:
         return _reject(request, request.rejection, findings)
@@ -73,21 +72,21 @@ def decide(
         failure = Failure(None, 400, refusal.message, refusal.param, refusal.provider_code)
         return refuse(request, failure, findings)
     if conversation.errand:
-        return run_errand(
-            script, request, select.bookmark_in_place(script, cursor, request), findings
+        return _run_errand(
+            script, request, selector.bookmark_in_place(script, cursor, request), findings
         )
     if script.context_window:
         tokens = conversation.estimate_tokens()
         if tokens > script.context_window:
             failure = Failure("context_length", tokens=tokens, window=script.context_window)
             return refuse(request, failure, findings)
-    selection = selector(script, cursor, request)
+    selection = selector.select(script, cursor, request)
     if not isinstance(selection, Selection):
         return fail_test(request, [selection], findings)
     return _play(script, selection, request, findings)
 
 
-def run_errand(
+def _run_errand(
     script: Script, request: ParsedRequest, bookmark: Bookmark | None, findings: Findings
 ) -> Decision:
     """Answer a call that asks for no generation, such as a compaction. The dialect fills it in."""
@@ -97,7 +96,7 @@ def run_errand(
     inputs = script.seed, conversation.errand, conversation.turn
     stamp = make_stamp(inputs, bookmark, conversation.ids)
     rendered = render(empty.step, empty.answer, stamp, request)
-    return Decision(rendered.plan, findings)
+    return Decision(rendered.plan, findings, stamp=stamp)
 
 
 def _play(
@@ -127,7 +126,7 @@ def _play(
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
     for code, message in fit.misfits(resolved.step, resolved.answer, conversation):
         findings.add_warning(code, message)
-    return Decision(rendered.plan, findings, selection, resolved, rendered.usage)
+    return Decision(rendered.plan, findings, selection, resolved, rendered.usage, stamp)
 
 
 def _resolve(

@@ -13,7 +13,7 @@ from llmstub.core.errors import BadRequest
 from llmstub.core.text import shorten
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
 
-_UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
+UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Rejection(NamedTuple):
@@ -67,7 +67,7 @@ class ParsedRequest:
 
     @property
     def is_logged(self) -> bool:
-        return self.http.method not in _UNLOGGED_METHODS
+        return self.http.method not in UNLOGGED_METHODS
 
 
 def parse_request(

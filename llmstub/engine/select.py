@@ -29,6 +29,8 @@ class Selection:
     """Like ``index``, but counted with each ``repeat`` written out."""
     rule: int | None = None
     agent: str = MAIN
+    next_position: int = 0
+    """The position after the step's, counting on past the script's end."""
     bookmark: Bookmark | None = None
     """What the answer's ids must say, if a later call is to be placed by them."""
     replays: int = 0
@@ -42,7 +44,19 @@ class Selection:
         return f"Step {(self.index or 0) + 1}{whose}"
 
 
-def select(script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+class Selector:
+    """It chooses as the script says. A crash test chooses by its unharmed run instead."""
+
+    def select(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+        return _select(script, cursor, request)
+
+    def bookmark_in_place(
+        self, script: Script, cursor: Cursor, request: ParsedRequest
+    ) -> Bookmark | None:
+        return _bookmark_in_place(script, cursor, request)
+
+
+def _select(script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
     """The rule or step that a call gets, or else the problem that there is none."""
     conversation = request.conversation
     assert conversation
@@ -74,6 +88,7 @@ def select_step(sequence: StepSequence, position: int, cursor: Cursor) -> Select
         cursor = cursor.moved_to(sequence.agent, position + 1)
     selection = Selection(sequence.steps[index], cursor, index, sequence.within(position))
     selection.agent = sequence.agent
+    selection.next_position = position + 1
     if sequence.advance == "history":
         selection.bookmark = Bookmark(sequence.agent, position + 1, is_step=True)
     return selection
@@ -94,13 +109,13 @@ def _select_rule(script: Script, rule: int, cursor: Cursor, request: ParsedReque
         if sequence.advance == "history":
             carried = history.position_after_answers(sequence, request.conversation)
             positions[sequence.agent] = carried or cursor.position_of(sequence.agent)
-    bookmark = bookmark_in_place(script, cursor, request)
+    bookmark = _bookmark_in_place(script, cursor, request)
     if any(positions.values()) or str(rule) in cursor.summaries:
         cursor = cursor._replace(summaries={**cursor.summaries, str(rule): positions})
     return Selection(script.all_rules[rule], cursor, rule=rule, bookmark=bookmark)
 
 
-def bookmark_in_place(script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark | None:
+def _bookmark_in_place(script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark | None:
     """The bookmark of an answer that leaves its conversation where it was."""
     assert request.conversation
     sequence = script.sequence_for(request)

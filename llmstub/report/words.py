@@ -38,8 +38,19 @@ def step(resolved: ResolvedStep) -> str:
 
 
 def event(happened: dict[str, Any]) -> str:
-    if happened.get("event") == "route_unknown":
+    kind = happened.get("event")
+    if kind == "route_unknown":
         return f"{happened.get('request')} got a 404"
+    if kind == "effect":
+        key = f" with the key {happened['key']}" if happened.get("key") else ""
+        return shorten(f"effect {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300)
+    if kind == "kill":
+        how = f"{happened.get('signal')} sent" if happened.get("was_running") else "it had ended"
+        return f"crash test at {happened.get('point')}: {how}"
+    if kind == "restart":
+        return "started again"
+    if kind in ("finding", "warning"):
+        return f"{kind} {happened.get('code')}: {happened.get('message')}"
     steps = count(happened.get("steps", 0), "step")
     if happened.get("event") == "load":
         return f"script loaded ({steps})"

@@ -45,17 +45,17 @@ class Script(ScriptKeys):
         return [*(step for sequence in self.sequences for step in sequence.steps), *self.rules]
 
     @cached_property
-    def _resolved(self) -> dict[tuple[int, bool], ResolvedStep]:
+    def _resolved(self) -> dict[tuple[int, bool], tuple[Step, ResolvedStep]]:
+        """By a step's id. The step is kept too, so that no other object can get that id."""
         return {}
 
     def resolve(self, step: Step, offers_finish: bool) -> ResolvedStep:
         """One of this script's steps as it is played. Each is built only once."""
         key = id(step), offers_finish
         if key not in self._resolved:
-            if step.finish is not None:
-                step = with_finish_decided(step, as_tool=offers_finish)
-            self._resolved[key] = resolve(step, self.usage, self.quirks)
-        return self._resolved[key]
+            played = step if step.finish is None else with_finish_decided(step, offers_finish)
+            self._resolved[key] = step, resolve(played, self.usage, self.quirks)
+        return self._resolved[key][1]
 
     @cached_property
     def matches_fields(self) -> bool:

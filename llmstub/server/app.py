@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 from llmstub import dialects
 from llmstub.core import limits
 from llmstub.core.errors import LlmstubError
+from llmstub.core.names import EFFECTS_PATH
 from llmstub.engine.plan import plain_plan
-from llmstub.engine.request import HttpRequest, Rejection, no_route, parse_request
+from llmstub.engine.request import UNLOGGED_METHODS, HttpRequest, Rejection, no_route, parse_request
 from llmstub.server.channel import Channel, HttpChannel, Receive, Scope, Send
 from llmstub.server.console import Console
 from llmstub.server.registry import StubRegistry
+from llmstub.server.stub_state import StubState
 from llmstub.server.websocket import LoggedCall, Socket
+from llmstub.sink.effects import Effect
 
 if TYPE_CHECKING:
     from llmstub.server.control import ControlApp
@@ -37,6 +40,8 @@ class App:
         try:
             if scope["method"] == "OPTIONS" and self._cors_headers:
                 await _answer_preflight(scope, channel)
+            elif effect_target := self._effect_target(scope["method"], path):
+                await self._take_effect(*effect_target, channel)
             else:
                 delivery = await self._read_and_log(path, channel)
                 await delivery
@@ -51,6 +56,22 @@ class App:
         """
         logged = self._decide_and_log(await channel.read_request(path, self._max_body))
         return logged.deliver(channel) if logged else channel.abort()
+
+    def _effect_target(self, method: str, path: str) -> tuple[StubState, str] | None:
+        """The stub and the name of an effect. One for no stub is logged as any stray call is."""
+        name, path = self._stub_and_path(path)
+        is_effect = f"{path}/".startswith(f"{EFFECTS_PATH}/") and method not in UNLOGGED_METHODS
+        if not is_effect or name not in self.registry.stubs:
+            return None
+        return self.registry.stubs[name], path.removeprefix(EFFECTS_PATH).strip("/")
+
+    async def _take_effect(self, stub: StubState, name: str, channel: HttpChannel) -> None:
+        http = await channel.read_request(name, self._max_body)
+        if http.defect and http.defect.code == "request_incomplete":
+            return await channel.abort()  # A backend would not act on half a request.
+        key = dict(http.headers).get(b"idempotency-key", b"").decode("latin-1")
+        text = (http.body or b"")[: limits.EFFECT_BYTES].decode(errors="replace")
+        return await stub.take_effect(Effect(name, key or None, text), channel)
 
     async def _serve_socket(self, path: str, socket: Socket) -> None:
         route = dialects.route_for(path)
@@ -87,7 +108,8 @@ class App:
         request = parse_request(http, rejection, self._max_body, stub.script.matches_fields)
         call = stub.accept(request)
         if self._console and call.request.is_logged:
-            self._console.call(stub.name, call.number, path, call.decision)
+            errand = request.conversation.errand if request.conversation else None
+            self._console.call(stub.name, call.number, path, call.decision, errand)
 
         def deliver(channel: Channel) -> Awaitable[None]:
             return self._report_ending(stub.name, call.number, stub.deliver(call, channel))

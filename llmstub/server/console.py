@@ -21,12 +21,16 @@ class Console:
         self._thread = threading.Thread(target=self._write, name="llmstub-console", daemon=True)
         self._thread.start()
 
-    def call(self, name: str, call: int | None, path: str, decision: Decision) -> None:
+    def call(
+        self, name: str, call: int | None, path: str, decision: Decision, errand: str | None
+    ) -> None:
         line = f"{self._label(name, call)}  {shorten(path, 100)}  "
         if decision.resolved:
             line += words.step(decision.resolved)
         elif decision.plan.status != 200:
             line += f"status {decision.plan.status}"
+        elif errand:
+            line += errand.replace("_", "-")
         findings = decision.findings
         for kind, found in (("problem", findings.problems), ("warning", findings.warnings)):
             for finding in found:

@@ -28,7 +28,7 @@ class Delivery:
             return "answered"
         self.took_time = True
         if plan.before:
-            self._ending = await self._waits.wait(plan.before, channel.departure)
+            self._ending = await self.wait(plan.before)
         if plan.status and self._ending == "answered":
             await channel.start(plan.status, plan.headers.items())
             await self._write_body(plan)
@@ -39,6 +39,9 @@ class Delivery:
         else:
             await channel.cut(reset=plan.ending == "reset")
         return self._ending
+
+    async def wait(self, pause: Pause) -> Ending:
+        return await self._waits.wait(pause, self.channel.departure)
 
     async def _write_body(self, plan: Plan) -> None:
         flows = any(isinstance(part, Pause) and (part.is_pace or part.ping) for part in plan.parts)
@@ -80,7 +83,7 @@ class Delivery:
             ):  # It follows a schedule, so that a high rate is not lost to timer slack.
                 due += part.seconds or 0
                 part = part._replace(seconds=max(0, due - clock.monotonic()))
-            waiting = asyncio.create_task(self._waits.wait(part, self.channel.departure))
+            waiting = asyncio.create_task(self.wait(part))
             while part.ping and not (await asyncio.wait([waiting], timeout=1))[0]:
                 yield part.ping
             self._ending = await waiting

@@ -1,14 +1,16 @@
 """The one seam through which a call is answered: by a script, the recorder or a crash test."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from llmstub.core.cursor import Cursor
 from llmstub.engine.decide import Decision, decide
+from llmstub.engine.plan import Plan
 from llmstub.engine.request import ParsedRequest
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.waits import Ending
+from llmstub.sink.effects import Effect
 
 
 class Call(NamedTuple):
@@ -32,6 +34,12 @@ class Responder:
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
         """What it returns should not hold on to the request, which may be large."""
         return delivery.play(call.decision.plan)
+
+    async def take_effect(
+        self, effect: Effect, record: Callable[[], Plan], delivery: Delivery
+    ) -> None:
+        """``record`` makes the effect count, and returns the answer for the tool."""
+        await delivery.play(record())
 
     async def close(self) -> None:
         pass

@@ -6,19 +6,21 @@ import threading
 from collections.abc import Awaitable
 from typing import Any
 
-from llmstub.core import clock
+from llmstub.core import clock, fastjson
 from llmstub.core.answer import Failure
 from llmstub.core.credentials import redact_query
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
 from llmstub.core.text import quote
 from llmstub.engine.decide import Decision, Findings, refuse
+from llmstub.engine.plan import Plan, plain_plan
 from llmstub.engine.request import ParsedRequest
 from llmstub.script.model import Script
 from llmstub.server.channel import Channel
 from llmstub.server.deliver import Delivery
 from llmstub.server.responder import Call, Responder
 from llmstub.server.waits import Ending, Waits
+from llmstub.sink.effects import Effect
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.writer import Writer
 
@@ -91,6 +93,17 @@ class StubState:
         elif call.request.is_logged:
             return delivery.play(call.decision.plan)  # No responder gets a call that was lost.
         return self._until_ended(delivery, self.responder.deliver(call, delivery))
+
+    async def take_effect(self, effect: Effect, channel: Channel) -> None:
+        def record() -> Plan:
+            try:
+                with self._lock:
+                    self.writer.append_effect(effect)
+            except Unavailable as error:
+                return plain_plan(507, fastjson.dumps({"ok": False, "error": error.message}))
+            return plain_plan(200, b'{"ok": true}')
+
+        await self.responder.take_effect(effect, record, Delivery(channel, self.waits))
 
     async def _until_ended(self, delivery: Delivery, sending: Awaitable[Ending]) -> Ending:
         ending: Ending = "dropped"  # A server that shuts down may cancel the app.

@@ -12,6 +12,7 @@ from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.errors import Unavailable, reason
 from llmstub.core.fastjson import dumps
 from llmstub.script.model import Script
+from llmstub.sink.effects import Effect
 from llmstub.sink.entry import VERSION, LogEntry
 from llmstub.sink.files import Files
 from llmstub.sink.lock import Lock, Taken
@@ -138,16 +139,27 @@ class Writer:
             entry.next = cursor.to_json()
             self.log.append(entry.encode(dumps, body))
         except (OSError, Taken) as error:
-            why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
-            self.failure = f"Cannot write to the log {self.files.log}: {why}."
-            self.state = replace(self.state, missing=self.state.missing + 1)
-            with suppress(OSError):
-                self._save_missing()
-            raise Unavailable(self.failure) from None
+            raise self._lost(error) from None
         self.cursor = cursor
         self.problems += len(entry.problems)
         if self.failure:
             self.can_write()
+
+    def append_effect(self, effect: Effect) -> None:
+        """An effect that cannot be written counts as missing, as a request does."""
+        try:
+            self._follow_log()
+            self._append_event("effect", self.log.calls, asdict(effect))
+        except (OSError, Taken) as error:
+            raise self._lost(error) from None
+
+    def _lost(self, error: OSError | Taken) -> Unavailable:
+        why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
+        self.failure = f"Cannot write to the log {self.files.log}: {why}."
+        self.state = replace(self.state, missing=self.state.missing + 1)
+        with suppress(OSError):
+            self._save_missing()
+        return Unavailable(self.failure)
 
     def notice_removal(self) -> None:
         """Look at the log now, so that one that was emptied is not read as always empty."""
@@ -201,8 +213,16 @@ class Writer:
 
     def note(self, event: str, call: int, **facts: Any) -> None:
         """Record what happened between calls. That is not worth failing a call for."""
+        with suppress(OSError):
+            self._append_event(event, call, facts)
+
+    def _append_event(self, event: str, call: int, facts: dict[str, Any]) -> None:
         keys = {"at": clock.timestamp(clock.now()), "event": event, "call": call, **facts}
-        with suppress(OSError), open(self.files.events, "ab") as file:
+        with open(self.files.events, "a+b") as file:
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":  # A crash tore the last line, which must not spoil this.
+                    file.write(b"\n")
             file.write(dumps(keys) + b"\n")
 
     def mark_unloaded(self) -> None:

@@ -1,10 +1,12 @@
 """Starting a command so that it, and all that it starts, can be killed."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -29,8 +31,23 @@ class ProcessTree:
         try:
             self.process = subprocess.Popen(command, env={**env, _TREE: self._id}, **how)
         except OSError as error:
-            hint = "Give the program and its arguments as separate words after --."
-            raise UsageError(f"Cannot run {command[0]}: {reason(error)}.", hint) from None
+            raise _cannot_run(command, reason(error)) from None
+        self._is_killed = False
+
+    @staticmethod
+    def checked(command: Sequence[str], env: dict[str, str], cwd: str | None) -> Sequence[str]:
+        """The command, if its program is there to be run."""
+        program = os.path.join(cwd or "", command[0]) if os.sep in command[0] else command[0]
+        if shutil.which(program, path=env.get("PATH")) is None:
+            raise _cannot_run(command, "there is no such program")
+        return command
+
+    def on_exit(self, notify: Callable[[], None]) -> None:
+        def wait() -> None:
+            self.process.wait()
+            notify()
+
+        threading.Thread(target=wait, name="llmstub-wait", daemon=True).start()
 
     def signal_group(self, number: int) -> None:
         """Signal the command as a terminal would, with those children that stayed in its group."""
@@ -41,6 +58,9 @@ class ProcessTree:
                 self.process.send_signal(number)
 
     def kill(self) -> None:
+        if self._is_killed:
+            return
+        self._is_killed = True
         if self._has_own_group:
             self.signal_group(signal.SIGSTOP)  # It must not see a tool die, and tidy up.
         members = self._members()
@@ -71,3 +91,8 @@ class ProcessTree:
         for member in members:  # The list grows by the children that cleared their environment.
             members += [child for child in children.pop(member.pid, ()) if child not in members]
         return members
+
+
+def _cannot_run(command: Sequence[str], why: str) -> UsageError:
+    hint = "Give the program and its arguments as separate words after --."
+    return UsageError(f"Cannot run {command[0]}: {why}.", hint)

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 from llmstub.core import clock
 from llmstub.core.cursor import Cursor
+from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL
 from llmstub.core.text import count
 from llmstub.dialects import environment
-from llmstub.engine.decide import Decision, Findings, fail_test
+from llmstub.engine.decide import Decision, Findings, decide, fail_test
 from llmstub.engine.request import ParsedRequest
+from llmstub.engine.select import Selector
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.process import Server
@@ -44,7 +46,8 @@ class Job(NamedTuple):
 class CallLimit(Responder):
     """Plays the script for so many calls. It refuses any more, and sets ``is_exceeded``."""
 
-    def __init__(self, max_calls: int | None) -> None:
+    def __init__(self, max_calls: int | None, selector: Selector | None = None) -> None:
+        self._selector = selector
         self.is_exceeded = threading.Event()
         self._max_calls = max_calls
         self._calls = 0
@@ -53,7 +56,7 @@ class CallLimit(Responder):
         if request.is_logged and self._max_calls is not None and self._calls >= self._max_calls:
             message = f"The command made more than {count(self._max_calls, 'call')} (--max-calls)."
             return fail_test(request, [{"code": "too_many_calls", "message": message}], Findings())
-        return super().decide(script, cursor, request)
+        return decide(script, cursor, request, self._selector)
 
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
         self.count(call)
@@ -73,19 +76,25 @@ def command_environment(server: Server, work: WorkFolder) -> dict[str, str]:
         "LLMSTUB_DIR": registry.dir,
         "LLMSTUB_TOKEN": registry.settings.token,
         "LLMSTUB_NAME": None,
-        "LLMSTUB_BIN": _program(server.own.writer.files),
+        "LLMSTUB_BIN": _program(server.own.writer.files, registry.url),
+        "LLMSTUB_RESTARTED": None,
     }
     return environment.with_changes(environment.variables(registry.url) | own | work.variables)
 
 
-def _program(files: Files) -> str:
-    """One path that runs this llmstub, whatever the PATH, HOME and folder of its caller are."""
+def _program(files: Files, url: str) -> str:
+    """One path that runs this llmstub, whatever the environment and folder of its caller are."""
     if sys.platform == "win32":
         return os.path.join(os.path.dirname(sys.executable), "llmstub.exe")
     package_parent = str(Path(__file__).parents[2])
     code = f"import sys; sys.path.append({package_parent!r}); import llmstub.__main__"
     program = Path(files.path("llmstub"))
-    program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", "-c", code])} "$@"\n')
+    lines = [
+        "#!/bin/sh",
+        f"export {EFFECTS_URL}={shlex.quote(url + EFFECTS_PATH)}",
+        f'exec {shlex.join([sys.executable, "-P", "-c", code])} "$@"',
+    ]
+    program.write_text("\n".join(lines) + "\n")
     program.chmod(0o755)
     return str(program)
 
@@ -100,7 +109,9 @@ def run(
     try:
         work = WorkFolder(files.path("work"), job.layout, files.dir)
         env = command_environment(server, work)
-        code = _wait(work.command(job.command), env, work.cwd, job.timeout, limit.is_exceeded)
+        code = _wait(
+            work.command(job.command, work.cwd), env, work.cwd, job.timeout, limit.is_exceeded
+        )
     finally:
         server.stop()
     result = _check(server, demands) | {"workdir": work.path}

@@ -21,6 +21,7 @@ from llmstub.script.loader import FilePath, GivenStep
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.sink import check, diff
+from llmstub.sink.effects import Effect, effects_in
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
 from llmstub.testing.local import Local
@@ -137,10 +138,19 @@ class Stub:
     @property
     def requests(self) -> list[Request]:
         """Every request so far, also those that are still hanging."""
+        self._read_whole()
+        return list(self._requests)
+
+    @property
+    def effects(self) -> list[Effect]:
+        """What tools have reported to ``$LLMSTUB_EFFECTS_URL``. Those with one key count once."""
+        self._read_whole()
+        return effects_in(self._events())
+
+    def _read_whole(self) -> None:
         self._read()
         if missing := self._missing():
             raise AssertionError(f"{counted(missing, 'request')} could not be written to the log.")
-        return list(self._requests)
 
     def _missing(self) -> int:
         return max(0, self._reader.state.missing - self._missing_before)

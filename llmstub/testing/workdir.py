@@ -69,23 +69,19 @@ class WorkFolder:
         # The logs often lie in a repository, which is not the agent's to work on.
         self.variables["GIT_CEILING_DIRECTORIES"] = os.path.dirname(self.path)
 
-    def command(self, words: Sequence[str]) -> list[str]:
+    def command(self, words: Sequence[str], cwd: str | None) -> list[str]:
         """The command, with its program and script still found if the current folder is changed.
 
         Other arguments stay as they are, so that an agent is never led to the user's own files.
         """
         words = list(words)
-        if self.cwd is None:
+        if cwd is None:
             return words
         scripts = [index for index, word in enumerate(words[:3]) if word.endswith(_SCRIPT_ENDINGS)]
         is_interpreted = scripts and all(word.startswith("-") for word in words[1 : scripts[0]])
         for index in {0, scripts[0] if is_interpreted else 0}:
             word = words[index]
             is_path = index > 0 or os.sep in word
-            if (
-                is_path
-                and os.path.isfile(word)
-                and not os.path.exists(os.path.join(self.cwd, word))
-            ):
+            if is_path and os.path.isfile(word) and not os.path.exists(os.path.join(cwd, word)):
                 words[index] = os.path.abspath(word)
         return words

@@ -1,6 +1,8 @@
 """`llmstub crashtest`, on the example agent and its bugs."""
 
 import json
+import re
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
@@ -30,14 +32,25 @@ def failures(done):
 def test_each_bug_is_found_at_its_points_and_the_correct_agent_passes(cli):
     def crashtest(bug):
         return cli(
-            "crashtest", *SHORT, "--junit", f"{bug}.xml", "--", *AGENT, bug, code=int(bool(bug))
+            "crashtest",
+            *SHORT,
+            "--saves",
+            0,
+            "--junit",
+            f"{bug}.xml",
+            "--",
+            *AGENT,
+            bug,
+            code=int(bool(bug)),
         )
 
     with ThreadPoolExecutor() as pool:
         results = dict(zip(FOUND, pool.map(crashtest, FOUND), strict=True))
     assert {bug: failures(done) for bug, done in results.items()} == FOUND
     assert len(results[""].json["points"]) == 6
-    assert "0     ok       ok         tool_call_unanswered\n" in results["unanswered"].err
+    assert re.search(r"(?m)^tool_call_unanswered +1  0:answered$", results["unanswered"].err)
+    assert "5 of 6 points passed." in results["unanswered"].err
+    assert "No effect was seen" in results[""].json["warnings"][0]
     suite = ElementTree.parse(cli.folder / "forgetful.xml").find("testsuite")
     assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("6", 3)
 
@@ -87,7 +100,7 @@ def test_a_command_that_fails_unharmed_is_reported_as_that(cli, command, code):
     assert (result["points"], codes(result["unharmed"]["findings"])[0]) == ([], code)
 
 
-@pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.parametrize("interrupted", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_command_that_never_ends_leaves_no_process_behind(cli, interrupted):
     escape = (
         "import os, time; os.setsid(); os.fork() and os._exit(0);"
@@ -98,7 +111,7 @@ def test_a_command_that_never_ends_leaves_no_process_behind(cli, interrupted):
     file = cli.folder / "pid"
     pid = int(until(lambda: file.exists() and file.read_text()))
     if interrupted:
-        process.terminate()
+        process.send_signal(interrupted)
     assert (b"timed_out" in process.communicate()[0], process.returncode) == (
         not interrupted,
         130 if interrupted else 1,
@@ -145,7 +158,7 @@ ON = {"previous_response_id": "LAST"}
             "/chat/completions",
             [chat_body(), chat_body("hi", assistant("a"), "b", **TOOLS)],
             chat_body("hi", assistant("a"), "b"),
-            "tool_not_offered",
+            "settings_changed tool_not_offered",
         ),
     ],
     ids=["task sent again on a held history", "held input changed", "system prompt", "tools"],
@@ -164,7 +177,7 @@ def test_what_a_restart_lost_is_found(cli, path, first, second, found):
         *command,
         code=1,
     )
-    assert failures(done) == {"1:waiting": [found]}
+    assert failures(done) == {"1:waiting": found.split()}
 
 
 def test_a_script_that_no_call_plays_is_no_pass(cli):

@@ -1,0 +1,44 @@
+"""What a crash test can find, and what usually causes it. docs/crashtest.md has a row for each."""
+
+from llmstub.core.kinds import Finding
+
+FINDINGS = {
+    "exit_failed": "state that is written in place, half a line or a stale lock",
+    "timed_out": "waiting for a lock or a reply of the killed run",
+    "messages_lost": "saving the history late, or not reading all of it back",
+    "messages_duplicated": "adding the input on every start or retry",
+    "answer_altered": "saving only a part of an answer, or keeping a broken one's text",
+    "settings_changed": "rebuilding the agent from defaults on resuming",
+    "effect_repeated": "running a tool again without an idempotency key that was saved first",
+    "effect_missing": "saving a tool's success before it has run",
+    "script_unfinished": "taking an interrupted task for a finished one",
+    "verify_failed": "a tool that ran twice, or not at all",
+    "point_not_reached": "state outside $LLMSTUB_WORKDIR, or a race",
+    "never_called": "a client that does not read the base URL variables",
+    "requests_missing": "a full disk",
+}
+WARNINGS = {
+    "messages_changed": "context that is made anew on resuming",
+    "effect_skipped": "reporting an interrupted tool rather than running it again",
+    "steps_skipped": "a sub-agent that is not resumed",
+    "work_repeated": "a kill between an answer and its save, which only costs a call",
+}
+# A provider's refusal that a crash leads to has a usual cause too.
+_REFUSALS = {
+    "tool_call_unanswered": "resuming with no result for the tool that was running",
+    "tool_result_orphaned": "saving a result without its call",
+    "reasoning_orphaned": "saving the items of an answer one at a time",
+}
+
+CODES = (*FINDINGS, *WARNINGS)
+
+
+def finding(code: str, message: str) -> Finding:
+    return {"code": code, "message": message}
+
+
+def with_cause(found: Finding) -> Finding:
+    cause = (FINDINGS | WARNINGS | _REFUSALS).get(found["code"], "")
+    if not cause:
+        return found
+    return finding(found["code"], f"{found['message']} The usual cause is {cause}.")

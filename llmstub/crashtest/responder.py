@@ -1,0 +1,267 @@
+"""Answering the calls of one run: placing them, recording them, and noticing when harm is due.
+
+Its methods run on the server's loop, but for ``on_save``. Another thread does the killing.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from llmstub.core.conversation import Message
+from llmstub.core.cursor import Cursor
+from llmstub.core.kinds import Finding
+from llmstub.crashtest import globs
+from llmstub.crashtest.findings import finding
+from llmstub.crashtest.oracle import Oracle
+from llmstub.crashtest.points import FAULT_MOMENTS, Point
+from llmstub.crashtest.recording import RecordedCall, RecordedEffect, Recording, Save
+from llmstub.crashtest.sent import Sent, take_apart
+from llmstub.engine import history, select
+from llmstub.engine.plan import Pause, Plan, halves
+from llmstub.engine.request import ParsedRequest
+from llmstub.engine.select import Selection, Selector
+from llmstub.engine.stamps import Bookmark
+from llmstub.script.model import Script
+from llmstub.script.resolved import as_played
+from llmstub.server.deliver import Delivery
+from llmstub.server.responder import Call
+from llmstub.server.waits import Ending
+from llmstub.sink.effects import Effect
+from llmstub.testing.run import CallLimit
+
+# Once the kill is due, every call and effect waits at this gate.
+GATE = "crashtest"
+
+_HELD = Pause(gate=GATE)
+_TO_READ_HALF = 0.05
+
+
+@dataclass(slots=True)
+class _Placed(Selection):
+    twin: RecordedCall | None = None
+
+
+class CrashResponder(CallLimit, Selector):
+    """With no oracle it plays the script as ``run`` does. ``wake`` is called when harm is due."""
+
+    def __init__(
+        self,
+        script: Script,
+        oracle: Oracle | None,
+        point: Point | None,
+        delay: float,
+        max_calls: int,
+        wake: Callable[[], None],
+    ) -> None:
+        super().__init__(max_calls, selector=self)
+        self.recording = Recording()
+        self.own_texts: list[str] = []
+        """What is in this run's requests only because it is this run, such as its work folder."""
+        self.is_reached = False
+        self.is_holding = False
+        self.is_after_harm = False
+        self._script = script
+        self._oracle = oracle
+        self._point = point
+        self._delay = delay
+        self._wake = wake
+        self._latest_call = -1
+        self._seen_since_call = 0
+        self._is_delaying = False
+
+    # Deciding
+
+    def select(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+        chosen = super().select(script, cursor, request)
+        if isinstance(chosen, Selection) and chosen.rule is not None:
+            chosen.bookmark = self.bookmark_in_place(script, cursor, request)
+            return chosen
+        twin = None
+        if self._oracle:
+            ended = {call.twin for call in self.recording.steps if call.twin and call.has_ended}
+            twin = self._oracle.place(self._take_apart(request), self._after(request), ended)
+        if twin and twin.position is not None:
+            counted = select.try_rules(script, cursor, request)[1]
+            chosen = select.select_step(script.sequence_for(request), twin.position, counted)
+        if not isinstance(chosen, Selection):
+            return chosen
+        placed = _Placed(chosen.step, chosen.cursor, chosen.index, chosen.position, twin=twin)
+        placed.agent, placed.next_position = chosen.agent, chosen.next_position
+        placed.bookmark = Bookmark(chosen.agent, chosen.next_position, is_step=True)
+        # An answer that is given again gets new ids, or a key made from one would pass wrongly.
+        placed.replays = sum(
+            (call.agent, call.position) == (chosen.agent, chosen.next_position - 1)
+            for call in self.recording.calls
+        )
+        if self._is_at(self._latest_call + 1, "refused"):
+            placed.step = as_played({"error": "overloaded"})
+        elif self._is_at(self._latest_call + 1, "cut") and not (
+            chosen.step.status or chosen.step.error
+        ):
+            placed.step = as_played({**chosen.step.written, "fault": "cut"})
+        return placed
+
+    def bookmark_in_place(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark:
+        own = super().bookmark_in_place(script, cursor, request) if not self._oracle else None
+        agent = script.sequence_for(request).agent
+        return own or Bookmark(agent, self._after(request), is_step=False)
+
+    def _after(self, request: ParsedRequest) -> int:
+        assert request.conversation
+        sequence = self._script.sequence_for(request)
+        return history.position_after_answers(sequence, request.conversation) or 0
+
+    def _take_apart(self, request: ParsedRequest) -> Sent:
+        def neutral(text: str) -> str:
+            for own in self.own_texts:
+                text = text.replace(own, "<this run>")
+            return text
+
+        agent = self._script.sequence_for(request).agent
+        return take_apart(request, agent, self._held_history(request), neutral)
+
+    def _held_history(self, request: ParsedRequest) -> list[Message]:
+        """The history that a request leaves with the provider, from the calls that made it."""
+        conversation = request.conversation
+        assert conversation
+        for call in reversed(self.recording.calls):
+            if call.stamp and call.stamp in conversation.previous_id:
+                made = zip(call.answer.calls, conversation.open_calls or (), strict=False)
+                calls = [replace(scripted, id=issued.id) for scripted, issued in made]
+                answer = Message("assistant", call.answer.text or "", calls)
+                return [*(m for m in call.sent.messages if m.role != "system"), answer]
+        return []
+
+    def _is_at(self, call: int, moment: str) -> bool:
+        point = self._point
+        return point is not None and point[:2] == (call, moment) and not self.is_after_harm
+
+    # Delivering
+
+    def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
+        self.count(call)
+        if self.is_exceeded.is_set():
+            self._wake()
+        recorded = self._record(call)
+        plan = call.decision.plan
+        number = None
+        if recorded and recorded.position is not None:
+            number = self._latest_call = self._latest_call + 1
+            self._seen_since_call = 0
+            plan = self._harmed(plan, number)
+        if self.is_holding:
+            plan = replace(plan, before=_HELD)
+        return self._play(plan, delivery, recorded, number)
+
+    def _record(self, call: Call) -> RecordedCall | None:
+        request, decision = call.request, call.decision
+        if call.number is None:
+            return None
+        for kept, found in (
+            (self.recording.problems, decision.findings.problems),
+            (self.recording.warnings, decision.findings.warnings),
+        ):
+            kept += [finding(f["code"], f"Call {call.number}: {f['message']}") for f in found]
+        if request.conversation is None or (request.route and request.route.respond):
+            return None
+        sent = self._take_apart(request)
+        recorded = RecordedCall(call.number, sent, sent.agent, self._after(request))
+        recorded.is_after_harm = self.is_after_harm
+        recorded.stamp = decision.stamp
+        recorded.wire = b"".join(part for part in decision.plan.parts if isinstance(part, bytes))
+        if decision.selection and decision.resolved:
+            step = decision.resolved.step
+            recorded.answer = decision.resolved.answer
+            recorded.gives_answer = not (step.status or step.error or step.fault)
+            recorded.rule = decision.selection.rule
+        if isinstance(decision.selection, _Placed):
+            recorded.position = decision.selection.next_position - 1
+            recorded.twin = decision.selection.twin
+        self.recording.calls.append(recorded)
+        return recorded
+
+    def _harmed(self, plan: Plan, number: int) -> Plan:
+        is_streaming = self._is_at(number, "streaming")
+        if (
+            self._is_delaying
+            or self._is_at(number, "waiting")
+            or (is_streaming and not plan.status)
+        ):
+            self._kill_now()
+        elif is_streaming:
+            parts = list(plan.parts)
+            if len(parts) == 1 and isinstance(parts[0], bytes):
+                parts = list(halves(parts[0]))
+            middle = len(parts) // 2
+            pauses = [part for part in (plan.before, *parts[:middle]) if isinstance(part, Pause)]
+            self._kill_in(_TO_READ_HALF + sum(pause.seconds or 0 for pause in pauses))
+            return replace(plan, parts=[*parts[:middle], _HELD, *parts[middle:]])
+        elif any(self._is_at(number, moment) for moment in FAULT_MOMENTS):
+            self.is_reached = self.is_after_harm = True
+        return plan
+
+    async def _play(
+        self, plan: Plan, delivery: Delivery, recorded: RecordedCall | None, number: int | None
+    ) -> Ending:
+        ending = await delivery.play(plan)
+        if recorded and number is not None:
+            # Only a call that was harmed is played again, so that a scripted error is not.
+            is_faulted = self._point in [Point(number, moment) for moment in FAULT_MOMENTS]
+            was_open_at_kill = self.is_holding or self.is_after_harm != recorded.is_after_harm
+            recorded.has_ended = not is_faulted and (ending == "answered" or not was_open_at_kill)
+            recorded.was_delivered = ending == "answered" and recorded.gives_answer
+            if self._is_at(number, "answered"):
+                self._is_delaying = True
+                self._kill_in(self._delay)
+        return ending
+
+    async def take_effect(
+        self, effect: Effect, record: Callable[[], Plan], delivery: Delivery
+    ) -> None:
+        call = self._latest_call
+        nth = 0
+        if self._is_at(call, "before_effect") or self._is_at(call, "after_effect"):
+            nth = self._seen_since_call = self._seen_since_call + 1
+        is_the_one = self._point is not None and nth == self._point.nth != 0
+        if is_the_one and self._is_at(call, "before_effect"):
+            self._kill_now()
+        if self.is_holding and await delivery.wait(_HELD) != "answered":
+            return await delivery.channel.abort()
+        plan = record()
+        self.recording.effects.append(RecordedEffect(effect, call))
+        if is_the_one and self._is_at(call, "after_effect"):
+            self._kill_now()
+            plan = replace(plan, before=_HELD)
+        await delivery.play(plan)
+        return None
+
+    def on_save(self, path: str) -> bool:
+        """Returns whether the save may go ahead."""
+        call = self._latest_call
+        if not self.is_holding:
+            self.recording.saves.append(Save(call, path))
+        if self._point and self._is_at(call, "saving") and globs.matches(self._point.glob, path):
+            self._seen_since_call += 1
+            if self._seen_since_call == self._point.nth:
+                self._kill_now()
+        return not self.is_holding
+
+    # Harming
+
+    def _kill_in(self, seconds: float) -> None:
+        self.is_reached = True
+        asyncio.get_running_loop().call_later(seconds, self._kill_now)
+
+    def _kill_now(self) -> None:
+        if self._point and not self.is_after_harm:
+            self.is_reached = self.is_holding = True
+            self._wake()
+
+    def stop_holding(self) -> None:
+        """Let an agent that was sent a signal wind down, with no further harm."""
+        self._point = None
+        self.is_holding = self._is_delaying = False
+
+    def begin_second_run(self) -> None:
+        self.is_after_harm = True
+        self.is_holding = self._is_delaying = False
