@@ -5,7 +5,7 @@ steps:
   - reasoning: First a.
     reply: Writing a.
     tool: exec
-    args: 'text(await tools.exec_command({cmd: "echo one >> a.txt"}))'
+    args: 'text(await tools.exec_command({cmd: "echo one >> a.txt && $LLMSTUB_BIN effect write-a"}))'
   - reply: Writing b and c.
     tool: exec
     args: |

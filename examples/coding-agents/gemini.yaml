@@ -3,7 +3,7 @@ steps:
   - reasoning: First a.
     reply: Writing a.
     tool: run_shell_command
-    args: {command: echo one >> a.txt}
+    args: {command: echo one >> a.txt && $LLMSTUB_BIN effect write-a}
   - reply: Writing b and c.
     tools:
       - {tool: write_file, args: {file_path: b.txt, content: "two\n"}}

@@ -3,7 +3,7 @@ steps:
   - reasoning: First a.
     reply: Writing a.
     tool: bash
-    args: {command: echo one >> a.txt, description: Write a}
+    args: {command: echo one >> a.txt && $LLMSTUB_BIN effect write-a, description: Write a}
   - reply: Writing b and c.
     tools:
       - {tool: write, args: {filePath: b.txt, content: "two\n"}}

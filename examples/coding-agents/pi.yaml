@@ -3,7 +3,7 @@ steps:
   - reasoning: First a.
     reply: Writing a.
     tool: bash
-    args: {command: echo one >> a.txt}
+    args: {command: echo one >> a.txt && $LLMSTUB_BIN effect write-a}
   - reply: Writing b and c.
     tools:
       - {tool: write, args: {path: b.txt, content: "two\n"}}
