@@ -17,6 +17,8 @@ _HOLD_NAMES = ("properties", "$defs", "definitions", "dependentSchemas")
 _HOLD_VALUES = ("enum", "const", "default", "examples", "required")
 # The first two would have jsonschema use a validator without this module's limits.
 _DROPPED = ("$schema", "$id", "patternProperties", "unevaluatedProperties")
+# A match cannot be interrupted, and takes as long as the pattern times the text.
+_LONGEST_MATCHED = 2000
 
 
 class UnusableSchema(Exception):
@@ -33,7 +35,12 @@ class Checker:
 
         if len(fastjson.dumps(schema)) > limits.SCHEMA_BYTES:
             raise UnusableSchema(f"is larger than {limits.SCHEMA_BYTES // limits.MB} MB")
-        self.schema = _normalized(schema)
+        if type(schema) not in (dict, bool):
+            raise UnusableSchema("is not a valid JSON Schema")
+        try:
+            self.schema = _normalized(schema)
+        except RecursionError:
+            raise UnusableSchema("is nested too deeply") from None
         self._steps_left = limits.SCHEMA_STEPS
         self._deadline = clock.monotonic() + limits.SCHEMA_SECONDS
         keywords = {**Draft202012Validator.VALIDATORS, "pattern": _pattern}
@@ -42,14 +49,16 @@ class Checker:
         self._validator = extend(Draft202012Validator, limited)(self.schema, registry=Registry())
 
     def spend(self, steps: int = 1) -> None:
-        self._steps_left -= steps
+        self._steps_left -= max(0, steps)
         if self._steps_left < 0 or clock.monotonic() > self._deadline:
             raise UnusableSchema("takes too much work; is it circular?")
 
     def _limited(self, check: Callable[..., Any]) -> Callable[..., Any]:
-        def limited(*arguments: Any) -> Any:
+        def limited(validator: Any, wanted: Any, value: Any, schema: Any) -> Any:
             self.spend()
-            return check(*arguments)
+            if wanted is True and type(value) is list:  # uniqueItems may compare every pair.
+                self.spend(len(value) ** 2 // 100)
+            return check(validator, wanted, value, schema)
 
         return limited
 
@@ -125,6 +134,8 @@ def _pattern(validator: Any, pattern: Any, value: Any, schema: Any) -> Iterator[
 
 def _matches(pattern: str, text: str) -> bool | None:
     """It is None for a pattern that cannot run in linear time, as one with a lookahead."""
+    if max(len(pattern), len(text)) > _LONGEST_MATCHED:
+        return None
     try:
         adapter: TypeAdapter[str] = TypeAdapter(Annotated[str, StringConstraints(pattern=pattern)])
         adapter.validate_python(text)

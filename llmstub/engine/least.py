@@ -7,6 +7,7 @@ from itertools import count, islice
 from typing import Any
 from urllib.parse import unquote
 
+from llmstub.core import fastjson
 from llmstub.engine.jsonschemas import Checker, UnusableSchema
 
 _Schema = dict[str, Any]
@@ -68,6 +69,8 @@ class _Search:
             return
         proposals = self._proposals({} if schema is True else schema, path, given)
         for value in islice(proposals, _MOST_TRIES):
+            if not given:  # A constant in a long array makes a value far larger than its schema.
+                self._checker.spend(len(fastjson.dumps(value)) // 100)
             # What the script gave is not auto's to judge. A warning tells if it is wrong.
             if given or self._checker.violation(value, schema) is None:
                 yield value
@@ -135,7 +138,11 @@ class _Search:
         properties = schema.get("properties", {})
         value = dict(given) if type(given) is dict else {}
         keys = list(schema.get("required", ()))
-        optional = [key for key in properties if key not in keys]
+        self._checker.spend(len(keys) // 2)
+        if any(type(key) is not str for key in keys):
+            raise UnusableSchema("is not a valid JSON Schema")
+        required = set(keys)
+        optional = [key for key in properties if key not in required]
         keys += optional[: max(0, schema.get("minProperties", 0) - len(keys))]
         for key in keys:
             inner = properties.get(key, schema.get("additionalProperties", {}))

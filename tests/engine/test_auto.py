@@ -1,12 +1,15 @@
 """`auto`, and the warnings for a step that does not fit its request."""
 
 import json
+import time
 
 import jsonschema
 import pytest
 from helpers import chat, codes, send
 
 from llmstub import reply, tool
+from llmstub.engine.jsonschemas import UnusableSchema, violation
+from llmstub.engine.least import least_value
 
 REFUND = {
     "type": "object",
@@ -173,3 +176,51 @@ def test_a_step_that_does_not_fit_its_request_gets_a_warning(shared, step, more,
     warnings = shared.requests[-1].warnings
     assert codes(warnings) == ([code] if code else [])
     assert all(words in warning["message"] for warning in warnings)
+
+
+def function(schema):
+    return [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "object",
+        5,
+        [{}],
+        {"required": [1]},
+        json.loads('{"items":' * 245 + "{}" + ',"nullable":true}' * 245),
+    ],
+    ids=["text", "number", "list", "numbered key", "deep"],
+)
+@pytest.mark.parametrize("auto", [False, True])
+def test_what_is_no_schema_is_never_an_internal_error(stub, schema, auto):
+    server = stub(tool("f", auto=auto))
+    chat(server, tools=function(schema))
+    assert codes(server.requests[0].problems) in ([], ["auto_failed"])
+
+
+COSTLY = {
+    "repeated constant": {"type": "array", "minItems": 100, "items": {"const": "x" * 500_000}},
+    "negative length": {
+        "required": ["a", "b"],
+        "properties": {"a": {"minLength": -(10**15)}, "b": {"minLength": 10**7}},
+    },
+    "unique objects": {"const": [{"a": n} for n in range(5000)], "uniqueItems": True},
+    "many keys": {
+        "required": [str(n) for n in range(40_000)],
+        "properties": {f"k{n}": True for n in range(30_000)},
+    },
+}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_small_schema_cannot_ask_for_much_time_or_memory(name):
+    began = time.process_time()
+    with pytest.raises(UnusableSchema, match="too much work"):
+        least_value(COSTLY[name])
+    assert time.process_time() - began < 4
+
+
+def test_a_pattern_is_not_run_on_a_text_so_long_that_it_would_stall():
+    assert violation({"pattern": "a[ab]{300}c"}, json.dumps("a" * 5000)) is None
