@@ -41,7 +41,7 @@ def least_value(schema: Any, given: _Schema | None = None) -> Any:
     """``given`` holds an object's keys that are to stay. Raises UnusableSchema if none is found."""
     checker = Checker(schema)
     try:
-        return _Search(checker).first(checker.schema, (), given)
+        return _Search(checker).first(checker.schema, (), given or None)
     except _NoValue as error:
         raise UnusableSchema(f"has no value that llmstub can find at {error}") from None
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError):
@@ -57,22 +57,33 @@ class _Search:
 
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        self._open_references: list[str] = []
+        self._open_references: list[tuple[str, int]] = []
 
-    def first(self, schema: Any, path: tuple[str, ...], given: Any = None) -> Any:
-        for value in self._valid(schema, path, given):
+    def first(self, schema: Any, path: tuple[str, ...], given: _Schema | None = None) -> Any:
+        if given is not None:
+            return self._completed(schema, path, given)
+        for value in self._valid(schema, path):
             return value
         raise _NoValue(".".join(path) or "its top")
 
-    def _valid(self, schema: Any, path: tuple[str, ...], given: Any = None) -> Iterator[Any]:
+    def _completed(self, schema: Any, path: tuple[str, ...], given: _Schema) -> Any:
+        """What the script gave stays, even if it is wrong. A warning then tells."""
+        tried = []
+        if type(schema) is dict:
+            for value in islice(self._proposals(schema, path, given), _MOST_TRIES):
+                if self._checker.violation(value, schema) is None:
+                    return value
+                tried.append(value)
+        return next((value for value in tried if value != given), given)
+
+    def _valid(self, schema: Any, path: tuple[str, ...]) -> Iterator[Any]:
         if schema is False or len(path) > _DEEPEST:
             return
-        proposals = self._proposals({} if schema is True else schema, path, given)
+        proposals = self._proposals({} if schema is True else schema, path, None)
         for value in islice(proposals, _MOST_TRIES):
-            if not given:  # A constant in a long array makes a value far larger than its schema.
-                self._checker.spend(len(fastjson.dumps(value)) // 100)
-            # What the script gave is not auto's to judge. A warning tells if it is wrong.
-            if given or self._checker.violation(value, schema) is None:
+            # A constant in a long array makes a value far larger than its schema.
+            self._checker.spend(len(fastjson.dumps(value)) // 100)
+            if self._checker.violation(value, schema) is None:
                 yield value
 
     def _proposals(self, schema: _Schema, path: tuple[str, ...], given: Any) -> Iterator[Any]:
@@ -84,7 +95,7 @@ class _Search:
             for part in rest.pop("allOf"):
                 rest = _merged(rest, self._followed(part))
             yield from self._proposals(rest, path, given)
-        elif "const" in schema or "enum" in schema:
+        elif given is None and ("const" in schema or "enum" in schema):
             yield from [schema["const"]] if "const" in schema else schema["enum"]
         elif "anyOf" in schema or "oneOf" in schema:
             for arm in rest.pop("anyOf" if "anyOf" in schema else "oneOf"):
@@ -94,17 +105,22 @@ class _Search:
             implied = (kind for key, kind in _IMPLIED_TYPES.items() if key in schema)
             kinds = schema.get("type") or next(implied, "object")
             for kind in kinds if type(kinds) is list else [kinds]:
-                yield from self._of_type(kind, schema, path, given)
+                if given is None or kind == "object":
+                    yield from self._of_type(kind, schema, path, given)
 
     def _through(
         self, reference: str, rest: _Schema, path: tuple[str, ...], given: Any
     ) -> list[Any]:
-        if reference in self._open_references:
+        # What the script gave has an end, so each of its levels may use a reference anew.
+        visit = reference, -1 if given is None else len(path)
+        if visit in self._open_references:
             return []  # A value that must hold itself has no end, so another arm must be taken.
-        self._open_references.append(reference)
+        self._open_references.append(visit)
         try:
             target = _merged(rest, self._followed({"$ref": reference}))
-            return list(islice(self._valid(target, path, given), 1 if given else 3))
+            if given is not None:
+                return [self._completed(target, path, given)]
+            return list(islice(self._valid(target, path), 3))
         finally:
             self._open_references.pop()
 
@@ -144,11 +160,11 @@ class _Search:
         required = set(keys)
         optional = [key for key in properties if key not in required]
         keys += optional[: max(0, schema.get("minProperties", 0) - len(keys))]
-        for key in keys:
+        for key in dict.fromkeys([*value, *keys]):
             inner = properties.get(key, schema.get("additionalProperties", {}))
             if key not in value:
                 value[key] = self.first(inner, (*path, key))
-            elif value[key] and type(value[key]) is dict:
+            elif type(value[key]) is dict:
                 value[key] = self.first(inner, (*path, key), value[key])
         return value
 

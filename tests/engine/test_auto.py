@@ -224,3 +224,38 @@ def test_a_small_schema_cannot_ask_for_much_time_or_memory(name):
 
 def test_a_pattern_is_not_run_on_a_text_so_long_that_it_would_stall():
     assert violation({"pattern": "a[ab]{300}c"}, json.dumps("a" * 5000)) is None
+
+
+def animal(kind, key):
+    return {
+        "properties": {"kind": {"const": kind}, key: {"type": "integer"}},
+        "required": ["kind", key],
+    }
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "sent", "warned"),
+    [
+        (
+            {"oneOf": [animal("cat", "lives"), animal("dog", "barks")]},
+            {"kind": "dog"},
+            {"kind": "dog", "barks": 1},
+            [],
+        ),
+        ({"anyOf": [{"type": "string"}, {"type": "object"}]}, {"a": 1}, {"a": 1}, []),
+        (
+            {"$ref": "#/$defs/Node"},
+            {"next": {"next": None, "n": 2}},
+            {"next": {"next": None, "n": 2}},
+            [],
+        ),
+        ({"type": "integer"}, {"a": 1}, {"a": 1}, ["arguments_invalid"]),
+        ({"const": {"a": 2}}, {"a": 1}, {"a": 1}, ["arguments_invalid"]),
+    ],
+)
+@pytest.mark.parametrize("required", [["v"], []])
+def test_auto_keeps_what_the_script_gave(shared, schema, given, sent, warned, required):
+    shared.load(tool("f", {"v": given}, auto=True))
+    tools = function({"$defs": {"Node": NODE}, "properties": {"v": schema}, "required": required})
+    assert arguments(chat(shared, tools=tools)) == {"v": sent}
+    assert codes(shared.requests[-1].warnings) == warned
