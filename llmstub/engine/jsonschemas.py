@@ -4,6 +4,7 @@ No reference is fetched. A pattern runs on pydantic's regex engine, which takes 
 schema that is too large, or that takes too much work, is given up on.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Annotated, Any
@@ -17,6 +18,16 @@ _HOLD_NAMES = ("properties", "$defs", "definitions", "dependentSchemas")
 _HOLD_VALUES = ("enum", "const", "default", "examples", "required")
 # The first two would have jsonschema use a validator without this module's limits.
 _DROPPED = ("$schema", "$id", "patternProperties", "unevaluatedProperties")
+# google-genai spells keywords as Python does.
+_RESPELLED = {
+    "any_of": "anyOf",
+    "additional_properties": "additionalProperties",
+    **{
+        f"{bound}_{what}": bound + what.title()
+        for bound in ("min", "max")
+        for what in ("items", "length", "properties")
+    },
+}
 # A match cannot be interrupted, and takes as long as the pattern times the text.
 _LONGEST_MATCHED = 2000
 
@@ -43,7 +54,11 @@ class Checker:
             raise UnusableSchema("is nested too deeply") from None
         self._steps_left = limits.SCHEMA_STEPS
         self._deadline = clock.monotonic() + limits.SCHEMA_SECONDS
-        keywords = {**Draft202012Validator.VALIDATORS, "pattern": _pattern}
+        keywords = {
+            **Draft202012Validator.VALIDATORS,
+            "pattern": _pattern,
+            "multipleOf": _multiple_of,
+        }
         limited = {name: self._limited(check) for name, check in keywords.items()}
         extend: Callable[..., Any] = validators.extend
         self._validator = extend(Draft202012Validator, limited)(self.schema, registry=Registry())
@@ -105,7 +120,8 @@ def _normalized(schema: Any) -> Any:
     if type(schema) is not dict:
         return schema
     copy: dict[str, Any] = {}
-    for key, value in schema.items():
+    for spelled, value in schema.items():
+        key: str = _RESPELLED.get(spelled) or spelled
         if key in _HOLD_NAMES and type(value) is dict:
             copy[key] = {name: _normalized(inner) for name, inner in value.items()}
         elif key == "type" and type(value) is str:
@@ -118,11 +134,24 @@ def _normalized(schema: Any) -> Any:
             continue
         elif key not in _DROPPED:
             copy[key] = value if key in _HOLD_VALUES else _normalized(value)
+    if schema.get("type") in ("INTEGER", "NUMBER") and type(copy.get("enum")) is list:
+        # Gemini takes an enum's values only as strings.
+        copy["enum"] = [jsontext.loads_or(str(item), item) for item in copy["enum"]]
     if "patternProperties" in schema:
         copy.pop("additionalProperties", None)
     if schema.get("nullable") is True:
         return {"anyOf": [copy, {"type": "null"}]}
     return copy
+
+
+def _multiple_of(validator: Any, step: Any, value: Any, schema: Any) -> Iterator[Exception]:
+    """jsonschema allows for no rounding, and so refuses 19.99 as a multiple of 0.01."""
+    import jsonschema
+
+    if type(value) in (int, float):
+        times = value / step
+        if not math.isclose(times, round(times), rel_tol=1e-14):
+            yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step!r}")
 
 
 def _pattern(validator: Any, pattern: Any, value: Any, schema: Any) -> Iterator[Exception]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -25,6 +25,7 @@ _FORMATS = {
     "ipv6": "::1",
     "uri": "https://example.com/",
     "uuid": "00000000-0000-4000-8000-000000000000",
+    "uuid4": "00000000-0000-4000-8000-000000000000",
 }
 # A schema with no type is taken for the first of these whose keyword it has.
 _IMPLIED_TYPES = {
@@ -101,6 +102,10 @@ class _Search:
             for arm in rest.pop("anyOf" if "anyOf" in schema else "oneOf"):
                 with suppress(_NoValue):
                     yield self.first(_merged(rest, arm), path, given)
+        elif "if" in schema:
+            del rest["if"]
+            rest["anyOf"] = [rest.pop("then", {}), rest.pop("else", {})]
+            yield from self._proposals(rest, path, given)
         else:
             implied = (kind for key, kind in _IMPLIED_TYPES.items() if key in schema)
             kinds = schema.get("type") or next(implied, "object")
@@ -158,8 +163,10 @@ class _Search:
         if any(type(key) is not str for key in keys):
             raise UnusableSchema("is not a valid JSON Schema")
         required = set(keys)
-        optional = [key for key in properties if key not in required]
-        keys += optional[: max(0, schema.get("minProperties", 0) - len(keys))]
+        names = chain(properties, (f"key{number}" for number in count(1)))
+        missing = max(0, schema.get("minProperties", 0) - len(keys))
+        self._checker.spend(missing)
+        keys += islice((key for key in names if key not in required), missing)
         for key in dict.fromkeys([*value, *keys]):
             inner = properties.get(key, schema.get("additionalProperties", {}))
             if key not in value:
@@ -176,7 +183,11 @@ class _Search:
         missing = max(0, int(schema.get("minItems", 0)) - len(items))
         self._checker.spend(missing)
         if schema.get("uniqueItems"):
-            return [*items, *islice(self._valid(schema.get("items", {}), path), missing)]
+            valid = self._valid(schema.get("items", {}), path)
+            new = (value for value in valid if value not in items)
+            for value in islice(new, missing):
+                items.append(value)
+            return items
         return items + [self.first(schema.get("items", {}), path) for _ in range(missing)]
 
 
@@ -194,6 +205,7 @@ def _merged(schema: _Schema, other: Any) -> _Schema:
 def _strings(schema: _Schema) -> Iterator[Any]:
     if schema.get("format") in _FORMATS:
         yield _FORMATS[schema["format"]]
+        yield _FORMATS[schema["format"]].removesuffix("Z")  # zod's time has no zone.
     shortest = int(schema.get("minLength", 0))
     yield "a" * shortest
     yield from schema.get("examples", ())

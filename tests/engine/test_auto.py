@@ -259,3 +259,28 @@ def test_auto_keeps_what_the_script_gave(shared, schema, given, sent, warned, re
     tools = function({"$defs": {"Node": NODE}, "properties": {"v": schema}, "required": required})
     assert arguments(chat(shared, tools=tools)) == {"v": sent}
     assert codes(shared.requests[-1].warnings) == warned
+
+
+@pytest.mark.parametrize(
+    ("schema", "least"),
+    [
+        ({"any_of": [{"type": "INTEGER"}, {"type": "STRING"}]}, 1),
+        ({"type": "ARRAY", "min_items": 1, "items": {"type": "STRING", "min_length": 2}}, ["aa"]),
+        ({"type": "INTEGER", "format": "enum", "enum": ["101", "201"]}, 101),
+        (
+            {"type": "array", "items": {"type": "integer"}, "minItems": 3, "uniqueItems": True},
+            [1, 0, 2],
+        ),
+        ({"additionalProperties": {"type": "integer"}, "minProperties": 1}, {"key1": 1}),
+        ({"type": "string", "format": "uuid4"}, "00000000-0000-4000-8000-000000000000"),
+        ({"type": "string", "format": "time", "pattern": "^[0-9:]{8}$"}, "00:00:00"),
+        ({"if": {"required": ["a"]}, "else": {"required": ["b"]}}, {"b": {}}),
+    ],
+)
+def test_auto_meets_what_sdks_make_of_common_types(schema, least):
+    assert least_value(schema) == least
+
+
+def test_a_price_is_a_multiple_of_a_cent():
+    assert violation({"multipleOf": 0.01}, "19.99") is None
+    assert "not a multiple" in violation({"multipleOf": 0.01}, "19.995")
