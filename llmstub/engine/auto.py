@@ -4,6 +4,7 @@ from typing import Any
 
 from llmstub.core.conversation import Conversation, Tool
 from llmstub.core.toolcalls import full_name
+from llmstub.engine.fit import may_run_hosted_tool
 from llmstub.engine.jsonschemas import UnusableSchema
 from llmstub.engine.least import least_value
 from llmstub.script.resolved import as_played
@@ -24,8 +25,7 @@ def with_auto_decided(step: Step, conversation: Conversation) -> Step:
         keys = _with_required_arguments(keys, conversation)
     elif "tools" in keys:
         keys["tools"] = [_with_required_arguments(call, conversation) for call in keys["tools"]]
-    elif demands.tool_choice == "required":
-        tool = _forced_tool(conversation)
+    elif demands.tool_choice == "required" and (tool := _forced_tool(conversation)):
         call = {"tool": full_name(tool.namespace, tool.name)}
         keys = _with_required_arguments(call, conversation) | keys
     elif demands.schema is not None:
@@ -35,12 +35,15 @@ def with_auto_decided(step: Step, conversation: Conversation) -> Step:
     return as_played(keys)
 
 
-def _forced_tool(conversation: Conversation) -> Tool:
+def _forced_tool(conversation: Conversation) -> Tool | None:
+    """It is None where the provider would run one of its own tools instead."""
     allowed = conversation.demands.allowed_tools
     for tool in conversation.tools:
         if tool.kind != "hosted" and (not allowed or tool.name in allowed):
             return tool
-    raise AutoFailed("the request demands a tool call, but offers no such tool that it can run")
+    if may_run_hosted_tool(conversation):
+        return None
+    raise AutoFailed("the request demands a call to a tool that it does not offer")
 
 
 def _with_required_arguments(call: dict[str, Any], conversation: Conversation) -> dict[str, Any]:

@@ -19,7 +19,9 @@ def as_offered(answer: Answer, conversation: Conversation) -> Answer:
     calls = list(answer.calls)
     for index, call in enumerate(calls):
         for tool in conversation.tools_named(call.name)[:1]:
-            if tool.namespace or tool.kind not in ("function", "predefined", "hosted"):
+            if tool.kind in ("predefined", "hosted"):
+                continue
+            if tool.namespace or tool.kind != "function":
                 arguments = as_kind(call, tool.kind)
                 calls[index] = ToolCall(
                     call.id, tool.name, arguments, kind=tool.kind, namespace=tool.namespace
@@ -77,6 +79,16 @@ def _wrong_arguments(call: ToolCall, tool: Tool) -> Iterator[Misfit]:
         )
 
 
+def may_run_hosted_tool(conversation: Conversation) -> bool:
+    """Whether the provider can meet the demand for a call by itself, and then answer in text."""
+    if not any(tool.kind == "hosted" for tool in conversation.tools):
+        return False
+    # A tool_choice may name one of the provider's tools otherwise than the list of tools does.
+    run_by_client = {tool.name for tool in conversation.tools if tool.kind != "hosted"}
+    allowed = conversation.demands.allowed_tools
+    return not allowed or not run_by_client.issuperset(allowed)
+
+
 def _impossible(answer: Answer, conversation: Conversation) -> Iterator[str]:
     demands = conversation.demands
     allowed = shorten(" or ".join(demands.allowed_tools))
@@ -91,7 +103,7 @@ def _impossible(answer: Answer, conversation: Conversation) -> Iterator[str]:
             yield f"the request's tool_choice does not allow {call.name!r}. Call {allowed}."
     if answer.calls or not answer.text:
         return
-    if demands.tool_choice == "required":
+    if demands.tool_choice == "required" and not may_run_hosted_tool(conversation):
         wanted = allowed or "a tool"
         yield f"the request's tool_choice demands a call. Call {wanted}, or use auto."
     elif demands.schema is not None:

@@ -284,3 +284,25 @@ def test_auto_meets_what_sdks_make_of_common_types(schema, least):
 def test_a_price_is_a_multiple_of_a_cent():
     assert violation({"multipleOf": 0.01}, "19.99") is None
     assert "not a multiple" in violation({"multipleOf": 0.01}, "19.995")
+
+
+SEARCH = {"type": "web_search"}
+
+
+@pytest.mark.parametrize("choice", ["required", SEARCH])
+@pytest.mark.parametrize("step", ["reply:Found it.", "auto"])
+def test_a_tool_that_the_provider_runs_meets_the_demand_for_a_call(llmstub, step, choice):
+    llmstub.load(step)
+    body = {"model": "m", "input": "hi", "tools": [SEARCH], "tool_choice": choice}
+    assert send(f"{llmstub.url}/v1/responses", body).json["output"][0]["type"] == "message"
+    llmstub.check(fail_on_warning=True)
+
+
+def test_a_step_that_calls_the_providers_tool_in_a_namespace_gets_a_warning(stub):
+    server = stub("tool:web_search")
+    tools = [{"type": "namespace", "name": "web", "tools": [SEARCH]}]
+    assert (
+        send(f"{server.url}/v1/responses", {"model": "m", "input": "hi", "tools": tools}).status
+        == 200
+    )
+    assert codes(server.requests[0].warnings) == ["step_not_applicable"]
