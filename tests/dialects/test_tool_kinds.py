@@ -7,6 +7,7 @@ from helpers import chat, codes, send, user
 from openai import OpenAI
 
 from llmstub import tool
+from llmstub.record.importer import steps_from
 
 SQL = {"type": "custom", "name": "sql"}
 FIND = {"type": "function", "name": "find", "parameters": {"type": "object"}, "strict": False}
@@ -136,3 +137,16 @@ def test_a_call_that_the_agent_cannot_run_gets_a_warning(stub, tools, step, word
     ask((server := stub(step)).url, "go", tools)
     (warning,) = server.requests[0].warnings
     assert words in warning["message"]
+
+
+def test_a_deferred_tool_is_imported_by_the_name_that_it_is_offered_under(tmp_path):
+    call = {
+        "type": "function_call",
+        "call_id": "a",
+        "name": "f",
+        "namespace": "f",
+        "arguments": "{}",
+    }
+    saved = tmp_path / "saved.json"
+    saved.write_text(json.dumps({"input": [call]}))
+    assert steps_from(str(saved)) == [{"tool": "f"}]
