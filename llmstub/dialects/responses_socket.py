@@ -8,17 +8,29 @@ clients rely on that to send only what is new. So this is the one place that hol
 from collections.abc import Mapping
 from typing import Any
 
-from llmstub.core import fastjson, jsontext
+from llmstub.core import fastjson, jsontext, limits
 from llmstub.dialects.base import Json, SocketCall, SocketSession
 from llmstub.dialects.shapes import objects, text_or_empty
 
 _RESPONSES_KEPT = 256
+# A client that sends its whole history each time would otherwise have 256 copies of it kept.
+_INPUT_BYTES_KEPT = 32 * limits.MB
 
 
 class ResponsesSession(SocketSession):
     def __init__(self) -> None:
         self.histories: dict[str, list[Any]] = {}
         """By a response's id, all the items up to the end of its output."""
+        self._input_sizes: dict[str, int] = {}
+
+    def remember(self, response_id: str, items: list[Any], input_size: int) -> None:
+        sizes = self._input_sizes
+        sizes.pop(response_id, None)  # An id that is issued again counts as the newest.
+        sizes[response_id] = input_size
+        self.histories[response_id] = items
+        while len(sizes) > _RESPONSES_KEPT or sum(sizes.values()) - input_size > _INPUT_BYTES_KEPT:
+            oldest = next(iter(sizes))
+            del sizes[oldest], self.histories[oldest]
 
     def held_history(self, body: Any) -> list[Any] | None:
         previous = body.get("previous_response_id") if type(body) is dict else None
@@ -31,10 +43,11 @@ class ResponsesSession(SocketSession):
 class _ResponsesCall(SocketCall):
     def __init__(self, session: ResponsesSession, body: Json) -> None:
         self.lane = text_or_empty(body.get("stream_id"))
-        self._histories = session.histories
+        self._session = session
         items = body.get("input")
         if type(items) is str:
             items = [{"role": "user", "content": items}]
+        self._input_size = len(fastjson.dumps(items))
         held = session.held_history(body)
         is_whole = held is not None or not body.get("previous_response_id")
         self._items = [*(held or ()), *objects(items)] if is_whole else None
@@ -58,9 +71,8 @@ class _ResponsesCall(SocketCall):
         if self._items is None or type(response) is not dict:
             return
         output = objects(response.get("output"))
-        self._histories[text_or_empty(response.get("id"))] = self._items + output
-        if len(self._histories) > _RESPONSES_KEPT:
-            del self._histories[next(iter(self._histories))]
+        response_id = text_or_empty(response.get("id"))
+        self._session.remember(response_id, self._items + output, self._input_size)
 
     def error_frame(self, status: int, headers: Mapping[str, str], body: bytes) -> bytes:
         parsed = jsontext.loads_or(body)

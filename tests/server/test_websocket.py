@@ -8,6 +8,7 @@ from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK, Inv
 from websockets.sync.client import connect
 
 from llmstub import error, fault, hold, reply
+from llmstub.dialects.responses_socket import ResponsesSession
 
 TOOLS = [{"type": "function", "name": "f"}]
 
@@ -167,3 +168,14 @@ def test_an_upgrade_that_is_refused_says_why(cli, stub):
         assert refused.value.response.status_code == status
     (warning,) = cli.inline("sink", "check", "--allow-empty").json["warnings"]
     assert "an upgrade of '/v1/realtime'" in warning["message"]
+
+
+def test_a_socket_forgets_the_oldest_of_many_large_histories():
+    session = ResponsesSession()
+    for number in range(100):
+        call = session.begin({"input": "x" * 2**20})
+        call.frame(
+            json.dumps({"type": "response.completed", "response": {"id": f"r{number}"}}).encode()
+        )
+    held = [session.held_history({"previous_response_id": name}) for name in ("r0", "r99")]
+    assert [history is None for history in held] == [True, False]
