@@ -8,9 +8,15 @@ from llmstub.core.conversation import ToolCall, ToolKind
 
 def as_kind(call: ToolCall, kind: ToolKind) -> str:
     """The call's arguments in the form that a tool of that kind takes."""
-    if kind not in ("custom", "shell"):
+    if kind not in ("custom", "shell", "local_shell"):
         return call.arguments
     args = call.args
+    if kind == "local_shell":
+        if type(args) is not dict:
+            return call.arguments
+        # The dialect adds these to a call, and takes them out of one that comes back.
+        usual: list[tuple[str, Any]] = [("type", "exec"), ("env", {})]
+        return jsontext.dumps(dict(item for item in args.items() if item not in usual))
     if kind == "custom":
         if args == {}:
             return ""

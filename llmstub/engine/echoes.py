@@ -41,9 +41,20 @@ def _is_echo(step: Step, call: ToolCall, echo: ToolCall, by_id: bool) -> bool:
         # An agent may well replace arguments that the script broke on purpose.
         is_broken = echo.kind == "function" and (by_id or returned == {})
         return is_broken or _fits(arguments.strip(), echo.arguments.strip(), step)
-    if type(returned) is dict and (by_id or step.auto):
-        returned = {key: value for key, value in returned.items() if key in sent}
-    return _fits(sent, returned, step)
+    if type(returned) is dict:
+        sent, returned = _without_nulls(sent), _without_nulls(returned)
+    return _fits(sent, _keys_of(sent, returned) if by_id or step.auto else returned, step)
+
+
+def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if value is not None}
+
+
+def _keys_of(scripted: Any, value: Any) -> Any:
+    """A value without the keys that were added to it, at any depth."""
+    if type(scripted) is not dict or type(value) is not dict:
+        return value
+    return {key: _keys_of(item, value[key]) for key, item in scripted.items() if key in value}
 
 
 def _fits(scripted: Any, value: Any, step: Step) -> bool:

@@ -85,7 +85,12 @@ def _is_whole(
         return False
     step = sequence.steps[index]
     # Some agents put each of an answer's calls into a message of its own.
+    scripted_ids = {call.id for call in sequence.answers[index][0].calls if call.id}
     calls = [call for other in messages for call in other.tool_calls if stamp in call.id]
+    if calls and scripted_ids:
+        calls += [
+            call for other in messages for call in other.tool_calls if call.id in scripted_ids
+        ]
     for answer in sequence.answers[index]:
         if answer.calls:
             if echoes.has_calls(step, answer, calls, by_id=True):

@@ -202,3 +202,34 @@ def test_a_search_that_the_provider_ran_is_no_turn_of_its_own(llmstub):
     ]
     assert text_of(respond(llmstub, input=items).json) == "b"
     assert llmstub.requests[0].tools == ["f"]
+
+
+def test_an_answer_with_a_scripted_id_beside_an_issued_one_is_whole():
+    steps = [{"tools": [tool("a", id="mine"), tool("b")]}, "reply:Done."]
+    script = loader.from_steps(steps, {"advance": "history"})
+    _, answer = play(script, ["task"])
+    assert play(script, ["task", *with_results(answer)])[0] == 1
+    assert play(script, ["task", {**answer, "tool_calls": answer["tool_calls"][1:]}])[0] == 0
+
+
+NESTED = {"required": ["o"], "properties": {"o": {"required": ["a", "b"]}}}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        tool("f", {"o": {"a": 1}}, auto=True),
+        tool("shell", {"commands": ["ls"], "timeout_ms": None}),
+        tool("local_shell", {"type": "exec", "command": ["ls"], "env": {}}),
+    ],
+)
+def test_a_call_that_llmstub_itself_filled_in_is_known_again(shared, step):
+    shared.load(step, "reply:Done.", advance="history")
+    tools = [
+        {"type": "function", "name": "f", "parameters": NESTED},
+        {"type": "shell"},
+        {"type": "local_shell"},
+    ]
+    output = respond(shared, input="hi", tools=tools).json["output"]
+    respond(shared, input=[user("hi"), *output], tools=tools)
+    assert shared.requests[-1].step == {"reply": "Done."}
