@@ -1,16 +1,19 @@
 """Whether something in a request is a whole answer of the script, sent back by the agent."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core import jsontext, search
 from llmstub.core.answer import Answer
-from llmstub.core.conversation import REFERENCE, Conversation, Message, ToolCall
+from llmstub.core.conversation import REFERENCE, Conversation, Message, ToolCall, texts_of
 from llmstub.core.toolcalls import as_kind, full_name
 from llmstub.engine.auto import AUTO_TEXT
 from llmstub.script.schema import Step
+from llmstub.script.sequence import StepSequence
 
 _PLACEHOLDER = r"\$\{[\w-]+\}"
 
@@ -106,22 +109,142 @@ class AssistantText:
         starts = {0, *accumulate(map(len, self._parts))}
         self.starts = sorted(start for start in starts if start < len(self._text))
 
+    def whole_piece(self, start: int, length: int) -> str | None:
+        """The text of that length from ``start``, if a line or a part ends with it."""
+        return self._text[start : start + length] if start + length in self._ends else None
+
     def end_of(self, step: Step, answer: Answer, start: int) -> int | None:
         """Where an answer's text ends, if it begins at ``start``."""
         wanted = squeezed(AUTO_TEXT if step.auto else answer.text or "")
-        end = start + len(wanted)
-        if wanted and end in self._ends and self._text.startswith(wanted, start):
-            return end
-        if start or not (step.auto or step.capture):
-            return None
+        if wanted and self.whole_piece(start, len(wanted)) == wanted:
+            return start + len(wanted)
         if step.auto:
-            is_whole = isinstance(jsontext.loads_or(self._text), dict | list)
-        else:
-            is_whole = _fits(wanted, self._text, step)
-        return len(self._text) if is_whole else None
+            return self._end_of_json(start)
+        return (
+            self._end_of_template(re.split(_PLACEHOLDER, wanted), start) if step.capture else None
+        )
+
+    def _end_of_json(self, start: int) -> int | None:
+        if self._text[start] not in "{[":
+            return None
+        try:
+            _, end = json.JSONDecoder().raw_decode(self._text, start)
+        except (ValueError, RecursionError):
+            return None
+        return end if end in self._ends else None
+
+    def _end_of_template(self, fragments: list[str], start: int) -> int | None:
+        if not self._text.startswith(fragments[0], start):
+            return None
+        ends = (
+            end
+            for end in self._ends
+            if end > start and self._text.endswith(fragments[-1], start, end)
+        )
+        end = max(ends, default=None)
+        return end if end and _fills(fragments, self._text[start:end]) else None
+
+    def end_of_capture(self, values: Iterable[str], start: int, fragments: list[str]) -> int | None:
+        """Where a text ends that is one of the values between the two fragments."""
+        for value in values:
+            wanted = squeezed(value.join(fragments))
+            if wanted and self.whole_piece(start, len(wanted)) == wanted:
+                return start + len(wanted)
+        return None
 
     def holds(self, step: Step, answer: Answer) -> bool:
         return any(self.end_of(step, answer, start) for start in self.starts)
+
+
+class AnswerForm(NamedTuple):
+    """One answer, and the indexes of all the steps that give it."""
+
+    step: Step
+    answer: Answer
+    indexes: list[int]
+
+
+class KnownAnswers:
+    """The answers of a sequence, arranged so that a long history is not compared with each."""
+
+    def __init__(self, sequence: StepSequence) -> None:
+        forms: dict[object, AnswerForm] = {}
+        for index, (step, answers) in enumerate(zip(sequence.steps, sequence.answers, strict=True)):
+            for answer in answers:
+                calls = tuple((call.id, call.name, call.arguments) for call in answer.calls)
+                key = calls or answer.text, step.auto, repr(step.capture)
+                forms.setdefault(key, AnswerForm(step, answer, [])).indexes.append(index)
+        self._texts: dict[str, list[int]] = defaultdict(list)
+        self._varying_texts: list[AnswerForm] = []
+        self._calls: dict[Hashable, list[AnswerForm]] = defaultdict(list)
+        self._varying_calls: list[AnswerForm] = []
+        self._all_calls = [form for form in forms.values() if form.answer.calls]
+        for form in forms.values():
+            self._add(form)
+        self._lengths = {len(text) for text in self._texts if text}
+
+    def _add(self, form: AnswerForm) -> None:
+        varies = form.step.auto or form.step.capture
+        arguments = [call.args for call in form.answer.calls]
+        if not arguments and varies:
+            self._varying_texts.append(form)
+        elif not arguments:
+            self._texts[squeezed(form.answer.text or "")] += form.indexes
+        elif varies or any(type(args) is not dict for args in arguments):
+            self._varying_calls.append(form)
+        else:
+            for key in {_lookup_key(args) for args in arguments}:
+                self._calls[key].append(form)
+
+    def with_call(self, echo: ToolCall) -> list[AnswerForm]:
+        """The answers that a returned call may be part of."""
+        if echo.kind != "function" or echo.name == REFERENCE:
+            return self._all_calls
+        key = _lookup_key(jsontext.loads_or(echo.arguments or "{}"))
+        return [*self._calls.get(key, ()), *self._varying_calls]
+
+    def with_text(
+        self, text: AssistantText, start: int, conversation: Conversation
+    ) -> tuple[int, list[int]]:
+        """The end of the longest answer that begins at ``start``, and the steps that give it."""
+        by_end: dict[int, list[int]] = defaultdict(list)
+        for length in self._lengths:
+            piece = text.whole_piece(start, length)
+            if piece and piece in self._texts:
+                by_end[start + length] += self._texts[piece]
+        for form in self._varying_texts:
+            if end := _end_of_varying(form, text, start, conversation):
+                by_end[end] += form.indexes
+        return max(by_end.items(), default=(0, []))
+
+
+def _lookup_key(arguments: Any) -> Hashable:
+    """It is the same for equal arguments, and seldom for others."""
+    if type(arguments) is not dict:
+        return None
+    return frozenset(
+        (key, len(value) if isinstance(value, dict | list) else value)
+        for key, value in _without_nulls(arguments).items()
+    )
+
+
+def _end_of_varying(
+    form: AnswerForm, text: AssistantText, start: int, conversation: Conversation
+) -> int | None:
+    template = form.answer.text or ""
+    fragments = re.split(_PLACEHOLDER, template)
+    if len(fragments) != 2 or re.search(r"\w", "".join(fragments)):
+        return text.end_of(form.step, form.answer, start)
+    # With no word of its own it would fit any text, so it must hold what there was to capture.
+    values = (
+        match[1]
+        for wanted in form.step.captures.values()
+        for message in conversation.messages
+        for source in texts_of(message)
+        for match in re.finditer(wanted.regex, source)
+        if match[1]
+    )
+    return text.end_of_capture(values, start, fragments)
 
 
 def quotes_answer(conversation: Conversation, rule: Step, answer: Answer) -> bool:

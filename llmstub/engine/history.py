@@ -7,6 +7,7 @@ those survive, and otherwise by its calls or text.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from llmstub.core.conversation import Conversation, Message, ToolCall
 from llmstub.core.cursor import Cursor
@@ -14,6 +15,8 @@ from llmstub.engine import echoes
 from llmstub.engine.stamps import read_bookmark
 from llmstub.script.model import Script
 from llmstub.script.sequence import StepSequence
+
+_KNOWN_ANSWERS: WeakKeyDictionary[StepSequence, echoes.KnownAnswers] = WeakKeyDictionary()
 
 
 class _Known(NamedTuple):
@@ -47,12 +50,17 @@ def quotes_rule(script: Script, index: int, conversation: Conversation) -> bool:
 def position_after_answers(sequence: StepSequence, conversation: Conversation) -> int | None:
     """The position after the latest whole answer, or None if the request carries none."""
     known = _latest_by_id(sequence, conversation)
-    later = _by_content(sequence, conversation.messages[known.end if known else 0 :], known)
+    later = _by_content(sequence, conversation, known)
+    if known and sequence.then != "loop":
+        # What reads like a step that is over can only be the agent's own words.
+        earliest = sequence.index_at(known.next_position)
+        later = (steps for steps in later if earliest is not None and max(steps) >= earliest)
     latest = next(later, None)
     if latest is None:
         return known.next_position if known else None
-    if len(latest) == 1 and sequence.steps[latest[0]].repeat == 1:
-        return sequence.starts[latest[0]] + 1
+    index = min(latest)
+    if len(latest) == 1 and sequence.steps[index].repeat == 1:
+        return sequence.starts[index] + 1
     return _best_fit(sequence, [latest, *later], known.next_position if known else 0) + 1
 
 
@@ -104,62 +112,65 @@ def _is_whole(
 
 
 def _by_content(
-    sequence: StepSequence, messages: Sequence[Message], known: _Known | None
-) -> Iterator[list[int]]:
-    """For each answer in the messages, latest first, the indexes of the steps that give it."""
+    sequence: StepSequence, conversation: Conversation, known: _Known | None
+) -> Iterator[set[int]]:
+    """For each answer after the known one, latest first, the indexes of the steps that give it."""
+    if sequence not in _KNOWN_ANSWERS:
+        _KNOWN_ANSWERS[sequence] = echoes.KnownAnswers(sequence)
+    answers = _KNOWN_ANSWERS[sequence]
+    messages = conversation.messages[known.end if known else 0 :]
     calls = [call for message in messages for call in message.tool_calls]
     end = len(calls)
     for message in reversed(messages):
         if message.role != "assistant":
             continue
         start = end - len(message.tool_calls)
+        has_scripted_calls = False
         while end > start:
-            size, indexes = _steps_with_calls(sequence, calls, end, known)
+            size, indexes = _steps_with_calls(answers, sequence.agent, calls, end, known)
             if indexes:
+                has_scripted_calls = True
                 yield indexes
-                del calls[end - size : end]
             end -= size
-        if not message.tool_calls or message.parts:
-            yield from reversed(_steps_with_text(sequence, message))
+        if message.parts or not has_scripted_calls:
+            yield from reversed(_steps_with_text(answers, message, conversation))
 
 
 def _steps_with_calls(
-    sequence: StepSequence, calls: list[ToolCall], end: int, known: _Known | None
-) -> tuple[int, list[int]]:
+    answers: echoes.KnownAnswers, agent: str, calls: list[ToolCall], end: int, known: _Known | None
+) -> tuple[int, set[int]]:
     """The steps whose calls are the last before ``end``, and how many calls those are."""
-    if read_bookmark(calls[end - 1].id, sequence.agent):
-        return 1, []  # It is part of an answer that did not come back whole.
-    by_size = defaultdict(list)
-    for index, (step, answers) in enumerate(zip(sequence.steps, sequence.answers, strict=True)):
-        for answer in answers:
-            size = len(answer.calls)
-            # If the agent keeps llmstub's ids, a call with another id is not llmstub's.
-            is_foreign = known and known.keeps_call_ids and not any(c.id for c in answer.calls)
-            if not 0 < size <= end or is_foreign:
-                continue
-            if echoes.has_calls(step, answer, calls[end - size : end], by_id=False):
-                by_size[size].append(index)
-    return max(by_size.items(), default=(1, []))
+    if read_bookmark(calls[end - 1].id, agent):
+        return 1, set()  # It is part of an answer that did not come back whole.
+    by_size: dict[int, set[int]] = defaultdict(set)
+    for step, answer, indexes in answers.with_call(calls[end - 1]):
+        size = len(answer.calls)
+        # If the agent keeps llmstub's ids, a call with another id is not llmstub's.
+        is_foreign = known and known.keeps_call_ids and not any(c.id for c in answer.calls)
+        if size > end or is_foreign:
+            continue
+        if echoes.has_calls(step, answer, calls[end - size : end], by_id=False):
+            by_size[size].update(indexes)
+    return max(by_size.items(), default=(1, set()))
 
 
-def _steps_with_text(sequence: StepSequence, message: Message) -> list[list[int]]:
+def _steps_with_text(
+    answers: echoes.KnownAnswers, message: Message, conversation: Conversation
+) -> list[set[int]]:
     text = echoes.AssistantText(message)
     found = []
     covered = 0
     for start in text.starts:
         if start < covered:
             continue
-        by_end = defaultdict(list)
-        for index, (step, answers) in enumerate(zip(sequence.steps, sequence.answers, strict=True)):
-            if not answers[0].calls and (end := text.end_of(step, answers[0], start)):
-                by_end[end].append(index)
-        if by_end:
-            covered, indexes = max(by_end.items())
-            found.append(indexes)
+        end, indexes = answers.with_text(text, start, conversation)
+        if indexes:
+            covered = end
+            found.append(set(indexes))
     return found
 
 
-def _best_fit(sequence: StepSequence, answers: list[list[int]], first: int) -> int:
+def _best_fit(sequence: StepSequence, answers: list[set[int]], first: int) -> int:
     """The position of the latest answer, where several steps give it.
 
     It is the one that most of the answers before it lead up to. Among equals it is the nearest to
@@ -182,4 +193,6 @@ def _best_fit(sequence: StepSequence, answers: list[list[int]], first: int) -> i
             run += 1
         return run, position >= uncut, -abs(position - uncut)
 
-    return max(positions, key=fit)
+    if fit(uncut)[0] == len(answers):
+        return uncut
+    return max(sorted(positions), key=fit)

@@ -1,6 +1,7 @@
 """`advance: history`: a call gets the step after the latest whole answer that it carries."""
 
 import json
+import time
 from itertools import chain
 
 import pytest
@@ -233,3 +234,60 @@ def test_a_call_that_llmstub_itself_filled_in_is_known_again(shared, step):
     output = respond(shared, input="hi", tools=tools).json["output"]
     respond(shared, input=[user("hi"), *output], tools=tools)
     assert shared.requests[-1].step == {"reply": "Done."}
+
+
+NOTE = "I was interrupted."
+
+
+def test_a_reply_that_is_only_a_capture_is_not_any_text_at_all():
+    steps = ["tool:a", {"reply": "${who}.", "capture": {"who": r"I am (\w+)"}}, "reply:Bye."]
+    script = loader.from_steps(steps, {"advance": "history"})
+    assert play(script, [assistant(NOTE), "I am Åse"])[0] == 0
+    assert play(script, ["I am Åse", assistant("Åse."), "so"])[0] == 2
+
+
+def test_a_note_that_reads_like_an_earlier_step_does_not_lead_back():
+    script = loader.from_steps(["reply:Ok.", "tool:a", "reply:Bye."], {"advance": "history"})
+    history = ["task", assistant("Ok."), "go on"]
+    history += with_results(play(script, history)[1])
+    assert play(script, [*history, assistant("Ok."), "go on"])[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("step", "pieces"),
+    [
+        ({"reply": "Hello, ${who}!", "capture": {"who": "(hi)"}}, ["Hello, ", "hi!"]),
+        ("auto", ['{"a":', "1}"]),
+        ("reply:Hello.", ["Hello."]),
+    ],
+)
+@pytest.mark.parametrize("foreign", [{"text": NOTE}, {"functionCall": {"name": "other"}}])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_answer_is_known_beside_foreign_content_in_one_turn(
+    shared, step, pieces, foreign, order
+):
+    shared.load(step, "reply:Bye.", advance="history")
+    turns = [[{"text": piece} for piece in pieces], [foreign]][::order]
+    contents = [
+        {"parts": [{"text": "hi"}]},
+        *({"role": "model", "parts": parts} for parts in turns),
+    ]
+    send(f"{shared.url}/v1beta/models/m:generateContent", {"contents": contents})
+    assert shared.requests[-1].step == {"reply": "Bye."}
+
+
+@pytest.mark.parametrize("kind", ["same text", "text", "call"])
+def test_a_long_history_with_no_ids_is_placed_quickly(kind):
+    steps, history = [], ["task"]
+    for number in range(1500):
+        text = "Same." if kind == "same text" else f"Answer {number % 750}."
+        if kind == "call":
+            steps.append(tool("f", {"text": text}))
+            history.append(calling(f"own-{number}", name="f", arguments=json.dumps({"text": text})))
+        else:
+            steps.append({"reply": text})
+            history += [user("go on"), assistant(text)]
+    script = loader.from_steps([*steps, "reply:End."], {"advance": "history"})
+    began = time.process_time()
+    assert play(script, history)[0] == 1500
+    assert time.process_time() - began < 1.5
