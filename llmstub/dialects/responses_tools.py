@@ -39,6 +39,7 @@ _SCHEMAS: dict[str, Json] = {
         "properties": {
             "type": {"enum": ["delete_file", "create_file", "update_file"]},
             "path": {"type": "string"},
+            "diff": {"type": "string"},
         },
         "required": ["type", "path"],
         "if": {"properties": {"type": {"const": "delete_file"}}},

@@ -66,13 +66,17 @@ class Checker:
     def spend(self, steps: int = 1) -> None:
         self._steps_left -= max(0, steps)
         if self._steps_left < 0 or clock.monotonic() > self._deadline:
-            raise UnusableSchema("takes too much work; is it circular?")
+            raise UnusableSchema("takes too much work, as a circular one would")
 
     def _limited(self, check: Callable[..., Any]) -> Callable[..., Any]:
         def limited(validator: Any, wanted: Any, value: Any, schema: Any) -> Any:
             self.spend()
             if wanted is True and type(value) is list:  # uniqueItems may compare every pair.
                 self.spend(len(value) ** 2 // 100)
+            elif type(wanted) is list and wanted is not schema.get("enum"):
+                self.spend(
+                    len(wanted) // 2
+                )  # An arm that is true or false has no keyword to count.
             return check(validator, wanted, value, schema)
 
         return limited

@@ -205,7 +205,6 @@ def _merged(schema: _Schema, other: Any) -> _Schema:
 def _strings(schema: _Schema) -> Iterator[Any]:
     if schema.get("format") in _FORMATS:
         yield _FORMATS[schema["format"]]
-        yield _FORMATS[schema["format"]].removesuffix("Z")  # zod's time has no zone.
     shortest = int(schema.get("minLength", 0))
     yield "a" * shortest
     yield from schema.get("examples", ())
@@ -214,6 +213,7 @@ def _strings(schema: _Schema) -> Iterator[Any]:
     # These few guesses meet the commonest patterns.
     for length in range(max(1, shortest), shortest + 11):
         yield from (letter * length for letter in ("b", "1", "A"))
+    yield "00:00:00"  # zod gives a time as a pattern, with no format.
 
 
 def _numbers(schema: _Schema, kind: str) -> Iterator[float]:

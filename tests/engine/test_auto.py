@@ -207,6 +207,7 @@ COSTLY = {
         "properties": {"a": {"minLength": -(10**15)}, "b": {"minLength": 10**7}},
     },
     "unique objects": {"const": [{"a": n} for n in range(5000)], "uniqueItems": True},
+    "many arms": {"anyOf": [False] * 150_000},
     "many keys": {
         "required": [str(n) for n in range(40_000)],
         "properties": {f"k{n}": True for n in range(30_000)},
@@ -219,7 +220,7 @@ def test_a_small_schema_cannot_ask_for_much_time_or_memory(name):
     began = time.process_time()
     with pytest.raises(UnusableSchema, match="too much work"):
         least_value(COSTLY[name])
-    assert time.process_time() - began < 4
+    assert time.process_time() - began < 2
 
 
 def test_a_pattern_is_not_run_on_a_text_so_long_that_it_would_stall():
@@ -273,7 +274,7 @@ def test_auto_keeps_what_the_script_gave(shared, schema, given, sent, warned, re
         ),
         ({"additionalProperties": {"type": "integer"}, "minProperties": 1}, {"key1": 1}),
         ({"type": "string", "format": "uuid4"}, "00000000-0000-4000-8000-000000000000"),
-        ({"type": "string", "format": "time", "pattern": "^[0-9:]{8}$"}, "00:00:00"),
+        ({"type": "string", "pattern": "^..:..:..$"}, "00:00:00"),
         ({"if": {"required": ["a"]}, "else": {"required": ["b"]}}, {"b": {}}),
     ],
 )
@@ -306,3 +307,9 @@ def test_a_step_that_calls_the_providers_tool_in_a_namespace_gets_a_warning(stub
         == 200
     )
     assert codes(server.requests[0].warnings) == ["step_not_applicable"]
+
+
+def test_auto_gives_a_patch_its_diff_as_text(llmstub):
+    llmstub.load(tool("apply_patch", {"type": "create_file"}, auto=True))
+    body = {"model": "m", "input": "hi", "tools": [{"type": "apply_patch"}]}
+    assert send(f"{llmstub.url}/v1/responses", body).json["output"][0]["operation"]["diff"] == ""
