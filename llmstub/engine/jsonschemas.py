@@ -18,7 +18,7 @@ _HOLD_NAMES = ("properties", "$defs", "definitions", "dependentSchemas")
 _HOLD_VALUES = ("enum", "const", "default", "examples", "required")
 # The first two would have jsonschema use a validator without this module's limits.
 _DROPPED = ("$schema", "$id", "patternProperties", "unevaluatedProperties")
-# google-genai spells keywords as Python does.
+# Some SDKs spell keywords as Python does.
 _RESPELLED = {
     "any_of": "anyOf",
     "additional_properties": "additionalProperties",
@@ -139,7 +139,7 @@ def _normalized(schema: Any) -> Any:
         elif key not in _DROPPED:
             copy[key] = value if key in _HOLD_VALUES else _normalized(value)
     if schema.get("type") in ("INTEGER", "NUMBER") and type(copy.get("enum")) is list:
-        # Gemini takes an enum's values only as strings.
+        # In this form of schema, an enum's values can only be strings.
         copy["enum"] = [jsontext.loads_or(str(item), item) for item in copy["enum"]]
     if "patternProperties" in schema:
         copy.pop("additionalProperties", None)

@@ -54,7 +54,7 @@ def _usage(usage: Usage) -> Any:
 
 def _call(call: ToolCall) -> Step:
     args = call.args if type(call.args) is dict and call.kind != "custom" else call.arguments
-    # OpenAI puts a tool that a search found into a namespace of its own name, which is not offered.
+    # A tool that a search found is called in a namespace of its own name, which is not offered.
     namespace = "" if call.namespace == call.name else call.namespace
     return {
         "tool": full_name(namespace, call.name or "unnamed"),
