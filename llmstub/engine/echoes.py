@@ -96,8 +96,8 @@ def squeezed(text: str) -> str:
 class AssistantText:
     """The text of an assistant message. It may hold several answers, and notes of the agent's.
 
-    An answer begins where a part does. It ends where a part or a line does, because some agents
-    append a line with the tool's result.
+    An answer begins where a part does, or after a closing tag, as some agents put the reasoning in
+    front of it. It ends where a part or a line does, as some append a line with a tool's result.
     """
 
     def __init__(self, message: Message) -> None:
@@ -107,6 +107,8 @@ class AssistantText:
         self._ends = set(accumulate(map(len, lines)))
         self._parts = list(map(squeezed, parts))
         starts = {0, *accumulate(map(len, self._parts))}
+        ends = zip(lines, accumulate(map(len, lines)), strict=True)
+        starts |= {end for line, end in ends if re.search(r"</[\w-]+>$", line)}
         self.starts = sorted(start for start in starts if start < len(self._text))
 
     def whole_piece(self, start: int, length: int) -> str | None:

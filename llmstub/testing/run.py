@@ -118,6 +118,10 @@ def run(
     if code is None and not limit.is_exceeded.is_set():
         error = f"The command did not end within {job.timeout:g} s (--timeout), and was killed."
         _add_error(result, error, "`llmstub sink show` lists the calls.")
+    if limit.is_exceeded.is_set():
+        result["hint"] = (
+            "If it loops, `llmstub sink show` shows on what. If not, raise --max-calls."
+        )
     return code or 0, result
 
 

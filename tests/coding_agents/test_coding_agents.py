@@ -19,10 +19,6 @@ FILES = {"a.txt": "one\n", "b.txt": "two\n", "c.txt": "three\n"}
 DEMANDS = ["--home", "--strict", "--all-played", "--fail-on-warning"]
 LIMITS = ["--timeout", 120, "--max-calls", 10]
 
-INLINED_REASONING = pytest.mark.xfail(
-    reason="advance: history misses an answer whose reasoning was put before its text", strict=True
-)
-
 either_advance = pytest.mark.parametrize("advance", ["call", "history"])
 either_provider = pytest.mark.parametrize("provider", ["llmstub", "openai"])
 
@@ -96,8 +92,7 @@ def test_codex_goes_on_from_a_summary(play, provider, advance):
     [
         ("codex", {"CODEX_PROVIDER": "llmstub"}),
         ("codex", {"CODEX_PROVIDER": "openai"}),
-        *((agent, {}) for agent in ["pi", "gemini", "opencode"]),
-        pytest.param("aider", {}, marks=INLINED_REASONING),
+        *((agent, {}) for agent in ["pi", "gemini", "opencode", "aider"]),
     ],
     ids=str,
 )

@@ -103,6 +103,11 @@ def test_half_an_answer_counts_for_nothing():
     assert play(script, ["task", *apart])[0] == 1
 
 
+def test_an_answer_is_known_behind_its_inlined_reasoning():
+    script = loader.from_steps(["reply:Edited.", "reply:Bye."], {"advance": "history"})
+    assert play(script, ["task", assistant("<think>\nHm.\n</think>\n\nEdited."), "so"])[0] == 1
+
+
 def test_an_answer_with_a_capture_is_known_again():
     steps = [{"reply": "Hello, ${who}.", "capture": {"who": r"I am (\w+)"}}, "reply:Bye."]
     script = loader.from_steps(steps, {"advance": "history"})
