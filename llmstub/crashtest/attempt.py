@@ -264,7 +264,10 @@ class Attempt:
         with open(self.output, "rb") as file:
             file.seek(max(self._output_start, os.path.getsize(self.output) - 4096))
             output = file.read().decode(errors="replace")
-        return shorten(output.strip().rpartition("\n")[2], 300)
+        lines = output.strip().split("\n")
+        # An error that is printed as indented JSON ends in a line with only a bracket.
+        shown = lines[-1:] if any(map(str.isalnum, lines[-1])) else lines[-8:]
+        return shorten(" ".join(map(str.strip, shown)), 300)
 
     def _find_files_with_answers(self) -> None:
         steps = self.recording.steps

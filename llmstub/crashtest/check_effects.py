@@ -10,6 +10,7 @@ from llmstub.crashtest import globs
 from llmstub.crashtest.findings import finding
 from llmstub.crashtest.oracle import Oracle
 from llmstub.crashtest.recording import RecordedCall, RecordedEffect, Recording
+from llmstub.crashtest.sent import Result
 from llmstub.crashtest.texts import words
 from llmstub.sink.effects import Effect, counted
 
@@ -77,7 +78,7 @@ def _missing(
         return finding(
             "effect_missing", f"{message} Yet the model was told what it is told unharmed."
         )
-    return finding("effect_skipped", f"{message} The model was not told that it had happened.")
+    return finding("effect_skipped", f"{message} The model got another result, or none.")
 
 
 def _running(oracle: Oracle, effect: RecordedEffect) -> list[RecordedCall]:
@@ -95,23 +96,27 @@ def _has_same_results(oracle: Oracle, run: Recording, call: RecordedCall) -> boo
     """Whether this run got that call's answer, and told the model the same of its tools."""
     if not any(ours.twin is call and ours.was_delivered for ours in run.steps):
         return False
-    for follower in oracle.followers(call)[:1]:
-        followed = [ours for ours in run.steps if ours.twin is follower]
-        if not followed:
-            return False
-        known = {result.call_id for result in call.sent.results}
-        theirs, again, ours = (
-            [result for result in each.sent.results if result.call_id not in known]
-            if each is follower
-            else each.sent.results
-            for each in (follower, oracle.again(follower), followed[-1])
-        )
-        for result in theirs:
-            second = next((r.text for r in reversed(again) if r.slot == result.slot), result.text)
-            text = next((r.text for r in reversed(ours) if r.slot == result.slot), None)
-            if text is None or not _is_same(text, result.text, second):
-                return False
-    return True
+    if not (call.answer.calls and oracle.followers(call)):
+        return True
+    known = {result.call_id for result in call.sent.results}
+    theirs = [r for r in _results_after(oracle, oracle.runs[0], call) if r.call_id not in known]
+    again, ours = (
+        {result.slot: result.text for result in _results_after(oracle, other, call)}
+        for other in (oracle.runs[-1], run)
+    )
+    return bool(theirs) and all(
+        result.slot in ours
+        and _is_same(ours[result.slot], result.text, again.get(result.slot, result.text))
+        for result in theirs
+    )
+
+
+def _results_after(oracle: Oracle, run: Recording, call: RecordedCall) -> list[Result]:
+    """The results that a run sent with an unharmed call's answer, if only to have it summarised."""
+    twins = (None, *oracle.followers(call))
+    place = call.agent, (call.position or 0) + 1
+    carriers = [c for c in run.calls if (c.agent, c.after) == place and c.twin in twins]
+    return [result for carrier in carriers for result in carrier.sent.results]
 
 
 def _is_same(text: str, first: str, second: str) -> bool:
