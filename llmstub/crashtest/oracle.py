@@ -57,6 +57,12 @@ class Oracle:
         best = [call for call in best if self._restart_position(call) == latest_restart]
         return next((call for call in best if call not in ended), best[-1] if best else None)
 
+    def restarts_at(self, agent: str, position: int) -> bool:
+        """Whether the unharmed agent went on from there with none of its answers."""
+        return any(
+            (call.agent, self._restart_position(call)) == (agent, position) for call in self.steps
+        )
+
     def _restart_position(self, call: RecordedCall) -> int:
         return self._restarts_from.get(call, (0, None))[0]
 

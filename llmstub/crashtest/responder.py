@@ -109,7 +109,25 @@ class CrashResponder(CallLimit, Selector):
     def _after(self, request: ParsedRequest) -> int:
         assert request.conversation
         sequence = self._script.sequence_for(request)
-        return history.position_after_answers(sequence, request.conversation) or 0
+        after = history.position_after_answers(sequence, request.conversation)
+        summary = None if after else self._early_summary(request)
+        return summary.after if summary else after or 0
+
+    def _early_summary(self, request: ParsedRequest) -> RecordedCall | None:
+        """The call that got the summary in this request, if the unharmed run made none there.
+
+        What an agent adds when it resumes can fill its window sooner.
+        """
+        assert request.conversation
+        agent = self._script.sequence_for(request).agent
+        for call in reversed(self.recording.calls):
+            if not (self._oracle and call.is_after_harm):
+                break
+            if call.rule is None or call.agent != agent or not call.after:
+                continue
+            if history.quotes_rule(self._script, call.rule, request.conversation):
+                return None if self._oracle.restarts_at(agent, call.after) else call
+        return None
 
     def _take_apart(self, request: ParsedRequest) -> Sent:
         def neutral(text: str) -> str:
@@ -118,7 +136,9 @@ class CrashResponder(CallLimit, Selector):
             return text
 
         agent = self._script.sequence_for(request).agent
-        return take_apart(request, agent, self._held_history(request), neutral)
+        sent = take_apart(request, agent, self._held_history(request), neutral)
+        summary = self._early_summary(request)
+        return sent.with_summarised(summary.sent) if summary else sent
 
     def _held_history(self, request: ParsedRequest) -> list[Message]:
         """The history that a request leaves with the provider, from the calls that made it."""

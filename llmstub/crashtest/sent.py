@@ -43,6 +43,11 @@ class Sent:
                 parts += [*(message.parts or [message.text]), *message.attachments]
         return [part for part in parts if part.strip()]
 
+    def with_summarised(self, summarised: "Sent") -> "Sent":
+        """The request with the messages that its summary stands for, which are not lost."""
+        gone = [m for m in summarised.messages if m.role != "system" and m not in self.messages]
+        return replace(self, messages=gone + self.messages)
+
     @cached_property
     def prompt_words(self) -> set[str]:
         return {word for text in self.texts("system") + self.texts("user") for word in text.split()}

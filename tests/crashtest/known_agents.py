@@ -226,6 +226,10 @@ class SubAgentNotResumed(SubAgent, NoteAndContinue):
     pass
 
 
+class SummaryAndNote(Summary, NoteAndContinue):
+    pass
+
+
 class PlannerThenWriter(Agent):
     def run(self):
         planner = Agent("plan", "Plan the refunds.")

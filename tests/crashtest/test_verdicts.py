@@ -35,6 +35,7 @@ SCRIPTS = {
     "PlannerThenWriter": {"steps": ["reply:Pay A-1.", FIRST, "reply:Done."]},
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
+SCRIPTS["SummaryAndNote"] = SCRIPTS["Summary"]
 ALL_POINTS = "ALL_POINTS" in os.environ
 
 
@@ -64,6 +65,7 @@ def findings(result):
         "NoteAndContinue",
         "SlidingWindow",
         "Summary",
+        "SummaryAndNote",
         "ClockAndPaths",
         "FreshContext",
         "TwoAtOnce",
