@@ -431,6 +431,10 @@ class ResultReplaced(Agent):
         return [m | {"content": "Interrupted."} if m["role"] == "tool" else m for m in history]
 
 
+class LossSummarised(SummaryAndNote, ResultReplaced):
+    pass
+
+
 class ReasoningDropped(Agent):
     def load(self):
         return [message | {"reasoning_content": None} for message in super().load()]

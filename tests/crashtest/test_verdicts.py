@@ -35,7 +35,7 @@ SCRIPTS = {
     "PlannerThenWriter": {"steps": ["reply:Pay A-1.", FIRST, "reply:Done."]},
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
-SCRIPTS["SummaryAndNote"] = SCRIPTS["Summary"]
+SCRIPTS["SummaryAndNote"] = SCRIPTS["LossSummarised"] = SCRIPTS["Summary"]
 ALL_POINTS = "ALL_POINTS" in os.environ
 
 
@@ -133,6 +133,7 @@ BUGS = {
     ),
     "TaskLost": ("0:waiting", ["messages_lost"], "'Refund the two late orders.'", "1:waiting"),
     "ResultReplaced": ("1:waiting", ["messages_lost"], "is now 'Interrupted.'", "0:waiting"),
+    "LossSummarised": ("1:waiting", ["messages_lost"], "is now 'Interrupted.'", "0:waiting"),
     "ReasoningDropped": (
         "1:waiting",
         ["answer_altered"],
