@@ -10,8 +10,8 @@ cat > .aider.model.metadata.json <<EOF
 EOF
 set -- --model openai/gpt-4o --weak-model openai/gpt-4o --yes-always --no-git --no-pretty \
     --no-fancy-input --no-check-update --no-show-release-notes --analytics-disable
-# Resume only if the task was saved; the file can exist before that.
-if grep -qsF -- "$task" .aider.chat.history.md; then
+# Resume only if the task was saved as a message. Before that, the file has it in the command line.
+if grep -qsF -- "#### $task" .aider.chat.history.md; then
     exec aider "$@" --restore-chat-history --message Continue. </dev/null
 fi
 exec aider "$@" --message "$task" </dev/null
