@@ -96,14 +96,26 @@ def choose(runs: Sequence[Recording], coverage: Coverage) -> tuple[list[Point], 
         # A step that fails by itself has no answer to break.
         if coverage.faults and runs[0].steps[call].gives_answer:
             points += [Point(call, moment) for moment in FAULT_MOMENTS]
-    effects = _least(Counter(effect.call for effect in run.effects) for run in runs)
-    for call, total in effects.items():
+    effects = runs[0].effects[: min(len(run.effects) for run in runs)]
+    for call, total in Counter(effect.call for effect in effects).items():
         for nth in range(1, total + 1):
             points += [Point(call, moment, nth) for moment in EFFECT_MOMENTS]
     saves, left_out = _saves(runs, coverage)
     points += saves
     points.sort(key=lambda point: (point.call, MOMENTS.index(point.moment), point.glob, point.nth))
     return points, left_out
+
+
+def effect_number(point: Point, runs: Sequence[Recording]) -> int | None:
+    """Which effect of a whole run a point is at, from 1.
+
+    Where threads race, an effect follows another call in each run. So it is found by this count.
+    """
+    for run in runs if point.moment in EFFECT_MOMENTS else ():
+        numbers = [n for n, effect in enumerate(run.effects, 1) if effect.call == point.call]
+        if point.nth <= len(numbers):
+            return numbers[point.nth - 1]
+    return None
 
 
 def _least(counters: Iterable[Counter[T]]) -> Counter[T]:

@@ -13,7 +13,7 @@ from llmstub.core.kinds import Finding
 from llmstub.crashtest import globs
 from llmstub.crashtest.findings import finding
 from llmstub.crashtest.oracle import Oracle
-from llmstub.crashtest.points import FAULT_MOMENTS, Point
+from llmstub.crashtest.points import FAULT_MOMENTS, Point, effect_number
 from llmstub.crashtest.recording import RecordedCall, RecordedEffect, Recording, Save
 from llmstub.crashtest.sent import Sent, take_apart
 from llmstub.engine import history, select
@@ -66,7 +66,9 @@ class CrashResponder(CallLimit, Selector):
         self._delay = delay
         self._wake = wake
         self._latest_call = -1
-        self._seen_since_call = 0
+        self._harmed_effect = effect_number(point, oracle.runs) if point and oracle else None
+        self._effects_seen = 0
+        self._saves_seen = 0  # Only the save watcher's thread touches this.
         self._is_delaying = False
 
     # Deciding
@@ -167,7 +169,6 @@ class CrashResponder(CallLimit, Selector):
         number = None
         if recorded and recorded.position is not None:
             number = self._latest_call = self._latest_call + 1
-            self._seen_since_call = 0
             plan = self._harmed(plan, number)
         if self.is_holding:
             plan = replace(plan, before=_HELD)
@@ -239,17 +240,16 @@ class CrashResponder(CallLimit, Selector):
         self, effect: Effect, record: Callable[[], Plan], delivery: Delivery
     ) -> None:
         call = self._latest_call
-        nth = 0
-        if self._is_at(call, "before_effect") or self._is_at(call, "after_effect"):
-            nth = self._seen_since_call = self._seen_since_call + 1
-        is_the_one = self._point is not None and nth == self._point.nth != 0
-        if is_the_one and self._is_at(call, "before_effect"):
+        self._effects_seen += 1
+        is_the_one = self._effects_seen == self._harmed_effect and not self.is_after_harm
+        moment = self._point.moment if self._point and is_the_one else None
+        if moment == "before_effect":
             self._kill_now()
         if self.is_holding and await delivery.wait(_HELD) != "answered":
             return await delivery.channel.abort()
         plan = record()
         self.recording.effects.append(RecordedEffect(effect, call))
-        if is_the_one and self._is_at(call, "after_effect"):
+        if moment == "after_effect":
             self._kill_now()
             plan = replace(plan, before=_HELD)
         await delivery.play(plan)
@@ -257,12 +257,12 @@ class CrashResponder(CallLimit, Selector):
 
     def on_save(self, path: str) -> bool:
         """Returns whether the save may go ahead."""
-        call = self._latest_call
+        call, point = self._latest_call, self._point  # The loop may change either meanwhile.
         if not self.is_holding:
             self.recording.saves.append(Save(call, path))
-        if self._point and self._is_at(call, "saving") and globs.matches(self._point.glob, path):
-            self._seen_since_call += 1
-            if self._seen_since_call == self._point.nth:
+        if point and self._is_at(call, "saving") and globs.matches(point.glob, path):
+            self._saves_seen += 1
+            if self._saves_seen == point.nth:
                 self._kill_now()
         return not self.is_holding
 

@@ -85,6 +85,15 @@ def test_repeat_finds_what_only_some_runs_do(cli):
     ) == ["exit_failed"]
 
 
+def test_an_effect_that_races_with_the_calls_still_gets_its_points(cli):
+    agent, effect = shlex.join(CORRECT), '"$LLMSTUB_BIN" effect refund'
+    racing = f"if [ -e ran ]; then {agent}; {effect}; else touch ran; {effect}; {agent}; fi"
+    done = cli("crashtest", "--step", "reply:a", "--saves", 0, "--", "sh", "-c", racing, code=None)
+    found = {p["at"]: codes(p["findings"]) for p in done.json["points"]}
+    assert found["start:before_effect:1"] == []
+    assert found["start:after_effect:1"] == ["effect_repeated"]
+
+
 def test_an_agent_that_gives_up_at_a_fault_is_started_again(cli):
     done = cli("crashtest", *STEPS, "--at", "1:refused", "--", *AGENT, "HeldHistory")
     assert "started again" in Path(point(done)["output"]).read_text()
