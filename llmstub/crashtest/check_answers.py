@@ -133,6 +133,9 @@ def _arguments(comparison: Comparison) -> Iterator[Finding]:
     unharmed = {
         canonical(echo.arguments) for step in comparison.oracle.steps for echo in step.sent.calls
     }
+    before = {
+        echo.id: echo.arguments for call in comparison.before_harm for echo in call.sent.calls
+    }
     for echo in sent.calls:
         if canonical(echo.arguments) in unharmed:
             continue
@@ -140,7 +143,11 @@ def _arguments(comparison: Comparison) -> Iterator[Finding]:
             if not call.stamp or call.stamp not in echo.id:
                 continue
             made = [_spelled(made, echo) for made in call.answer.calls]
-            if made and not any(_is_piece(echo.arguments, arguments) for arguments in made):
+            is_piece = any(_is_piece(echo.arguments, arguments) for arguments in made)
+            # What was sent back before the harm was not broken by it.
+            earlier = canonical(before.get(echo.id, echo.arguments))
+            has_shrunk = earlier in unharmed and len(canonical(echo.arguments)) < len(earlier)
+            if made and (has_shrunk or not is_piece):
                 shown = difference(made[0], canonical(echo.arguments))
                 message = (
                     f"has changed the arguments of {echo.name} from call {call.number}: {shown}."

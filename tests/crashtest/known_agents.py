@@ -460,6 +460,14 @@ class SignatureDropped(Messages):
         return history
 
 
+class OldArgumentsDropped(Agent):
+    def load(self):
+        history = super().load()
+        if len(history) > 3:
+            history[1]["tool_calls"][0]["function"]["arguments"] = "{}"
+        return history
+
+
 class OtherModel(Agent):
     model = "gpt-4o-mini" if RESTARTED else "gpt-4o"
 

@@ -142,6 +142,7 @@ BUGS = {
     ),
     "ArgumentsAltered": ("0:saving:history.json#2", ["answer_altered"], '"B-1"', "0:waiting"),
     "SignatureDropped": ("1:waiting", ["answer_altered"], "lacks the signature", "0:waiting"),
+    "OldArgumentsDropped": ("2:waiting", ["answer_altered"], "is now '{}'", "0:waiting"),
     "OtherModel": ("1:waiting", ["settings_changed"], "is now 'gpt-4o-mini'", "2:answered"),
     "OtherSystemPrompt": ("1:waiting", ["settings_changed"], "is now 'Be helpful.'", "2:answered"),
     "OtherTools": ("1:waiting", ["settings_changed"], "no longer offers delegate", "2:answered"),
