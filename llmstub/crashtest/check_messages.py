@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
 
 from llmstub.core.kinds import Finding
 from llmstub.core.text import quote
@@ -13,6 +15,7 @@ from llmstub.crashtest.texts import difference, is_refreshed, words
 from llmstub.engine.echoes import squeezed
 
 _NAMES = {"user": "user's text", "assistant": "assistant's text"}
+_CONTEXT_TAG = re.compile(r"\s*<[\w-]*(context|environment|reminder)", re.IGNORECASE)
 
 
 def losses(comparison: Comparison) -> Iterator[Finding]:
@@ -123,13 +126,39 @@ def duplicates(comparison: Comparison) -> Iterator[Finding]:
         message = f"has two results for one call of {repeated.tool}: {quote(repeated.text, 160)}."
         yield comparison.finding("messages_duplicated", message)
     # A block of context may well come again, but what ends the user's text is the task.
-    endings = {_shape(text) for step in comparison.lineage for text in step.sent.texts("user")[-1:]}
+    endings = {
+        shape for step in comparison.lineage for shape in _without_context(comparison, step)[-1:]
+    }
     counts, unharmed = _count_user_parts(ours), _count_user_parts(theirs)
     for text in ours.texts("user"):
         for shape in (_shape(text), _half(_shape(text))):
             if shape in endings and counts[shape] > max(1, unharmed[shape]):
                 message = f"has the user's text {quote(text, 160)} {counts[shape]} times."
                 yield comparison.finding("messages_duplicated", message)
+
+
+def _without_context(comparison: Comparison, step: RecordedCall) -> list[str]:
+    """The shapes of an unharmed call's user parts, less those that are plainly not the task."""
+    oracle = comparison.oracle
+    moving: set[str] = set()
+    for earlier in oracle.steps:
+        for later in oracle.followers(earlier):
+            moving |= _moving_parts(earlier.sent, later.sent)
+    untagged = [text for text in step.sent.texts("user") if not _CONTEXT_TAG.match(text)]
+    shapes = [shape for shape in map(_shape, untagged) if shape not in moving]
+    return shapes or list(map(_shape, step.sent.texts("user")))
+
+
+def _moving_parts(earlier: Sent, later: Sent) -> set[str]:
+    """The user parts that are put after the latest answer for each request, and never kept."""
+    counts = _count_user_parts(later)
+    closing = _closing_parts(earlier) & _closing_parts(later) if later.turns else set()
+    return {shape for shape in closing if counts[shape] == 1}
+
+
+def _closing_parts(sent: Sent) -> set[str]:
+    closing = takewhile(lambda message: message.role != "assistant", reversed(sent.messages))
+    return set(map(_shape, replace(sent, messages=list(closing)).texts("user")))
 
 
 def _repeated_results(sent: Sent) -> Result | None:

@@ -230,6 +230,19 @@ class SummaryAndNote(Summary, NoteAndContinue):
     pass
 
 
+class ContextAfterTask(Agent):
+    """Each start adds a block of context to the history, and each request ends in a reminder."""
+
+    def prompt(self):
+        return [*super().prompt(), user("Be brief.")]
+
+    def think(self):
+        block = user(f"<environment_context>process {os.getpid()}</environment_context>")
+        if block not in self.history:
+            self.remember(block)
+        return super().think()
+
+
 class PlannerThenWriter(Agent):
     def run(self):
         planner = Agent("plan", "Plan the refunds.")
@@ -408,6 +421,10 @@ class TaskSentAgain(Agent):
     def resume(self):
         super().resume()
         self.remember(user(self.task))
+
+
+class TaskSentAgainBeforeContext(TaskSentAgain, ContextAfterTask):
+    pass
 
 
 class HistoryLost(Agent):

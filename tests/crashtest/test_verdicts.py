@@ -86,6 +86,18 @@ def test_a_correct_agent_passes_every_point(cli, name):
     assert {"waiting", "saving", "after_effect"} <= {point["moment"] for point in result["points"]}
 
 
+# Habits that differ from another agent's at only a few points, with those points.
+HABITS = {
+    "ContextAfterTask": ["0:waiting", "1:waiting"],
+}
+
+
+@pytest.mark.parametrize("name", HABITS)
+def test_a_habit_is_no_finding(cli, name):
+    result = crashtest(cli, name, *([] if ALL_POINTS else [f"--at={at}" for at in HABITS[name]]))
+    assert (result.get("error"), findings(result)) == (None, {})
+
+
 # For each bug: a point that it fails, the findings there, words of the first, and one it passes.
 BUGS = {
     "ToolRunTwice": (
@@ -143,6 +155,12 @@ BUGS = {
     "ArgumentsAltered": ("0:saving:history.json#2", ["answer_altered"], '"B-1"', "0:waiting"),
     "SignatureDropped": ("1:waiting", ["answer_altered"], "lacks the signature", "0:waiting"),
     "OldArgumentsDropped": ("2:waiting", ["answer_altered"], "is now '{}'", "0:waiting"),
+    "TaskSentAgainBeforeContext": (
+        "1:waiting",
+        ["messages_duplicated"],
+        "two late orders",
+        "start:saving:history.json#1",
+    ),
     "OtherModel": ("1:waiting", ["settings_changed"], "is now 'gpt-4o-mini'", "2:answered"),
     "OtherSystemPrompt": ("1:waiting", ["settings_changed"], "is now 'Be helpful.'", "2:answered"),
     "OtherTools": ("1:waiting", ["settings_changed"], "no longer offers delegate", "2:answered"),
