@@ -9,6 +9,7 @@ from itertools import takewhile
 from llmstub.core.kinds import Finding
 from llmstub.core.text import quote
 from llmstub.crashtest.comparison import Comparison
+from llmstub.crashtest.oracle import Oracle
 from llmstub.crashtest.recording import RecordedCall
 from llmstub.crashtest.sent import Result, Sent
 from llmstub.crashtest.texts import difference, is_refreshed, words
@@ -83,7 +84,7 @@ def _find_text(
         return
     known = set(source.texts(role))
     refreshed = [part for part in parts if part not in known and is_refreshed(text, part)]
-    if not refreshed and not comparison.has_slid:
+    if not refreshed and (not comparison.has_slid or comparison.is_pinned(role, text)):
         message = f"lacks the {_NAMES[role]} {quote(text, 160)}, which {sender} sent."
         yield comparison.finding("messages_lost", message)
     elif refreshed and text in comparison.again.sent.texts(role):
@@ -112,12 +113,26 @@ def _find_result(comparison: Comparison, result: Result, sender: int) -> Iterato
     is_noisy = all(other.text != result.text for other in comparison.again.sent.results)
     if is_noisy and any(words(text) == words(result.text) for text in found):
         return
+    if comparison.has_added and not _stand_ins(comparison.oracle).isdisjoint(found):
+        return  # What the agent added has made the result old sooner.
     what = f"the result of {result.tool} that call {sender} sent"
     if found:
         message = f"has changed {what}: {difference(result.text, found[-1])}."
         yield comparison.finding("messages_lost", message)
     elif not comparison.has_slid:
         yield comparison.finding("messages_lost", f"lacks {what}, {quote(result.text, 160)}.")
+
+
+def _stand_ins(oracle: Oracle) -> set[str]:
+    """The texts that the unharmed run puts in the place of old results, to save tokens."""
+    texts = set()
+    for step in oracle.steps:
+        sent = {(result.slot, result.text) for result in step.sent.results}
+        for follower in oracle.followers(step):
+            now = {(result.slot, result.text) for result in follower.sent.results}
+            changed = {slot for slot, _ in sent - now}
+            texts |= {text for slot, text in now - sent if slot in changed}
+    return texts
 
 
 def duplicates(comparison: Comparison) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from llmstub.core.kinds import Finding
 from llmstub.crashtest.findings import finding
 from llmstub.crashtest.oracle import Oracle
 from llmstub.crashtest.recording import RecordedCall, Recording
+from llmstub.crashtest.texts import is_refreshed
 
 
 @dataclass
@@ -38,11 +39,23 @@ class Comparison:
         )
 
     @cached_property
+    def has_added(self) -> bool:
+        """Whether the agent has added user parts of its own, such as a request to continue."""
+        ours, theirs = self.call.sent.texts("user"), self.twin.sent.texts("user")
+        is_new = any(not any(is_refreshed(old, text) for old in theirs) for text in ours)
+        return is_new or len(ours) > len(theirs)
+
+    def is_pinned(self, role: str, text: str) -> bool:
+        """Whether the unharmed conversation sends a part from its first call to its last."""
+        root = self.lineage[-1]
+        steps = [step for step in self.oracle.steps if root in self.oracle.lineage(step)]
+        return all(text in step.sent.texts(role) for step in steps)
+
+    @cached_property
     def has_slid(self) -> bool:
         """Whether the agent keeps a window of messages, which what it added has moved on sooner."""
         ours, theirs = self.call.sent, self.twin.sent
-        has_added = len(ours.texts("user")) > len(theirs.texts("user"))
-        if not has_added or len(ours.messages) < len(theirs.messages) - 1:
+        if not self.has_added or len(ours.messages) < len(theirs.messages) - 1:
             return False
         return any(
             follower.after and len(follower.sent.turns) <= len(step.sent.turns)

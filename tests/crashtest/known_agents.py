@@ -243,6 +243,20 @@ class ContextAfterTask(Agent):
         return super().think()
 
 
+class WindowOverTheTask(NoteAndContinue):
+    def prompt(self):
+        recent = self.history[-4:]
+        while recent[0]["role"] == "tool":
+            recent = recent[1:]
+        return [super().prompt()[0], *recent]
+
+
+class OldResultsCleared(NoteAndContinue):
+    def prompt(self):
+        old, recent = super().prompt()[:-2], super().prompt()[-2:]
+        return [m | {"content": "(cleared)"} if m["role"] == "tool" else m for m in old] + recent
+
+
 class PlannerThenWriter(Agent):
     def run(self):
         planner = Agent("plan", "Plan the refunds.")
@@ -483,6 +497,11 @@ class OldArgumentsDropped(Agent):
         if len(history) > 3:
             history[1]["tool_calls"][0]["function"]["arguments"] = "{}"
         return history
+
+
+class TaskLostFromAWindow(SlidingWindow, NoteAndContinue):
+    def load(self):
+        return [user("Go on.") if m == user(self.task) else m for m in super().load()]
 
 
 class OtherModel(Agent):

@@ -36,6 +36,7 @@ SCRIPTS = {
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
 SCRIPTS["SummaryAndNote"] = SCRIPTS["LossSummarised"] = SCRIPTS["Summary"]
+SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 ALL_POINTS = "ALL_POINTS" in os.environ
 
 
@@ -88,6 +89,8 @@ def test_a_correct_agent_passes_every_point(cli, name):
 
 # Habits that differ from another agent's at only a few points, with those points.
 HABITS = {
+    "WindowOverTheTask": ["1:waiting", "2:waiting"],
+    "OldResultsCleared": ["1:waiting", "2:waiting"],
     "ContextAfterTask": ["0:waiting", "1:waiting"],
 }
 
@@ -161,6 +164,7 @@ BUGS = {
         "two late orders",
         "start:saving:history.json#1",
     ),
+    "TaskLostFromAWindow": ("1:waiting", ["messages_lost"], "two late orders", "2:answered"),
     "OtherModel": ("1:waiting", ["settings_changed"], "is now 'gpt-4o-mini'", "2:answered"),
     "OtherSystemPrompt": ("1:waiting", ["settings_changed"], "is now 'Be helpful.'", "2:answered"),
     "OtherTools": ("1:waiting", ["settings_changed"], "no longer offers delegate", "2:answered"),
