@@ -50,10 +50,36 @@ def _further_on(comparison: Comparison) -> RecordedCall | None:
     """A call before the harm that had carried the answer which is now asked for again."""
     if not comparison.twin.gives_answer or comparison.call.after > (comparison.twin.position or 0):
         return None
+    if _may_be_a_slower_double(comparison):
+        return None
     for earlier in reversed(comparison.before_harm):
         if earlier.twin and comparison.twin in list(comparison.oracle.lineage(earlier.twin))[1:]:
             return earlier
     return None
+
+
+def _may_be_a_slower_double(comparison: Comparison) -> bool:
+    """Whether several conversations ask the same here, and one of them has yet to get past it."""
+    twin = comparison.twin
+    alike = [
+        step
+        for step in comparison.oracle.steps
+        if (step.agent, step.position) == (twin.agent, twin.position)
+        and step.sent.prompt_words == twin.sent.prompt_words
+    ]
+    next_place = twin.agent, (twin.position or 0) + 1
+    past_it = {
+        call.twin for call in comparison.before_harm if (call.agent, call.after) == next_place
+    }
+    answered_since = [
+        call
+        for call in comparison.run.steps
+        if call.twin in alike
+        and call.is_after_harm
+        and call.was_delivered
+        and call.number < comparison.call.number
+    ]
+    return len(alike) > max(1, len(past_it) + len(answered_since))
 
 
 def _kept_texts(

@@ -257,6 +257,19 @@ class OldResultsCleared(NoteAndContinue):
         return [m | {"content": "(cleared)"} if m["role"] == "tool" else m for m in old] + recent
 
 
+class TwoAlike(Agent):
+    """It makes two tries at one task, and gets the first answer of both before it goes on."""
+
+    def run(self):
+        agents = [Agent("first"), Agent("second")]
+        new = [agent for agent in agents if not agent.history]
+        answers = {agent: agent.ask(agent.body([*agent.prompt(), user(TASK)])) for agent in new}
+        for agent in agents:
+            if agent in new:
+                agent.history = [user(TASK), answers[agent]]
+            agent.run()
+
+
 class PlannerThenWriter(Agent):
     def run(self):
         planner = Agent("plan", "Plan the refunds.")

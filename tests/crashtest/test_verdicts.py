@@ -36,6 +36,7 @@ SCRIPTS = {
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
 SCRIPTS["SummaryAndNote"] = SCRIPTS["LossSummarised"] = SCRIPTS["Summary"]
+SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 ALL_POINTS = "ALL_POINTS" in os.environ
 
@@ -89,6 +90,7 @@ def test_a_correct_agent_passes_every_point(cli, name):
 
 # Habits that differ from another agent's at only a few points, with those points.
 HABITS = {
+    "TwoAlike": ["3:waiting"],
     "WindowOverTheTask": ["1:waiting", "2:waiting"],
     "OldResultsCleared": ["1:waiting", "2:waiting"],
     "ContextAfterTask": ["0:waiting", "1:waiting"],
