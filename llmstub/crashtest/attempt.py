@@ -249,7 +249,9 @@ class Attempt:
             self._report("timed_out", f"{which} did not end within {self._trial.timeout:g} s.")
         if self._trial.verify:
             self._output_start = self._output.tell()
-            code = self._wait_for_exit(self._start(self._trial.verify, cwd=self._work.path))
+            verify = self._start(self._trial.verify, cwd=self._work.path).process
+            self._wait(lambda: verify.returncode is not None, self._trial.timeout)
+            code = verify.returncode
             if code != 0:
                 how = "did not end in time" if code is None else f"exited with code {code}"
                 self._report("verify_failed", f"--verify {how}. {self._last_output()}")

@@ -61,6 +61,12 @@ def test_restart_and_verify_run_command_lines_of_their_own(cli):
     assert codes(point(done)["findings"]) == ["verify_failed"]
 
 
+def test_verify_gets_its_time_after_too_many_calls(cli):
+    flags = [*STEPS, "--at", "1:waiting", "--max-calls", 2, "--verify", "sleep 0.1"]
+    done = cli("crashtest", *flags, "--", *CORRECT, code=1)
+    assert codes(point(done)["findings"]) == ["too_many_calls", "script_unfinished"]
+
+
 def test_term_lets_an_agent_save_and_wind_down(cli):
     graceful = f"""
 import runpy, signal, sys
