@@ -45,7 +45,16 @@ class Sent:
 
     def with_summarised(self, summarised: "Sent") -> "Sent":
         """The request with the messages that its summary stands for, which are not lost."""
-        gone = [m for m in summarised.messages if m.role != "system" and m not in self.messages]
+        kept = set(self.texts("user"))
+        gone = []
+        for message in summarised.messages:
+            if message.role == "user":
+                # Some dialects join a user's messages, so they are compared part by part.
+                parts = [part for part in message.parts or [message.text] if part not in kept]
+                files = [file for file in message.attachments if file not in kept]
+                gone.append(replace(message, text="\n".join(parts), parts=parts, attachments=files))
+            elif message.role != "system" and message not in self.messages:
+                gone.append(message)
         return replace(self, messages=gone + self.messages)
 
     @cached_property

@@ -270,6 +270,16 @@ class TwoAlike(Agent):
             agent.run()
 
 
+class SummaryInTheTask(SummaryAndNote):
+    """Its summary is a further part of the first message."""
+
+    def prompt(self):
+        system, task, *rest = super().prompt()
+        if rest and rest[0]["role"] == "user":
+            task = user([{"type": "text", "text": m["content"]} for m in (task, rest.pop(0))])
+        return [system, task, *rest]
+
+
 class PlannerThenWriter(Agent):
     def run(self):
         planner = Agent("plan", "Plan the refunds.")

@@ -37,6 +37,7 @@ SCRIPTS = {
 }
 SCRIPTS["SummaryAndNote"] = SCRIPTS["LossSummarised"] = SCRIPTS["Summary"]
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
+SCRIPTS["SummaryAndNote"] = SCRIPTS["SummaryInTheTask"] = SCRIPTS["Summary"]
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 ALL_POINTS = "ALL_POINTS" in os.environ
 
@@ -90,6 +91,7 @@ def test_a_correct_agent_passes_every_point(cli, name):
 
 # Habits that differ from another agent's at only a few points, with those points.
 HABITS = {
+    "SummaryInTheTask": ["1:waiting"],
     "TwoAlike": ["3:waiting"],
     "WindowOverTheTask": ["1:waiting", "2:waiting"],
     "OldResultsCleared": ["1:waiting", "2:waiting"],
