@@ -90,6 +90,7 @@ class SaveWatcher:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._listener = -1
         self._held: list[int] = []
+        self._deciding = threading.Lock()  # A release must not pass a save that is being held.
         self._thread = threading.Thread(target=self._listen, name="llmstub-saves", daemon=True)
 
     def start(self, start_command: Callable[[], T]) -> T:
@@ -101,8 +102,9 @@ class SaveWatcher:
             return filtered.submit(start_command).result()
 
     def release(self) -> None:
-        while self._held:
-            self._continue(self._held.pop(0))
+        with self._deciding:
+            while self._held:
+                self._continue(self._held.pop(0))
 
     def close(self) -> None:
         if self._thread.is_alive():
@@ -154,10 +156,11 @@ class SaveWatcher:
                 continue  # The process was killed meanwhile.
             notification, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer.raw)
             path = self._saved_path(thread, number, arguments)
-            if path is None or self._on_save(path):
-                self._continue(notification)
-            else:
-                self._held.append(notification)
+            with self._deciding:
+                if path is None or self._on_save(path):
+                    self._continue(notification)
+                else:
+                    self._held.append(notification)
 
     def _continue(self, notification: int) -> None:
         self._ioctl(_NOTIF_SEND, _RESPONSE.pack(notification, 0, 0, _FLAG_CONTINUE))
