@@ -184,7 +184,8 @@ def _without_context(comparison: Comparison, step: RecordedCall) -> list[str]:
     moving: set[str] = set()
     for earlier in oracle.steps:
         for later in oracle.followers(earlier):
-            moving |= _moving_parts(earlier.sent, later.sent)
+            if later.after > earlier.after:
+                moving |= _moving_parts(earlier.sent, later.sent)
     untagged = [text for text in step.sent.texts("user") if not _CONTEXT_TAG.match(text)]
     shapes = [shape for shape in map(_shape, untagged) if shape not in moving]
     return shapes or list(map(_shape, step.sent.texts("user")))
@@ -193,7 +194,7 @@ def _without_context(comparison: Comparison, step: RecordedCall) -> list[str]:
 def _moving_parts(earlier: Sent, later: Sent) -> set[str]:
     """The user parts that are put after the latest answer for each request, and never kept."""
     counts = _count_user_parts(later)
-    closing = _closing_parts(earlier) & _closing_parts(later) if later.turns else set()
+    closing = _closing_parts(earlier) & _closing_parts(later)
     return {shape for shape in closing if counts[shape] == 1}
 
 

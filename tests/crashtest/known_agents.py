@@ -464,6 +464,10 @@ class TaskSentAgainBeforeContext(TaskSentAgain, ContextAfterTask):
     pass
 
 
+class TaskSentAgainAfterExamples(TaskSentAgain, ExampleTurns):
+    pass
+
+
 class HistoryLost(Agent):
     def load(self):
         return []

@@ -36,6 +36,7 @@ SCRIPTS = {
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
 SCRIPTS["SummaryAndNote"] = SCRIPTS["LossSummarised"] = SCRIPTS["Summary"]
+SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["SummaryAndNote"] = SCRIPTS["SummaryInTheTask"] = SCRIPTS["Summary"]
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
@@ -169,6 +170,12 @@ BUGS = {
         "start:saving:history.json#1",
     ),
     "TaskLostFromAWindow": ("1:waiting", ["messages_lost"], "two late orders", "2:answered"),
+    "TaskSentAgainAfterExamples": (
+        "1:waiting",
+        ["messages_duplicated"],
+        "two late orders",
+        "start:saving:history.json#1",
+    ),
     "OtherModel": ("1:waiting", ["settings_changed"], "is now 'gpt-4o-mini'", "2:answered"),
     "OtherSystemPrompt": ("1:waiting", ["settings_changed"], "is now 'Be helpful.'", "2:answered"),
     "OtherTools": ("1:waiting", ["settings_changed"], "no longer offers delegate", "2:answered"),
