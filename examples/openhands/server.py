@@ -16,7 +16,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
 
-_OFFLINE = {
+OFFLINE = {
     "OH_ENABLE_VSCODE": "false",
     "OH_ENABLE_BROWSER": "false",
     "OH_PRELOAD_TOOLS": "false",
@@ -24,7 +24,7 @@ _OFFLINE = {
     "DO_NOT_TRACK": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
-    "HF_HUB_OFFLINE": "1",
+    "HF_HUBOFFLINE": "1",
     "GIT_ALLOW_PROTOCOL": "file",
 }
 
@@ -44,7 +44,7 @@ class AgentServer:
             self.port = probe.getsockname()[1]
         self._command = [python, "-m", "openhands.agent_server", "--host", "127.0.0.1"]
         self._env = {
-            **_OFFLINE,
+            **OFFLINE,
             **dict.fromkeys(("HOME", "TMPDIR", "TMUX_TMPDIR"), str(self.home)),
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",

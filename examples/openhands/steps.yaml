@@ -1,0 +1,2 @@
+- {tool: terminal, args: {command: '"$LLMSTUB_BIN" effect refund'}}
+- {tool: finish, args: {message: Refunded.}}
