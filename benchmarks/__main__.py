@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import llmstub
-from benchmarks import fixture, logs, scale, speed
+from benchmarks import crashtest, fixture, logs, scale, speed
 
 PARTS = {
     "speed": speed.throughput,
@@ -20,6 +20,7 @@ PARTS = {
     "sizes": scale.sizes,
     "fixture": fixture.cost,
     "report": logs.report,
+    "crashtest": crashtest.cost,
 }
 DEFAULT = list(PARTS)
 # For tuning, so it runs only when it is named.
