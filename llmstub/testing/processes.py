@@ -12,10 +12,12 @@ from typing import Any
 
 import psutil
 
+from llmstub.core import clock
 from llmstub.core.errors import UsageError, reason
 
 # Every process of a tree inherits this variable, whose value no other tree has.
 _TREE = "LLMSTUB_PROCESS_TREE"
+_TO_DIE = 5
 
 
 class ProcessTree:
@@ -66,12 +68,16 @@ class ProcessTree:
         members = self._members()
         if self._has_own_group:
             self.signal_group(signal.SIGKILL)
-        for _ in range(100):
+        for _ in range(20):
             self.process.kill()
             for member in members:
                 with suppress(psutil.Error):
                     member.kill()
             self.process.wait()
+            for pause in clock.backoff(_TO_DIE):
+                if not any(map(_holds_files, members)):
+                    break
+                clock.sleep(pause)
             members = self._members()
             if not members:
                 return
@@ -91,6 +97,15 @@ class ProcessTree:
         for member in members:  # The list grows by the children that cleared their environment.
             members += [child for child in children.pop(member.pid, ()) if child not in members]
         return members
+
+
+def _holds_files(process: psutil.Process) -> bool:
+    """A killed process has its locks and sockets until the last of its threads is gone."""
+    try:
+        is_over = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return not is_over and process.is_running()
+    except psutil.Error:
+        return False
 
 
 def _cannot_run(command: Sequence[str], why: str) -> UsageError:
