@@ -1,5 +1,6 @@
 """Whether a call has the system prompt, tools and parameters that it has unharmed."""
 
+import re
 from collections.abc import Iterator
 
 from llmstub.core import jsontext
@@ -54,7 +55,14 @@ def _tools(comparison: Comparison) -> Iterator[Finding]:
     for name, definition in theirs.items():
         if again.get(name) == definition != ours.get(name, definition):
             message = f"has changed the tool {name}: {difference(definition, ours[name])}."
-            yield comparison.finding("settings_changed", message)
+            # A list in it, such as of skills, may be in the order in which threads happened to end.
+            is_shuffled = _sorted_words(definition) == _sorted_words(ours[name])
+            code = "messages_changed" if is_shuffled else "settings_changed"
+            yield comparison.finding(code, message)
+
+
+def _sorted_words(text: str) -> list[str]:
+    return sorted(re.findall(r"\w+", text))
 
 
 def _parameters(comparison: Comparison) -> Iterator[Finding]:

@@ -171,6 +171,14 @@ class Summary(Agent):
         return super().think()
 
 
+class SkillsInAnyOrder(Agent):
+    def body(self, messages):
+        body = super().body(messages)
+        skills = ", ".join(sorted(["billing", "shipping"], reverse=RESTARTED))
+        body["tools"][0]["function"]["description"] = f"Skills: {skills}."
+        return body
+
+
 class ClockAndPaths(Agent):
     system = f"{SYSTEM}\nIt is {time.time()}. You work in {WORK} as process {os.getpid()}."
 

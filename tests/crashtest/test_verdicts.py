@@ -35,10 +35,11 @@ SCRIPTS = {
     "PlannerThenWriter": {"steps": ["reply:Pay A-1.", FIRST, "reply:Done."]},
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
-SCRIPTS["SummaryAndNote"] = SCRIPTS["LossSummarised"] = SCRIPTS["Summary"]
+SCRIPTS |= dict.fromkeys(
+    ("SummaryAndNote", "SummaryInTheTask", "LossSummarised"), SCRIPTS["Summary"]
+)
 SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
-SCRIPTS["SummaryAndNote"] = SCRIPTS["SummaryInTheTask"] = SCRIPTS["Summary"]
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 ALL_POINTS = "ALL_POINTS" in os.environ
 
@@ -92,6 +93,7 @@ def test_a_correct_agent_passes_every_point(cli, name):
 
 # Habits that differ from another agent's at only a few points, with those points.
 HABITS = {
+    "SkillsInAnyOrder": ["1:waiting"],
     "SummaryInTheTask": ["1:waiting"],
     "TwoAlike": ["3:waiting"],
     "WindowOverTheTask": ["1:waiting", "2:waiting"],
