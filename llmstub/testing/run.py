@@ -1,5 +1,6 @@
 """``llmstub run``: a command against a fresh stub, then the check."""
 
+import math
 import os
 import shlex
 import signal
@@ -32,6 +33,10 @@ from llmstub.testing.processes import ProcessTree
 from llmstub.testing.workdir import Layout, WorkFolder
 
 _POLL = 0.02
+_TO_WIND_DOWN = 10
+_ENDING_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
 
 
 class Job(NamedTuple):
@@ -160,22 +165,31 @@ def _wait(
     timeout: float | None,
     stop: threading.Event,
 ) -> int | None:
-    """Run the command, and return its exit code, or None if it had to be killed."""
-    due: list[tuple[float, int]] = []
+    """Run the command, and return its exit code, or None if it had to be killed.
 
-    def pass_on(number: int, _: object) -> None:
-        # Ctrl-C in a terminal reaches the command by itself, which may then be tidying up.
-        due.append((clock.monotonic() + (number == signal.SIGINT), number))
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, pass_on)
+    A run that was interrupted has the code of that signal, whatever the command made of it.
+    """
+    received: list[tuple[float, int]] = []
+    for number in _ENDING_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN or number != getattr(signal, "SIGHUP", 0):
+            signal.signal(number, lambda number, _: received.append((clock.monotonic(), number)))
     tree = ProcessTree(command, env, cwd=cwd)
-    began = clock.monotonic()
-    while not stop.is_set() and (timeout is None or clock.monotonic() - began < timeout):
+    deadline = math.inf if timeout is None else clock.monotonic() + timeout
+    passed_on = 0
+    while tree.process.poll() is None and not stop.is_set() and clock.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
-            code = tree.process.wait(_POLL)
-            return code if code >= 0 else 128 - code
-        if due and min(due)[0] <= clock.monotonic():
-            tree.signal_group(due.pop(due.index(min(due)))[1])
-    tree.kill()
-    return None
+            tree.process.wait(_POLL)
+        for at, number in received[passed_on:]:
+            # Ctrl-C in a terminal reaches the command by itself, which may then be tidying up.
+            if number == signal.SIGINT and clock.monotonic() < at + 1:
+                break
+            if number != signal.SIGINT:
+                deadline = min(deadline, at + _TO_WIND_DOWN)
+            tree.signal_group(number)
+            passed_on += 1
+    code = tree.process.poll()
+    if received or code is None:
+        tree.kill()
+    if received:
+        return 128 + received[0][1]
+    return code if code is None or code >= 0 else 128 - code
