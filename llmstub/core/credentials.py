@@ -1,8 +1,8 @@
-"""Which headers and query parameters carry secrets, so that no log or script gets their values."""
+"""Secrets outside a request's body, known by name or shape, so that no log or script has them."""
 
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote
+from urllib.parse import unquote_plus
 
 REDACTED = "[redacted]"
 
@@ -10,17 +10,36 @@ REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(
     "auth|key|token|secret|passw|credential|cookie|signature|jwt|bearer|assertion|^(sig|code)$"
 )
+# These begin providers' keys, access tokens and a JWT. The second group may also begin a model's
+# name, which has no such long word in it.
+_KEY = re.compile(
+    r"(?<![A-Za-z0-9])(?:(?:c?sk-|AIza|ya29\.|eyJ)[\w.-]{8,}"
+    r"|(?:gsk_|xai-|pplx-|nvapi-|hf_|gh[opsu]_|AKIA)[A-Za-z0-9]{16}[\w-]*)"
+)
+_SCHEMES = ("bearer ", "basic ", "token ", "sk-")
+_BEARER = re.compile(r"(?i)\b(bearer )[\w.~+/=-]+")
+_USER_IN_URL = re.compile(r"(//)[^/\s\"]+(?=@)")
+_FRAGMENT = re.compile(r"(//[^#\s\"]{1,2000}#)[^\s\"]+")
+_PARAMETER = re.compile(r"([?&;, ]([\w%.-]{1,100})=)[^&;,\s\"']+")
+_JSON_MEMBER = re.compile(r'("([^"]{1,100})"\s*:\s*")(?:[^"\\]|\\.)+')
 
 
 def is_credential(name: str) -> bool:
     return _SECRET_NAME.search(name.lower()) is not None
 
 
+def redact_keys(text: str) -> str:
+    """The text without what has the shape of a key."""
+    return _KEY.sub(REDACTED, text)
+
+
 def redact_query(query: str) -> str:
     pairs = []
     for pair in query.split("&"):
-        name = pair.partition("=")[0]
-        pairs.append(f"{name}={REDACTED}" if is_credential(unquote(name)) else pair)
+        name, _, value = pair.partition("=")
+        plain = unquote_plus(value)
+        is_secret = is_credential(unquote_plus(name)) or _redact_value(plain) != plain
+        pairs.append(redact_keys(f"{name}={REDACTED}" if is_secret else pair))
     return "&".join(pairs)
 
 
@@ -30,12 +49,46 @@ def redact_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     for raw_name, raw_value in pairs:
         name = raw_name.decode("latin-1")
         value = raw_value.decode("utf-8", "replace")
-        if is_credential(name) or value.startswith(("Bearer ", "Basic ", "sk-")):
-            value = REDACTED
-        elif "?" in value:  # A referrer, or the URL that a proxy was asked for, may hold a key.
-            url, _, query = value.partition("?")
-            value = f"{url}?{redact_query(query)}"
+        value = REDACTED if is_credential(name) else _redact_value(value)
         if name in headers:
             value = f"{headers[name]}, {value}"
         headers[name] = value
     return headers
+
+
+def secrets_of(headers: Iterable[tuple[bytes, bytes]], path: str, query: str) -> list[str]:
+    """What redaction hides of a request, longest first, so that an answer's quotes can go too.
+
+    A short word, such as ``test``, is a placeholder, and replacing it would garble a text.
+    """
+    texts = [(path, redact_keys(path)), (query, redact_query(query))]
+    for name, value in headers:
+        (redacted,) = redact_headers([(name, value)]).values()
+        texts.append((value.decode(errors="replace"), redacted))
+    words = {
+        word
+        for text, redacted in texts
+        for part in (*re.split(r"[\s;,&\"?#@]+|(?<==)(?=[^=])", text), *_KEY.findall(text))
+        for word in (part, unquote_plus(part))
+        if len(word) >= 8 and part not in redacted and REDACTED not in word
+    }
+    return sorted(words, key=lambda word: (-len(word), word))
+
+
+def _redact_value(value: str) -> str:
+    """A gateway's settings may come as JSON, and a referrer or a proxy's target as a URL."""
+    if value.lower().startswith(_SCHEMES):
+        return REDACTED
+    if len(value) < 11 and "=" not in value:
+        return value
+    if "//" in value:
+        value = _FRAGMENT.sub(rf"\1{REDACTED}", _USER_IN_URL.sub(rf"\1{REDACTED}", value))
+    if "=" in value:
+        value = _PARAMETER.sub(_redact_if_named, f" {value}")[1:]
+    if '"' in value:
+        value = _BEARER.sub(rf"\1{REDACTED}", _JSON_MEMBER.sub(_redact_if_named, value))
+    return redact_keys(value)
+
+
+def _redact_if_named(found: re.Match[str]) -> str:
+    return found[1] + REDACTED if is_credential(unquote_plus(found[2])) else found[0]

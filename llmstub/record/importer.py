@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 from llmstub.core import jsontext, limits
 from llmstub.core.answer import Answer, usual_finish
 from llmstub.core.conversation import Conversation
-from llmstub.core.credentials import is_credential
+from llmstub.core.credentials import secrets_of
 from llmstub.core.errors import BadRequest, ScriptError
 from llmstub.dialects import DIALECTS, route_for
 from llmstub.dialects.base import Target
-from llmstub.record.steps import Step, UpstreamAnswer, scrubbed, secrets_in, step_of
+from llmstub.record.steps import Step, UpstreamAnswer, scrubbed, step_of
 from llmstub.script import files
 
 _LIMIT = limits.BODY_MB * limits.MB
@@ -95,8 +95,8 @@ def _from_interaction(request: dict[str, Any], response: dict[str, Any]) -> Step
         headers.pop("content-encoding", None)
     answer = UpstreamAnswer(route.dialect, conversation, status, headers)
     answer.add(body)
-    sent = [value for name, value in _headers(request).items() if is_credential(name)]
-    step: Step = scrubbed(answer.step(), secrets_in(sent))
+    sent = [(name.encode(), value.encode()) for name, value in _headers(request).items()]
+    step: Step = scrubbed(answer.step(), secrets_of(sent, url.path, url.query))
     return step
 
 

@@ -5,19 +5,19 @@ import time
 from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from llmstub.core.credentials import REDACTED, is_credential
+from llmstub.core.credentials import secrets_of
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import LlmstubError, UsageError, reason
 from llmstub.engine.decide import Decision, Findings
 from llmstub.engine.plan import Plan
 from llmstub.engine.request import ParsedRequest
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.record.steps import Step, UpstreamAnswer, scrubbed, secrets_in
+from llmstub.record.steps import Step, UpstreamAnswer, scrubbed
 from llmstub.script.model import Script
 from llmstub.server.channel import Channel
 from llmstub.server.deliver import Delivery
@@ -115,13 +115,6 @@ def _is_passed_on(request: ParsedRequest) -> bool:
     return not (request.http.defect or is_for_another_stub)
 
 
-def _secrets(request: ParsedRequest) -> list[str]:
-    hidden = {name.encode() for name, value in request.headers.items() if REDACTED in value}
-    values = [value.decode("latin-1") for name, value in request.http.headers if name in hidden]
-    values += [value for name, value in parse_qsl(request.http.query) if is_credential(name)]
-    return secrets_in(values)
-
-
 class _Exchange:
     """One call to the upstream. ``order`` is its place in the script, if it becomes a step."""
 
@@ -129,7 +122,7 @@ class _Exchange:
         self._relay = relay
         self._request = request
         self._order = order
-        self._secrets = _secrets(request)
+        self._secrets = secrets_of(request.http.headers, request.http.path, request.http.query)
         self._answer: UpstreamAnswer | None = None
         self._began = time.monotonic()
         self._first_byte: float | None = None

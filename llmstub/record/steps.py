@@ -200,9 +200,3 @@ def scrubbed(value: Any, secrets: Sequence[str]) -> Any:
             value = value.replace(secret, REDACTED)
         return re.sub(r"\bsk-[\w-]{0,40}\*{3,}[\w-]*", REDACTED, value)
     return value
-
-
-def secrets_in(values: Sequence[str]) -> list[str]:
-    """A short one, such as ``test``, is a placeholder, and replacing it would garble the text."""
-    words = {word for value in values for word in re.split(r"[\s;,]+", value) if len(word) >= 8}
-    return sorted(words, key=len, reverse=True)
