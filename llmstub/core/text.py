@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """Printable, and unable to pass for a further line of llmstub's own."""
+    return printable(text).replace("\n", "\\n")
+
+
 def shorten(text: str, limit: int = 200) -> str:
     """The start and the end of a long text."""
     if len(text) <= limit:

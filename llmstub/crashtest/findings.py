@@ -1,6 +1,7 @@
 """What a crash test can find, and what usually causes it. docs/crashtest.md has a row for each."""
 
 from llmstub.core.kinds import Finding
+from llmstub.core.text import one_line
 
 FINDINGS = {
     "exit_failed": "state that is written in place, half a line or a stale lock",
@@ -34,7 +35,7 @@ CODES = (*FINDINGS, *WARNINGS)
 
 
 def finding(code: str, message: str) -> Finding:
-    return {"code": code, "message": message}
+    return {"code": code, "message": one_line(message)}
 
 
 def with_cause(found: Finding) -> Finding:
