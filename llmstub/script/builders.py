@@ -3,15 +3,32 @@
 from collections.abc import Mapping
 from typing import Any
 
-
-def reply(text: str, **keys: Any) -> dict[str, Any]:
-    """Answer with assistant text."""
-    return {"reply": text, **keys}
+from pydantic import BaseModel
 
 
-def tool(name: str, args: Mapping[str, Any] | str | None = None, **keys: Any) -> dict[str, Any]:
+def reply(text: str | BaseModel | None = None, **keys: Any) -> dict[str, Any]:
+    """Answer with assistant text, or with a value as JSON: ``json=``, or a pydantic model."""
+    if isinstance(text, BaseModel):
+        return reply(json=text, **keys)
+    if "json" in keys:
+        keys["json"] = _plain(keys["json"])
+    return keys if text is None and "json" in keys else {"reply": text, **keys}
+
+
+def _plain(value: Any) -> Any:
+    """A value with each pydantic model in it as a real model would have to write that."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+def tool(
+    name: str, args: Mapping[str, Any] | BaseModel | str | None = None, **keys: Any
+) -> dict[str, Any]:
     """Call one tool. ``args`` as a string is sent as written, valid JSON or not."""
-    return {"tool": name, **({} if args is None else {"args": args}), **keys}
+    return {"tool": name, **({} if args is None else {"args": _plain(args)}), **keys}
 
 
 def finish(text: str = "done", **keys: Any) -> dict[str, Any]:
