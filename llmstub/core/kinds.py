@@ -28,6 +28,8 @@ Quirk = Literal[
 ]
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
 Role = Literal["system", "user", "assistant", "tool"]
+# A text that is to be embedded has this role, which no match can ask for.
+EMBEDDING_INPUT = "input"
 
 # What a real provider refuses. One code means one mistake in every dialect.
 ProviderCode = Literal[
@@ -68,6 +70,8 @@ Code = Literal[
     "answer_impossible",
     "step_stolen",
     "step_not_applicable",
+    "script_unplayed",
+    "rule_unplayed",
     "internal_error",
 ]
 

@@ -110,7 +110,10 @@ class Anthropic(Dialect):
     variables = {
         **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "{url}"),
         "ANTHROPIC_API_KEY": KEY,
-        "ANTHROPIC_AUTH_TOKEN": None,
+        **dict.fromkeys(("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"), None),
+        **dict.fromkeys(("ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE"), None),
+        **dict.fromkeys(("ANTHROPIC_AWS_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"), None),
+        **dict.fromkeys(("ANTHROPIC_PROFILE", "ANTHROPIC_ENVIRONMENT_KEY"), None),
     }
 
     def routes(self) -> list[Route]:

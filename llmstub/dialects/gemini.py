@@ -18,6 +18,7 @@ from llmstub.core.conversation import (
     add_text,
 )
 from llmstub.core.errors import BadRequest
+from llmstub.core.kinds import EMBEDDING_INPUT
 from llmstub.dialects import base, rules
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route, Target
 from llmstub.dialects.embeddings import embed
@@ -99,7 +100,9 @@ class Gemini(Dialect):
         "GOOGLE_GEMINI_BASE_URL": "{url}",
         "GEMINI_API_BASE": "{url}/v1beta",
         **dict.fromkeys(("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), KEY),
-        "GOOGLE_GENAI_USE_VERTEXAI": None,
+        **dict.fromkeys(("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"), None),
+        **dict.fromkeys(("GOOGLE_GENAI_API_KEY", "GOOGLE_GENAI_ACCESS_TOKEN"), None),
+        **dict.fromkeys(("GOOGLE_GENAI_DEFAULT_HEADERS", "GOOGLE_VERTEX_BASE_URL"), None),
     }
 
     def routes(self) -> list[Route]:
@@ -348,7 +351,8 @@ def _parse_embeddings(target: Target, body: Json) -> Conversation:
     key = "outputDimensionality"
     sizes = [between(_get(item, key), 3072, limits.EMBEDDING_DIMENSIONS, key) for item in requests]
     texts = [_text(need(item.get("content"), dict, "content"), "content") for item in requests]
-    return Conversation(_model(target), [Message("user", text) for text in texts], options=sizes)
+    inputs = [Message(EMBEDDING_INPUT, text) for text in texts]
+    return Conversation(_model(target), inputs, options=sizes)
 
 
 def _count_tokens(conversation: Conversation) -> Json:

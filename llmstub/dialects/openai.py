@@ -9,6 +9,7 @@ from llmstub.core import limits
 from llmstub.core.answer import CREATED, Failure, Usage
 from llmstub.core.conversation import Conversation, Demands, Message, Tool, estimate_tokens
 from llmstub.core.errors import BadRequest
+from llmstub.core.kinds import EMBEDDING_INPUT
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Target
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.shapes import (
@@ -83,6 +84,7 @@ class OpenAI(Dialect):
         **dict.fromkeys(("OPENAI_API_KEY", "OPENROUTER_API_KEY"), KEY),
         **dict.fromkeys(("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), KEY),
         **dict.fromkeys(("OPENAI_ADMIN_KEY", "AZURE_OPENAI_AD_TOKEN"), None),
+        **dict.fromkeys(("OPENAI_CUSTOM_HEADERS", "OPENAI_API_TYPE"), None),
     }
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
@@ -162,7 +164,7 @@ def parse_embeddings(target: Target, body: Json) -> Conversation:
     messages = []
     for at, item in enumerate(inputs):
         text = " ".join(map(str, item)) if _is_tokens(item) else need(item, str, "input", at)
-        messages.append(Message("user", text))
+        messages.append(Message(EMBEDDING_INPUT, text))
     model = model_of(target, body)
     usual = 3072 if model.endswith("-large") else 1536
     dimensions = between(body.get("dimensions"), usual, limits.EMBEDDING_DIMENSIONS, "dimensions")
