@@ -86,6 +86,9 @@ class Remote:
             raise self._foreign()
         return LogState.from_json(marks), io.BufferedReader(body)
 
+    def catch_up(self) -> None:
+        """The server does so whenever it is asked for the log."""
+
     def _json(
         self, method: str, path: str, data: bytes | None = None, wait: float = 0
     ) -> dict[str, Any]:

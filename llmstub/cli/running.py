@@ -7,7 +7,7 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import values
 from llmstub.core.text import count
 from llmstub.server.settings import Settings
-from llmstub.sink.check import Demands, describe
+from llmstub.sink.check import ABOUT_THE_SCRIPT, Demands, describe
 from llmstub.testing import run
 from llmstub.testing.workdir import Layout
 
@@ -44,7 +44,7 @@ def _run(args: Args) -> int:
     code, result = run.run(chosen, script, job, demands)
     for warning in result["warnings"]:
         # The others were shown with their calls.
-        if chosen.quiet or warning["code"] in ("step_stolen", "route_unknown"):
+        if chosen.quiet or warning["code"] in ("step_stolen", "route_unknown", *ABOUT_THE_SCRIPT):
             output.say(f"llmstub: warning: {describe(warning)}")
     if not result["ok"]:
         output.say(f"llmstub: FAILED: {result['error']}\n{result['hint']}")

@@ -12,6 +12,7 @@ from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import printable
 from llmstub.sink import query
+from llmstub.sink.gaps import gaps_in
 from llmstub.sink.reader import Reader, checked_since
 from llmstub.sink.source import Source
 
@@ -131,12 +132,18 @@ def _show(args: Args) -> int:
     style = Style(output.wants_colour(), args.full)
     transcript = Transcript(address.source(args), args.since, style)
     output.lines(transcript.lines())
-    if missing := transcript.reader.state.missing:
-        output.say(f"llmstub: warning: {missing} of the requests could not be written to this log.")
+    _mind_gaps(transcript.reader, is_verdict=False)
     while args.follow:
         clock.sleep(0.1)
         output.lines(transcript.lines())
     return 0
+
+
+def _mind_gaps(reader: Reader, is_verdict: bool) -> None:
+    for gap in gaps_in(reader, bodies=True):
+        if is_verdict:
+            raise gap.error("what changed")
+        output.say(f"llmstub: warning: {gap.message}.")
 
 
 def _diff_options(parser: Parser) -> None:
@@ -158,6 +165,10 @@ def _diff(args: Args) -> int:
         raise UsageError("Give two call numbers, or --all, or neither for the last two.")
     a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
     reader = Reader(address.source(args), args.since)
+    reader.source.catch_up()
+    reader.skip_to_end()
+    _mind_gaps(reader, is_verdict=args.expect_prefix or args.expect_no_duplicates)
+    reader.restart()
     if args.all:
         diffs = [diff.compare(old, new) for old, new in diff.pairs(reader.read()) if old]
     else:

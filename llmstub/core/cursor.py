@@ -21,6 +21,9 @@ class Cursor(NamedTuple):
     def position_of(self, agent: str) -> int:
         return self.agents.get(agent, 0) if agent else self.position
 
+    def has_played(self, rule: int) -> bool:
+        return rule < len(self.rules) and self.rules[rule][1] > 0
+
     def moved_to(self, agent: str, position: int) -> "Cursor":
         if agent:
             return self._replace(agents={**self.agents, agent: position})

@@ -2,6 +2,7 @@
 
 MB = 1024 * 1024
 
+HEAD_BYTES = 256 * 1024
 BODY_MB = 64
 BODY_DEPTH = 254  # orjson writes no deeper, and jq 1.6 still reads the line around such a body.
 SCRIPT_BYTES = 16 * MB

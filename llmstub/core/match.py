@@ -11,8 +11,9 @@ from typing import Any, Protocol
 
 from llmstub.core import jsontext, search
 from llmstub.core.conversation import Conversation, Message, texts_of
+from llmstub.core.kinds import EMBEDDING_INPUT
 from llmstub.core.match_keys import LISTS, TEXT_KEYS, checked_value
-from llmstub.core.text import quote, shorten
+from llmstub.core.text import one_line, quote, shorten
 
 # A miss is a function that words it, because most are never shown and the wording is slow.
 Miss = Callable[[], str]
@@ -43,6 +44,7 @@ class Match:
         self.role: str | None = self.given.get("role")
         self.latest: bool = self.given.get("latest", False)
         self.is_narrowed = bool(self.role or self.latest)
+        self.needs_body = not self.given.keys() <= {"path", "header", "agent"}
 
     def matches(self, request: Matchable, extra: Any = None) -> bool:
         """Text is looked for in ``extra`` too."""
@@ -50,7 +52,7 @@ class Match:
 
     def explain(self, request: Matchable) -> list[str]:
         """What was wanted and what came instead, for each miss."""
-        lines = [describe() for describe in self._misses(_Subject(self, request))]
+        lines = [one_line(describe()) for describe in self._misses(_Subject(self, request))]
         if lines and request.conversation and request.conversation.partial:
             lines.append("only this request's own input is seen, not the history it refers to")
         return lines
@@ -111,6 +113,8 @@ class _Subject:
         if conversation is None:
             return []
         messages = conversation.latest() if self.match.latest else conversation.messages
+        if self.match.is_narrowed:
+            messages = [message for message in messages if message.role != EMBEDDING_INPUT]
         return [message for message in messages if self.match.role in (None, message.role)]
 
     @cached_property

@@ -12,13 +12,25 @@ from llmstub.core.text import shorten
 from llmstub.engine import fit, select
 from llmstub.engine.auto import AutoFailed, with_auto_decided
 from llmstub.engine.plan import Plan, failure_plan, plain_plan
-from llmstub.engine.render import render
+from llmstub.engine.render import render, render_around
 from llmstub.engine.request import ParsedRequest, Rejection, no_route
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark, make_stamp
 from llmstub.script.model import Script
-from llmstub.script.resolved import ResolvedStep, logged_step, resolve, with_captures
-from llmstub.script.schema import Step
+from llmstub.script.resolved import ResolvedStep, as_played, logged_step, resolve, with_captures
+from llmstub.script.schema import RULE_KEYS, Step
+
+_DELIVERY_KEYS = (
+    "status",
+    "body",
+    "error",
+    "fault",
+    "hang",
+    "hold",
+    "after",
+    "headers",
+    "retry_after",
+)
 
 
 class Findings:
@@ -53,6 +65,8 @@ class Decision:
     resolved: ResolvedStep | None = None
     usage: Usage | None = None
     stamp: str = ""
+    cursor: Cursor | None = None
+    """The new cursor of a call that plays nothing, but that a rule has counted."""
 
 
 def decide(
@@ -67,7 +81,7 @@ def decide(
     route, conversation = request.route, request.conversation
     assert route and conversation
     if route.respond:
-        return Decision(plain_plan(200, fastjson.dumps(route.respond(conversation))), findings)
+        return _respond(script, cursor, request, findings)
     if refusal := _enforce(request.dialect.rules.refusals(conversation), script, findings):
         failure = Failure(None, 400, refusal.message, refusal.param, refusal.provider_code)
         return refuse(request, failure, findings)
@@ -84,6 +98,31 @@ def decide(
     if not isinstance(selection, Selection):
         return fail_test(request, [selection], findings)
     return _play(script, selection, request, findings)
+
+
+def _respond(
+    script: Script, cursor: Cursor, request: ParsedRequest, findings: Findings
+) -> Decision:
+    """Answer on a route that spends no step, where only a rule that names it has a say."""
+    route, conversation = request.route, request.conversation
+    assert route and route.respond and conversation
+    body = fastjson.dumps(route.respond(conversation))
+    rule, counted = select.try_rules(script, cursor, request, naming=route.ending)
+    if rule is None:
+        # The cursor is kept all the same, or a rule with a chance would get one roll for ever.
+        return Decision(plain_plan(200, body), findings, cursor=counted)
+    selection = Selection(script.all_rules[rule], counted, rule=rule)
+    problems = select.unmet_demands(selection, request, {})
+    if any(problem["code"] not in script.allow for problem in problems):
+        return fail_test(request, problems, findings)
+    written = selection.step.written
+    step = as_played({key: value for key, value in written.items() if key in _DELIVERY_KEYS})
+    stamp = make_stamp((script.seed, rule), None, [])
+    rendered = render_around(step, body, stamp, request)
+    ignored = [key for key in written if key not in (*_DELIVERY_KEYS, *RULE_KEYS, "expect")]
+    for sentence in [*rendered.unapplied, *(f"{key} has no meaning" for key in ignored)]:
+        findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
+    return Decision(rendered.plan, findings, selection, resolve(step))
 
 
 def _run_errand(

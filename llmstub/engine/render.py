@@ -35,7 +35,17 @@ def render(step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> Re
     return Rendered(plan, None if failed else answer.usage, renderer.unapplied)
 
 
+def render_around(step: Step, body: bytes, stamp: str, request: ParsedRequest) -> Rendered:
+    """A step's error, fault or wait, on a route that makes its own answer."""
+    renderer = _Renderer(step, Answer(), stamp, request)
+    renderer.conversation = replace(renderer.conversation, stream=False)
+    renderer.own_body = body
+    return Rendered(renderer.plan(), None, renderer.unapplied)
+
+
 class _Renderer:
+    own_body = b""
+
     def __init__(self, step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> None:
         assert request.conversation
         self.step = step
@@ -70,7 +80,8 @@ class _Renderer:
             return replace(self._error(), before=self.pause)
         if self.fault == "reset" and step.after is None:
             return Plan(None, {}, [], self.pause, "reset")
-        self.unapplied += self.dialect.cannot_send(self.answer, self.conversation)
+        if not self.own_body:
+            self.unapplied += self.dialect.cannot_send(self.answer, self.conversation)
         if self.answer.quirks:
             self.unapplied += self._unapplied_quirks()
         plan = self._streamed() if self.conversation.stream else self._plain()
@@ -126,6 +137,8 @@ class _Renderer:
             body = b""
         elif self.fault == "error_in_200":
             body = fastjson.dumps(self.dialect.error(self._failure())[1])
+        elif self.own_body:
+            body = self.own_body
         else:
             body = fastjson.dumps(self.dialect.render(self.answer, self.stamp, self.conversation))
         # A fault or a wait comes between the two halves.

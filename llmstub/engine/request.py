@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from llmstub import dialects
 from llmstub.core import fastjson, limits
 from llmstub.core.conversation import Conversation
-from llmstub.core.credentials import redact_headers
+from llmstub.core.credentials import redact_headers, redact_keys
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import shorten
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
@@ -47,7 +47,7 @@ class ParsedRequest:
     http: HttpRequest
     path: str
     headers: dict[str, str]
-    """The headers with their credentials redacted."""
+    """The path and the headers have their credentials redacted."""
     dialect: Dialect
     route: Route | None
     rejection: Rejection | None
@@ -58,6 +58,8 @@ class ParsedRequest:
     conversation: Conversation | None = None
     held: list[Any] | None = None
     """The history that it goes on from, if its WebSocket holds that."""
+    is_whole: bool = True
+    """False if the client sent a body that the log cannot show as text."""
     agent: None = None
     """No agent has taken it yet."""
 
@@ -80,13 +82,15 @@ def parse_request(
     headers = redact_headers(http.headers)
     route = dialects.route_for(http.path)
     dialect = route.dialect if route else dialects.spoken_by(http.path, http.query, headers)
-    request = ParsedRequest(http, http.path, headers, dialect, route, http.defect or rejection)
+    path = redact_keys(http.path)
+    request = ParsedRequest(http, path, headers, dialect, route, http.defect or rejection)
     if not request.is_logged:
         return request
     if route is None or http.method not in ("POST", SOCKET_METHOD):
         request.rejection = request.rejection or no_route(http)
     if http.defect or http.body is None:
         request.unparsed = http.body
+        request.is_whole = http.body is not None or not (http.defect and http.defect.status == 413)
         return request
     try:
         _read_body(request, http.body, max_body, exact_integers)
@@ -99,7 +103,9 @@ def parse_request(
 def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integers: bool) -> None:
     request.unparsed = data
     if "content-encoding" in request.headers:
+        request.is_whole = False  # It stays so if the next line raises.
         request.unparsed = _decompress(data, request.headers["content-encoding"].lower(), max_body)
+        request.is_whole = True
     try:
         parsed = fastjson.parse(request.unparsed, exact_integers)
     except ValueError as error:
@@ -115,7 +121,7 @@ def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integer
 
 
 def no_route(http: HttpRequest) -> Rejection:
-    message = f"There is no route {http.method} {shorten(http.path)}."
+    message = f"There is no route {http.method} {shorten(redact_keys(http.path))}."
     return Rejection("route_unknown", f"{message} The routes are {dialects.ROUTE_LIST}.", 404)
 
 

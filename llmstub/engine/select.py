@@ -125,8 +125,13 @@ def _bookmark_in_place(script: Script, cursor: Cursor, request: ParsedRequest) -
     return Bookmark(sequence.agent, position, is_step=False)
 
 
-def try_rules(script: Script, cursor: Cursor, request: Matchable) -> tuple[int | None, Cursor]:
-    """The rule that plays, if one does, and the cursor with the rules' new counts."""
+def try_rules(
+    script: Script, cursor: Cursor, request: Matchable, naming: str = ""
+) -> tuple[int | None, Cursor]:
+    """The rule that plays, if one does, and the cursor with the rules' new counts.
+
+    With ``naming``, only those rules are tried whose ``path`` has that in it.
+    """
     rules = script.all_rules
     if not rules:
         return None, cursor
@@ -135,6 +140,8 @@ def try_rules(script: Script, cursor: Cursor, request: Matchable) -> tuple[int |
     for index, rule in enumerate(rules):
         matched, played = counts[index]
         if rule.times is not None and played >= rule.times:
+            continue
+        if naming and not (rule.when and naming in rule.when.given.get("path", "")):
             continue
         if rule.when and not rule.when.matches(request):
             continue

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from llmstub import dialects
 from llmstub.core import limits
+from llmstub.core.credentials import redact_keys
 from llmstub.core.errors import LlmstubError
 from llmstub.core.names import EFFECTS_PATH
 from llmstub.engine.plan import plain_plan
@@ -101,27 +102,31 @@ class App:
         except LlmstubError as error:
             # The server's own stub logs the call, with the whole path.
             stub, path = self.registry.own, http.path
-            message = f"llmstub: {error.message} {error.hint}".strip()
+            message = redact_keys(f"llmstub: {error.message} {error.hint}".strip())
             rejection = Rejection("stub_unknown", message, 404)
         if path != http.path:
             http = http._replace(path=path)
-        request = parse_request(http, rejection, self._max_body, stub.script.matches_fields)
-        call = stub.accept(request)
+        try:
+            exact = stub.script.matches_fields
+            call = stub.accept(parse_request(http, rejection, self._max_body, exact))
+        except Exception as error:
+            call = stub.count_as_missing(http, error)
+        request = call.request
         if self._console and call.request.is_logged:
             errand = request.conversation.errand if request.conversation else None
-            self._console.call(stub.name, call.number, path, call.decision, errand)
+            self._console.call(stub.name, call.number, request.path, call.decision, errand)
 
         def deliver(channel: Channel) -> Awaitable[None]:
             return self._report_ending(stub.name, call.number, stub.deliver(call, channel))
 
         return LoggedCall(request.body, deliver)
 
-    def log_malformed(self, path: str, why: str) -> None:
+    def log_malformed(self, path: str, why: str, status: int) -> None:
         """Log a POST that was not valid HTTP, and so never reached the app."""
         path = "/" + path.lstrip("/")
         if not path.startswith("/_llmstub"):
             self._decide_and_log(
-                HttpRequest("POST", path, defect=Rejection("request_malformed", why))
+                HttpRequest("POST", path, defect=Rejection("request_malformed", why, status))
             )
 
     def _stub_and_path(self, path: str) -> tuple[str, str]:

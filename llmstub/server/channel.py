@@ -15,6 +15,8 @@ HeaderPairs = Iterable[tuple[str, str]]
 # llmstub's own server puts each request's Connection in the scope's state under this key.
 CONNECTION = "llmstub.connection"
 
+_NO_MEMORY = Rejection("internal_error", "llmstub has too little memory for this body.", 413)
+
 
 class Cuttable(Protocol):
     """What llmstub's own server can do with a connection, beyond ASGI."""
@@ -72,7 +74,10 @@ class HttpChannel:
 
     async def read_request(self, path: str, max_body: int) -> HttpRequest:
         scope = self._scope
-        body, defect = await self._read_body(max_body)
+        try:
+            body, defect = await self._read_body(max_body)
+        except MemoryError:
+            body, defect = None, _NO_MEMORY
         query = scope["query_string"].decode("latin-1")
         can_cut = self._connection is not None
         return HttpRequest(scope["method"], path, query, scope["headers"], body, defect, can_cut)

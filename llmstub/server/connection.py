@@ -11,10 +11,12 @@ import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any, Literal, cast
 
 import httptools
 
+from llmstub.core import limits
 from llmstub.server.app import App
 from llmstub.server.channel import CONNECTION, Receive, Scope, Send
 from llmstub.server.waits import sleep
@@ -26,7 +28,7 @@ _UPGRADE_HEADER = re.compile(rb"(?im)^upgrade:[^\n]*\n")
 _WEBSOCKET = re.compile(rb"(?im)^upgrade:[ \t]*websocket\s*$")
 _POST_TARGET = re.compile(rb"\s*POST ([^?\r\n]{0,2000}?)(?:\?| HTTP/|\r|\n|$)")
 _BAD_REQUEST = (
-    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain; charset=utf-8\r\n"
+    b"HTTP/1.1 %d %b\r\ncontent-type: text/plain; charset=utf-8\r\n"
     b"content-length: %d\r\nconnection: close\r\n\r\n%b"
 )
 
@@ -71,6 +73,8 @@ class Connection(asyncio.Protocol):
             return
         self._unread += data
         complete = self._requests.complete
+        if len(self._unread) > limits.HEAD_BYTES and self._refuses_long_head(data):
+            return
         try:
             self._requests.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -148,14 +152,23 @@ class Connection(asyncio.Protocol):
 
     # Requests that uvicorn would lose
 
-    def _refuse(self, why: str) -> None:
+    def _refuses_long_head(self, data: bytes) -> bool:
+        if self._requests.phase == "body" or b"\r\n\r\n" in self._unread[: limits.HEAD_BYTES]:
+            return False
+        with suppress(httptools.HttpParserError):  # The parser has yet to see the method.
+            self._requests.parser.feed_data(data[: limits.HEAD_BYTES - len(self._unread)])
+        why = f"The request's line and headers are larger than {limits.HEAD_BYTES // 1024} kB."
+        self._refuse(why, HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+        return True
+
+    def _refuse(self, why: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
         self.syntax_error = why
         if self._requests.phase == "head" and self._requests.parser.get_method() == b"POST":
             # Only the path is logged, because a key may be anywhere in the rest.
             target = _POST_TARGET.match(self._unread)
             path = (target[1] if target else self._requests.url).partition(b"?")[0]
-            self._app.log_malformed(path.decode(errors="replace"), why)
-        self._output.write(_BAD_REQUEST % (len(why), why.encode()))
+            self._app.log_malformed(path.decode(errors="replace"), why, status.value)
+        self._output.write(_BAD_REQUEST % (status, status.phrase.encode(), len(why), why.encode()))
         self._output.ignores_close = True
         self._socket.close()
 

@@ -108,6 +108,8 @@ class ControlApp:
         return f"{root}{request.scope['llmstub.prefix']}{url.removeprefix(self.registry.url)}"
 
     async def health(self, request: Request) -> Response:
+        if "x-llmstub-server" in request.headers:  # A reader of the log's file is asking.
+            await self.registry.settled()
         if not all(stub.writer.can_write() for stub in self.registry.stubs.values()):
             return _failure(503, "A log cannot be written.", "Make room on the disk.")
         return _json({"ok": True})

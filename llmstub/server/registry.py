@@ -119,7 +119,9 @@ class StubRegistry:
             return self.stubs[name]
         state = Files(self.dir, name).state_or_empty()
         resume = self.settings.resume and bool(state.epoch) and not state.unloaded
-        if resume or library.find(name, self.settings.steps_dir):
+        # Loading a stopped stub again would begin a new run, and so hide the problems of its last.
+        is_stopped = state.unloaded and (name in self.started or self.settings.resume)
+        if resume or (not is_stopped and library.find(name, self.settings.steps_dir)):
             return self.add(name, None, resume=resume)
         return self.get(name)
 

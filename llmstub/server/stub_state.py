@@ -14,7 +14,7 @@ from llmstub.core.errors import Unavailable
 from llmstub.core.text import quote
 from llmstub.engine.decide import Decision, Findings, refuse
 from llmstub.engine.plan import Plan, plain_plan
-from llmstub.engine.request import ParsedRequest
+from llmstub.engine.request import HttpRequest, ParsedRequest, parse_request
 from llmstub.script.model import Script
 from llmstub.server.channel import Channel
 from llmstub.server.deliver import Delivery
@@ -62,13 +62,19 @@ class StubState:
                 self._note_if_unknown(request, decision)
                 return Call(None, request, decision)
             entry = _entry(request, decision)
-            cursor = decision.selection.cursor if decision.selection else self.writer.cursor
+            cursor = decision.selection.cursor if decision.selection else decision.cursor
+            cursor = cursor or self.writer.cursor
             try:
-                self.writer.append(entry, request.body_json, cursor)
+                self.writer.append(entry, request.body_json, cursor, request.is_whole)
             except Unavailable as error:
-                message = f"llmstub: {error.message}"
-                return Call(None, request, _own_failure(request, 507, "not_logged", message))
+                return _not_logged(request, error)
             return Call(entry.call, request, decision)
+
+    def count_as_missing(self, http: HttpRequest, error: Exception) -> Call:
+        """A call failed before its line was written, most likely for want of memory."""
+        with self._lock:
+            lost = self.writer.lost(error)
+        return _not_logged(parse_request(HttpRequest(http.method, http.path)), lost)
 
     def _note_if_unknown(self, request: ParsedRequest, decision: Decision) -> None:
         """A GET has no line, but one that got a 404 may be why an agent failed."""
@@ -144,6 +150,11 @@ class StubState:
             "missing": self.writer.state.missing,
             "requests_log": self.writer.files.log,
         }
+
+
+def _not_logged(request: ParsedRequest, error: Unavailable) -> Call:
+    message = f"llmstub: {error.message}"
+    return Call(None, request, _own_failure(request, 507, "not_logged", message))
 
 
 def _own_failure(request: ParsedRequest, status: int, code: str, message: str) -> Decision:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from llmstub.core.cursor import MAIN
-from llmstub.core.text import count
+from llmstub.core.cursor import MAIN, Cursor
+from llmstub.core.text import count, one_line
 from llmstub.sink import stolen
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader, Since
@@ -15,6 +15,13 @@ from llmstub.sink.state import LogState
 
 _MOST_LISTED = 100
 _MOST_DESCRIBED = 10
+
+# These warnings are about no one call. They have the number of the script's first.
+ABOUT_THE_SCRIPT = ("script_unplayed", "rule_unplayed")
+SCRIPT_UNPLAYED = (
+    "A script was loaded, and no call came after that. Did a cache answer? Or was the client made "
+    "before its variables were set, as at import time? Then it called the real provider."
+)
 
 
 class Demands(NamedTuple):
@@ -32,6 +39,7 @@ class Evidence(NamedTuple):
 
 def check_source(source: Source, since: Since, demands: Demands) -> dict[str, Any]:
     """Every line is parsed, also those before ``since``, so that damage anywhere is found."""
+    source.catch_up()
     reader = Reader(source, "run" if since is None else since)
     reader.skip_to_end()
     first = reader.first_call()
@@ -63,17 +71,21 @@ def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
     warnings: list[dict[str, Any]] = []
     reached: dict[str, set[int | None]] = defaultdict(set)
     suspects: list[LogEntry] = []
+    cursor = None
     for entry in evidence.read_entries():
         calls += 1
         problem_count += len(entry.problems)
         if entry.load == state.load:
             reached[entry.agent or MAIN].add(entry.position)
+            cursor = entry.next
         for listed, findings in ((problems, entry.problems), (warnings, entry.warnings)):
             room = _MOST_LISTED - len(listed)
             listed += [{"call": entry.call, **finding} for finding in findings[:room]]
         if len(suspects) < _MOST_LISTED and stolen.is_suspect(entry):
             suspects.append(entry)
     across_calls = [*stolen.stolen_steps(suspects, evidence.read_entries), *_unlogged(evidence)]
+    if calls and not state.removed:
+        across_calls += _never_played(state, Cursor.from_json(cursor) if cursor else None)
     warnings += [warning for warning in across_calls if warning["code"] not in state.allow]
 
     errors = [describe(problem) for problem in problems[:_MOST_DESCRIBED]]
@@ -109,7 +121,18 @@ def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
 
 
 def describe(finding: dict[str, Any]) -> str:
-    return f"Call {finding['call']}: {finding['code']}: {finding['message']}"
+    where = "" if finding["code"] in ABOUT_THE_SCRIPT else f"Call {finding['call']}: "
+    return one_line(f"{where}{finding['code']}: {finding['message']}")
+
+
+def _never_played(state: LogState, cursor: Cursor | None) -> Iterator[dict[str, Any]]:
+    """``cursor`` is that of the script's last call, if it had one."""
+    if cursor is None and state.loaded and state.steps:
+        yield {"call": state.loaded, "code": "script_unplayed", "message": SCRIPT_UNPLAYED}
+    for rule in state.awaited_rules:
+        if not (cursor and cursor.has_played(rule)):
+            message = f"Rule {rule + 1} has times, and never played. Does any call match it?"
+            yield {"call": state.loaded, "code": "rule_unplayed", "message": message}
 
 
 def _unlogged(evidence: Evidence) -> Iterator[dict[str, Any]]:

@@ -21,6 +21,7 @@ class Files:
         self.state = self.path("state.json")
         self.events = self.path("events.jsonl")
         self.missing = self.path("missing")
+        self.written = self.path("written")
 
     def path(self, *parts: str) -> str:
         return os.path.join(self.folder, *parts)

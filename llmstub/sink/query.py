@@ -2,13 +2,15 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
 from llmstub.core import clock, jsontext
-from llmstub.core.errors import Unavailable, UsageError
+from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count, shorten, suggest
 from llmstub.sink.entry import LogEntry
+from llmstub.sink.gaps import Gap, gaps_in
 from llmstub.sink.prefilter import Prefilter
 from llmstub.sink.reader import Reader, Since
 from llmstub.sink.source import Source, hung_up_calls
@@ -115,17 +117,32 @@ def read(
         raise UsageError(f"No count is at least {least} and at most {most}.")
     search = Search(source, query, tally.reset)
     pauses = clock.backoff(wait or 0)
+    servers = []
     while True:
+        if most is not None:
+            servers.append(source.catch_up())
         for entry in search.read():
             tally.add(entry, search.reader.state)
         is_decided = tally.requests >= least if most is None else tally.requests > most
         pause = next(pauses, None)
         if is_decided or pause is None:
-            return _verdict(search, tally, least, most)
+            return _verdict(search, tally, least, most, _gaps(search, servers))
         clock.sleep(pause)
 
 
-def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict[str, Any]:
+def _gaps(search: Search, servers: list[str | None]) -> list[Gap]:
+    """``servers`` has the id of the one that was live at each look."""
+    query = search.query
+    gaps = gaps_in(search.reader, bodies=query.match.needs_body, endings=query.hung_up)
+    if any(earlier and later != earlier for earlier, later in pairwise(servers)):
+        hint = "A call that was sent after that is in no log."
+        gaps.append(Gap("The stub stopped while it was watched", hint))
+    return gaps
+
+
+def _verdict(
+    search: Search, tally: Tally, least: int, most: int | None, gaps: list[Gap]
+) -> dict[str, Any]:
     state, since, found = search.reader.state, search.query.since, tally.requests
     agent = search.query.match.given.get("agent")
     if agent and not found and state.epoch and agent not in state.agents:
@@ -139,21 +156,13 @@ def _verdict(search: Search, tally: Tally, least: int, most: int | None) -> dict
         "earlier": state.start,
         "saved": None,
     }
-    warnings = []
+    if gaps and ok and most is not None:
+        raise gaps[0].error("a maximum")
     if missing := state.missing_since(since):
         result["missing"] = missing
-        gap = f"{count(missing, 'request')} could not be written and may be missing from this count"
-        # Only a minimum that is met stands whatever the missing requests were.
-        if not (ok and least and most is None):
-            raise Unavailable(f"{gap}.", "Make room on the disk, and start again with --fresh.")
-        warnings.append(f"{gap}.")
-    if state.removed and not (since == "load" and state.load != state.removed.get("load")):
-        removed = count(state.removed["calls"], "request")
-        gap = f"The log was deleted or rotated with {removed} in it"
-        if ok and most is not None and type(since) is not int:
-            hint = "--since 0 counts what is left."
-            raise Unavailable(f"{gap}, so no maximum can be told.", hint)
-        warnings.append(f"{gap}; those are not counted.")
+        if not (ok and least):  # A minimum that is met stands whatever the missing requests were.
+            raise gaps[0].error("the count")
+    warnings = [f"{gap.message}; the count may be too low." for gap in gaps]
     if ok and type(since) is not int:
         warnings += _stale_pass(tally, least)
     if not ok:

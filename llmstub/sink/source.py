@@ -12,6 +12,7 @@ from llmstub.core.text import suggest
 from llmstub.sink.entry import whole_line
 from llmstub.sink.files import Files, logged_names
 from llmstub.sink.state import LogState
+from llmstub.sink.written import read_written
 
 _BLOCK = 1 << 18
 
@@ -24,6 +25,9 @@ class Source(Protocol):
 
     def events(self) -> list[dict[str, Any]]: ...
 
+    def catch_up(self) -> str | None:
+        """Let a live server log all that was sent to it, unless ``open`` does. Returns its id."""
+
 
 class LocalSource:
     def __init__(self, files: Files) -> None:
@@ -33,6 +37,7 @@ class LocalSource:
 
     def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
         state = self.files.read_state()
+        written = read_written(self.files.written)  # The log is never behind an earlier count.
         try:
             file: IO[bytes] = open(self.files.log, "rb")  # noqa: SIM115
             if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # PowerShell saves so.
@@ -48,8 +53,24 @@ class LocalSource:
         except (OSError, UnicodeError) as error:
             raise Unavailable(f"Cannot read {self.files.log}: {reason(error)}.") from None
         size = file.seek(0, os.SEEK_END)
+        if size < written.size:
+            file.seek(0)
+            calls = min(written.calls, read_written(self.files.written).calls)
+            if (gone := calls - sum(1 for line in file if line.rstrip().endswith(b"}"))) > 0:
+                state = state.with_removed(gone, written.problems)
         file.seek(min(offset, size))
-        return replace(state, size=size), file
+        state = replace(
+            state,
+            size=size,
+            whole_bodies_from=written.whole_bodies_from,
+            whole_endings_from=written.whole_endings_from,
+        )
+        return state, file
+
+    def catch_up(self) -> str | None:
+        from llmstub.sink import live  # Most readings need no socket, which is slow to import.
+
+        return live.catch_up(self.files.read_state())
 
     def events(self) -> list[dict[str, Any]]:
         try:

@@ -29,6 +29,8 @@ class LogState:
     """For each of the script's agents, the position that it began at and its number of steps."""
     allow: list[str] = field(default_factory=list)
     """The codes that the script waives."""
+    awaited_rules: list[int] = field(default_factory=list)
+    """The rules with ``times`` that had not played when the script was loaded."""
     digest: str = ""
     """The saved script's digest. That file can be one swap ahead of this one after a crash."""
     place: list[Any] | None = None
@@ -39,6 +41,9 @@ class LogState:
     """The part of ``missing`` that is from before this run."""
     removed: dict[str, int] | None = None
     """The calls and problems in lines that were taken from under the running server."""
+    whole_bodies_from: int = 0
+    whole_endings_from: int = 0
+    """These two are as in ``Written``."""
     size: int = 0
     """The log's size when it was opened for reading."""
 
@@ -48,6 +53,10 @@ class LogState:
 
     def missing_since(self, since: str | int | None) -> int:
         return self.missing - (self.missing_before if isinstance(since, str) else 0)
+
+    @property
+    def removed_calls(self) -> int:
+        return self.removed["calls"] if self.removed else 0
 
     def for_new_log(self) -> "LogState":
         return replace(self, epoch=os.urandom(8).hex(), start=0, run=0, loaded=0)
@@ -61,10 +70,12 @@ class LogState:
 
     def after_removal(self, cursor: Cursor, calls: int, problems: int) -> "LogState":
         """Lines were taken from the log. What they would have failed must still fail."""
-        if self.removed:
-            calls += self.removed["calls"]
-        removed = {"calls": calls, "problems": problems, "load": self.load or 0}
         agents = {
             name: (cursor.position_of(name), steps) for name, (_, steps) in self.agents.items()
         }
-        return replace(self.for_new_log(), removed=removed, first=cursor.position, agents=agents)
+        state = self.with_removed(calls, problems).for_new_log()
+        return replace(state, first=cursor.position, agents=agents)
+
+    def with_removed(self, calls: int, problems: int) -> "LogState":
+        calls += self.removed_calls
+        return replace(self, removed={"calls": calls, "problems": problems, "load": self.load or 0})

@@ -18,6 +18,7 @@ from llmstub.sink.files import Files
 from llmstub.sink.lock import Lock, Taken
 from llmstub.sink.logfile import LogFile
 from llmstub.sink.state import LogState
+from llmstub.sink.written import Written, WrittenFile, read_written
 
 
 class Writer:
@@ -36,6 +37,8 @@ class Writer:
         """The problems in logs that ``--fresh`` has moved away since the stub started."""
         self._script = b""
         self._log: LogFile | None = None
+        self._written = read_written(files.written)
+        self._written_file: WrittenFile | None = None
 
     @property
     def log(self) -> LogFile:
@@ -83,7 +86,7 @@ class Writer:
                 self._set_aside()
             state, calls = self.state, self.log.calls
             if server:
-                state = state.after_start(server, calls, resumed)
+                state = self._started(server, cursor, resumed)
             digest = _digest(script)
             if not resumed or state.digest != digest:
                 state = replace(state, load=self._next_load(), loaded=calls, digest=digest)
@@ -91,17 +94,46 @@ class Writer:
             self._save_state(state, cursor, self.files.script)
             if server or fresh:
                 self._save_missing()
+                self._open_written()
         except OSError as error:
             raise self._cannot_write(error) from None
         self._script = script
         self.cursor = cursor
         self.note("start" if server else "load", calls, steps=loaded.length, resumed=resumed)
 
+    def _started(self, server: dict[str, Any], cursor: Cursor, resumed: bool) -> LogState:
+        """Lines may have been removed while no server was there to see it."""
+        state, written = self.state, self._written
+        if (gone := written.calls - self.log.calls) > 0:
+            state = state.after_removal(cursor, gone, written.problems)
+            self._forget_removed_lines()
+        if not resumed:
+            self._written = self._written._replace(problems=0)
+        return state.after_start(server, self.log.calls, resumed)
+
+    def _forget_removed_lines(self) -> None:
+        self._written = Written(problems=self._written.problems)
+        with suppress(FileNotFoundError):
+            os.replace(self.files.events, self.files.path("events.removed.jsonl"))
+
+    def _open_written(self) -> None:
+        file = WrittenFile(self.files.written)
+        if self._written_file:
+            self._written_file.close()
+        self._written_file = file
+        self._save_written(self._written._replace(size=self.log.size, calls=self.log.calls))
+
+    def _save_written(self, written: Written) -> None:
+        self._written = written
+        if self._written_file:
+            self._written_file.save(written)
+
     def _next_load(self) -> int:
         earlier = (self.state.load, self.log.last and self.log.last["load"])
         return max((load + 1 for load in earlier if type(load) is int), default=0)
 
     def _set_aside(self) -> None:
+        self._save_written(Written())
         self._close_log()
         if os.path.exists(self.files.log) and os.path.getsize(self.files.log):
             archive = self.files.path("archive")
@@ -130,7 +162,7 @@ class Writer:
 
     # Lines
 
-    def append(self, entry: LogEntry, body: bytes, cursor: Cursor) -> None:
+    def append(self, entry: LogEntry, body: bytes, cursor: Cursor, is_whole: bool = True) -> None:
         """Number and write a line, and move to its cursor. On an error neither happens."""
         try:
             self._follow_log()
@@ -139,9 +171,13 @@ class Writer:
             entry.next = cursor.to_json()
             self.log.append(entry.encode(dumps, body))
         except (OSError, Taken) as error:
-            raise self._lost(error) from None
+            raise self.lost(error) from None
         self.cursor = cursor
         self.problems += len(entry.problems)
+        log, (_, _, problems, bodies_from, endings_from) = self.log, self._written
+        problems += len(entry.problems)
+        bodies_from = bodies_from if is_whole else log.calls
+        self._save_written(Written(log.size, log.calls, problems, bodies_from, endings_from))
         if self.failure:
             self.can_write()
 
@@ -151,9 +187,10 @@ class Writer:
             self._follow_log()
             self._append_event("effect", self.log.calls, asdict(effect))
         except (OSError, Taken) as error:
-            raise self._lost(error) from None
+            raise self.lost(error) from None
 
-    def _lost(self, error: OSError | Taken) -> Unavailable:
+    def lost(self, error: Exception) -> Unavailable:
+        """Count a request as missing, and return the error that says why."""
         why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
         self.failure = f"Cannot write to the log {self.files.log}: {why}."
         self.state = replace(self.state, missing=self.state.missing + 1)
@@ -179,12 +216,12 @@ class Writer:
         try:
             if self.log.size < old.size:
                 gone = max(1, old.calls - self.log.calls)
-                state = state.after_removal(self.cursor, gone, self.problems)
-                with suppress(FileNotFoundError):
-                    os.replace(self.files.events, self.files.path("events.removed.jsonl"))
+                state = state.after_removal(self.cursor, gone, self._written.problems)
+                self._forget_removed_lines()
             self._stage_script(self._script)
             self._save_missing()
             self._save_state(state, self.cursor, self.files.script)
+            self._open_written()
         except OSError:
             self._close_log()
             self._log = old
@@ -213,8 +250,11 @@ class Writer:
 
     def note(self, event: str, call: int, **facts: Any) -> None:
         """Record what happened between calls. That is not worth failing a call for."""
-        with suppress(OSError):
+        try:
             self._append_event(event, call, facts)
+        except OSError:
+            if event == "ended" and call >= self._written.whole_endings_from:
+                self._save_written(self._written._replace(whole_endings_from=call + 1))
 
     def _append_event(self, event: str, call: int, facts: dict[str, Any]) -> None:
         keys = {"at": clock.timestamp(clock.now()), "event": event, "call": call, **facts}
@@ -236,6 +276,9 @@ class Writer:
 
     def close(self) -> None:
         self._close_log()
+        if self._written_file:
+            self._written_file.close()
+            self._written_file = None
         self._lock.release()
 
 
@@ -246,7 +289,9 @@ def _with_script(state: LogState, script: Script, cursor: Cursor) -> LogState:
         first = min(cursor.position_of(sequence.agent), max(sequence.length - 1, 0))
         spans[sequence.agent] = first, sequence.length
     first, steps = spans.pop(MAIN)
-    return replace(state, first=first, steps=steps, agents=spans, allow=list(script.allow))
+    state = replace(state, first=first, steps=steps, agents=spans, allow=list(script.allow))
+    with_times = [index for index, rule in enumerate(script.rules) if rule.times]
+    return replace(state, awaited_rules=[i for i in with_times if not cursor.has_played(i)])
 
 
 def _digest(script: bytes) -> str:

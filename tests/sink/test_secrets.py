@@ -1,0 +1,85 @@
+"""Keys stay out of logs and scripts, and others' text cannot pass for llmstub's."""
+
+import json
+
+import pytest
+from helpers import CHAT, calling, chat, chat_body, connect, rest_of, send, wire
+
+KEY = "sk-proj-Zq81xV0pLm"
+OPAQUE = "Zq81xV0pLm77"
+
+
+@pytest.mark.parametrize(
+    ("value", "logged"),
+    [
+        (f'{{"api_key": "{OPAQUE}", "n": "a"}}', '{"api_key": "[redacted]", "n": "a"}'),
+        (f'{{"targets": ["{KEY}"]}}', '{"targets": ["[redacted]"]}'),
+        (f'{{"h": "Bearer {OPAQUE}"}}', '{"h": "Bearer [redacted]"}'),
+        (f"bearer {OPAQUE}", "[redacted]"),
+        (f"Token {OPAQUE}", "[redacted]"),
+        (f"https://ada:{OPAQUE}@example.com/a", "https://[redacted]@example.com/a"),
+        (f"https://example.com/a#{OPAQUE}", "https://example.com/a#[redacted]"),
+        (f"https://example.com/?a=1&key={OPAQUE}", "https://example.com/?a=1&key=[redacted]"),
+        (f"user=ada, secret={OPAQUE}", "user=ada, secret=[redacted]"),
+        ("xai-grok-4-fast-reasoning", "xai-grok-4-fast-reasoning"),
+        ("task-0123456789abcdef", "task-0123456789abcdef"),
+    ],
+)
+def test_a_key_in_any_header_is_known_by_its_shape(shared, value, logged):
+    send(shared.url + CHAT, chat_body(), headers={"x-config": value})
+    assert shared.requests[-1].headers["x-config"] == logged
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        f"/{KEY}{CHAT}",
+        f"/{KEY}/nowhere",
+        f"/stubs/{KEY}{CHAT}",
+        f"{CHAT}?k={KEY}",
+        f"{CHAT}?{KEY}",
+        f"{CHAT}?h=Bearer%20{OPAQUE}",
+    ],
+)
+def test_a_key_in_the_url_reaches_neither_log_nor_terminal(cli, target):
+    server = cli.serve("--step", "reply:a")
+    send(server.url + target, chat_body())
+    server.process.terminate()
+    for text in (cli.log().read_bytes(), server.process.communicate()[1]):
+        assert b"Zq81" not in text
+    assert b"[redacted]" in cli.log().read_bytes()
+
+
+def test_import_drops_a_query_key_that_an_error_quotes(cli):
+    uri = f"https://example.com/v1beta/models/m:generateContent?key={OPAQUE}"
+    error = json.dumps({"error": {"message": f"The key {OPAQUE} is not valid."}})
+    request = {"method": "POST", "uri": uri, "body": "{}", "headers": {}}
+    response = {"status": {"code": 418}, "body": {"string": error}, "headers": {}}
+    cli.write("tape.json", {"interactions": [{"request": request, "response": response}]})
+    cli.inline("import", "tape.json", "--out", "script.json")
+    assert "The key [redacted] is not valid." in (cli.folder / "script.json").read_text()
+
+
+def test_an_id_cannot_forge_a_line_or_drive_the_terminal(cli, stub):
+    server = stub("reply:a", strict=True)
+    chat(server, "a", calling("x\x1b[2J\nllmstub: ok"), "b")
+    with pytest.raises(AssertionError) as failure:
+        server.check()
+    for text in (str(failure.value), cli.inline("sink", "check", code=1).err):
+        assert "x\\x1b[2J\\nllmstub: ok" in text
+        assert "\x1b" not in text and "\nllmstub: ok" not in text
+
+
+@pytest.mark.parametrize("host", ["127.1", "LOCALHOST"])
+def test_the_host_guard_goes_by_the_address_that_was_bound(cli, host):
+    server = cli.serve("--step", "reply:a", "--host", host)
+    assert send(f"{server.url}/_llmstub/stubs", headers={"host": "example.com"}).status == 403
+
+
+def test_headers_past_the_limit_get_a_431_and_a_line(cli, stub):
+    server = stub("reply:a")
+    assert send(server.url + CHAT, chat_body(), headers={"x": "a" * 250_000}).status == 200
+    with connect(server) as client:
+        client.sendall(wire(headers=f"x: {'a' * 262_144}\r\n"))
+        assert rest_of(client).startswith(b"HTTP/1.1 431 ")
+    assert [request.status for request in server.requests] == [200, 431]
