@@ -1,6 +1,7 @@
 """One server for a pytest process, and on it a stub for each test.
 
-No name is ever used twice, so a late request from one test cannot land in another.
+No name is ever used twice, so a late request from one test cannot land in another. A shared URL
+gives that up: there each test's stub has the same name, and a fresh log.
 """
 
 import os
@@ -8,6 +9,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from llmstub.client import Remote
 from llmstub.core.errors import LlmstubError
@@ -17,13 +19,22 @@ from llmstub.report.transcript import Style, Transcript
 from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
+from llmstub.sink.check import SCRIPT_UNPLAYED
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
 from llmstub.testing.local import Local
 from llmstub.testing.stub import AttachedStub, StubWarning
 
-_UNSCRIPTED = loader.from_steps(["reply:stub reply"])
+_UNSCRIPTED = {
+    strict: loader.from_steps(["reply:stub reply"], {"strict": True} if strict else {})
+    for strict in (False, True)
+}
 _LINES_SHOWN = 200
+
+
+class Options(NamedTuple):
+    strict: bool = False
+    all_played: bool = False
 
 
 class FixtureServer:
@@ -32,17 +43,24 @@ class FixtureServer:
         self._server: Server | None = None
         self._run_id = os.urandom(6).hex()
         self._tests = 0
+        self._shared_name = ""
         self._own: dict[str, Reader] = {}
 
-    def stub_for(self, test: str) -> "FixtureStub":
+    def share_url(self) -> dict[str, str | None]:
+        """Give all further stubs one URL, and return the variables that point at it."""
+        self._shared_name = f"shared-{self._run_id}-0"
+        url = self._backend(self._shared_name).server_url
+        return environment.variables(f"{url}/stubs/{self._shared_name}")
+
+    def stub_for(self, test: str, options: Options) -> "FixtureStub":
         self._tests += 1
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", test)[:60].strip("-_") or "test"
-        backend = self._backend(f"{readable}-{self._run_id}-{self._tests}")
+        backend = self._backend(self._shared_name or f"{readable}-{self._run_id}-{self._tests}")
         url = backend.server_url
         if url not in self._own:
             self._own[url] = Reader(self._backend(None))
             self._own[url].skip_to_end()
-        return FixtureStub(backend, lambda: self._strays(url))
+        return FixtureStub(backend, lambda: self._strays(url), options, bool(self._shared_name))
 
     def _backend(self, name: str | None) -> Local | Remote:
         """With no name, this is the server's own stub."""
@@ -66,18 +84,39 @@ class FixtureServer:
 
 
 class FixtureStub:
-    def __init__(self, backend: Local | Remote, strays: Callable[[], list[LogEntry]]) -> None:
+    def __init__(
+        self,
+        backend: Local | Remote,
+        strays: Callable[[], list[LogEntry]],
+        options: Options,
+        is_shared: bool,
+    ) -> None:
         self._backend = backend
         self._strays = strays
-        backend.load(_UNSCRIPTED)
-        self.stub = AttachedStub(backend, f"{backend.server_url}/stubs/{backend.name}")
+        self._all_played = options.all_played
+        self._is_shared = is_shared
+        self._has_warned = False
+        backend.load(_UNSCRIPTED[options.strict], fresh=is_shared)
+        url = f"{backend.server_url}/stubs/{backend.name}"
+        self.stub = AttachedStub(backend, url, {"strict": True} if options.strict else {})
         self.variables = environment.variables(self.stub.url)
         self.is_judged = False
         """The test has failed or was skipped, so its teardown has nothing to add."""
 
     def check(self) -> None:
         __tracebackhide__ = True
-        self.stub.check(allow_empty=True)
+        is_due = self._all_played and self._has_loaded_a_script() and bool(self.stub.requests)
+        self.stub.check(all_played=is_due, allow_empty=True)
+        self._check_strays()
+        if self.stub.is_unplayed and not self._has_warned:
+            self._has_warned = True
+            message = f"script_unplayed: {SCRIPT_UNPLAYED} See the option llmstub_shared_url."
+            if self._all_played:
+                raise AssertionError(message)
+            warnings.warn(message, StubWarning, stacklevel=1)
+
+    def _check_strays(self) -> None:
+        __tracebackhide__ = True
         strays = self._strays()
         if not strays:
             return
@@ -105,6 +144,8 @@ class FixtureStub:
             return f"The stub at {self.stub.base_url} got no call."
         if len(lines) > _LINES_SHOWN:
             lines[20 : 20 - _LINES_SHOWN] = ["…"]
+        if self._is_shared:  # The next test takes over that file's name.
+            return "\n".join(lines[1:])
         return "\n".join([*lines[1:], f"log: {self._backend.where}"])
 
     def end(self) -> None:

@@ -23,8 +23,8 @@ class Local(LocalSource):
         self._server.settle()
         return super().open(offset)
 
-    def load(self, script: Script, keep_position: bool = False) -> None:
-        self._server.call(lambda: self._registry.load(self.name, script, False, keep_position))
+    def load(self, script: Script, fresh: bool = False, keep_position: bool = False) -> None:
+        self._server.call(lambda: self._registry.load(self.name, script, fresh, keep_position))
 
     def unload(self) -> None:
         self._server.settle()

@@ -8,16 +8,74 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from llmstub.testing.fixture import FixtureServer, FixtureStub
+    from llmstub.testing.fixture import FixtureServer, FixtureStub, Options
     from llmstub.testing.stub import Stub
 
 _STUB: pytest.StashKey[FixtureStub] = pytest.StashKey()
+_SHARED_SERVER: pytest.StashKey[FixtureServer] = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    for name, meaning in (
+        ("strict", "Refuse what a real provider would refuse."),
+        ("all_played", "Fail a test that leaves steps of its script unplayed."),
+        ("shared_url", "Give all tests one URL, set before any module is imported."),
+    ):
+        parser.addini(f"llmstub_{name}", meaning, type="bool", default=False)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    line = "llmstub(strict, all_played): set llmstub_strict and llmstub_all_played for a test."
+    config.addinivalue_line("markers", line)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """This is the last hook before a conftest.py may import the user's app."""
+    if not early_config.getini("llmstub_shared_url"):
+        return
+    import tempfile
+
+    from llmstub.testing.fixture import FixtureServer
+
+    logs = tempfile.TemporaryDirectory(prefix="llmstub-", ignore_cleanup_errors=True)
+    early_config.add_cleanup(logs.cleanup)
+    server = FixtureServer(lambda: logs.name)
+    early_config.stash[_SHARED_SERVER] = server
+    early_config.add_cleanup(server.close)
+    patch = pytest.MonkeyPatch()
+    early_config.add_cleanup(patch.undo)
+    _set_variables(patch, server.share_url())
+
+
+def _set_variables(patch: pytest.MonkeyPatch, variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            patch.delenv(name, raising=False)
+        else:
+            patch.setenv(name, value)
+
+
+def _options(request: pytest.FixtureRequest) -> Options:
+    from llmstub.testing.fixture import Options
+
+    chosen = {name: request.config.getini(f"llmstub_{name}") for name in Options._fields}
+    for marker in reversed(list(request.node.iter_markers("llmstub"))):
+        if marker.args or not marker.kwargs.keys() <= chosen.keys():
+            pytest.fail("The llmstub marker takes only strict= and all_played=.", pytrace=False)
+        chosen |= marker.kwargs
+    return Options(**{name: bool(value) for name, value in chosen.items()})
 
 
 @pytest.fixture(scope="session")
-def _llmstub_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[FixtureServer]:
+def _llmstub_server(
+    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[FixtureServer]:
     from llmstub.testing.fixture import FixtureServer
 
+    if _SHARED_SERVER in pytestconfig.stash:
+        yield pytestconfig.stash[_SHARED_SERVER]
+        return
     server = FixtureServer(lambda: str(tmp_path_factory.mktemp("llmstub")))
     yield server
     server.close()
@@ -27,14 +85,11 @@ def _llmstub_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Fixtur
 def llmstub(request: pytest.FixtureRequest, _llmstub_server: FixtureServer) -> Iterator[Stub]:
     """A private LLM stub that the SDKs' variables point at. A problem on it fails the test."""
     __tracebackhide__ = True
-    own = request.node.stash[_STUB] = _llmstub_server.stub_for(request.node.name)
+    own = _llmstub_server.stub_for(request.node.name, _options(request))
+    request.node.stash[_STUB] = own
     try:
         with pytest.MonkeyPatch.context() as patch:
-            for name, value in own.variables.items():
-                if value is None:
-                    patch.delenv(name, raising=False)
-                else:
-                    patch.setenv(name, value)
+            _set_variables(patch, own.variables)
             yield own.stub
     finally:
         del request.node.stash[_STUB]

@@ -24,6 +24,8 @@ class Request:
         """The text of a request that was not JSON."""
         self.step: dict[str, Any] | None = entry.step
         """The step as it was played, or None."""
+        self.status: int | None = entry.status
+        """The status of its answer, or None if a fault sent none."""
         self.agent: str | None = entry.agent
         """The script's agent that took it, or None."""
         self.problems: list[Finding] = entry.problems

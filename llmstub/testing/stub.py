@@ -23,7 +23,8 @@ from llmstub.server.settings import Settings
 from llmstub.sink import check, diff
 from llmstub.sink.effects import Effect, effects_in
 from llmstub.sink.entry import LogEntry
-from llmstub.sink.reader import Reader
+from llmstub.sink.gaps import gaps_in
+from llmstub.sink.reader import Reader, Since, checked_since
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
 
@@ -85,6 +86,7 @@ class Stub:
         self._requests: list[Request] = []
         self._undo = ExitStack()
         self._closed = False
+        self._default_options: dict[str, Any] = {}
         self._warned: list[dict[str, Any]] = []
         self._last_events: list[dict[str, Any]] = []
         self._earlier_events: list[dict[str, Any]] = []
@@ -92,7 +94,7 @@ class Stub:
             self._reader.skip_to_end()
             self._earlier_events = backend.events()
         self._loads_on_use = has_script and not self._reader.state.epoch
-        self._missing_before = self._reader.state.missing
+        self._state_before = self._reader.state
 
     def __enter__(self) -> Self:
         return self
@@ -132,7 +134,7 @@ class Stub:
         __tracebackhide__ = True
         if not (steps or script or options):
             raise UsageError("load needs steps, script= or rules=.")
-        loaded = loader.from_arguments(steps, script, None, options)
+        loaded = loader.from_arguments(steps, script, None, self._default_options | options)
         self._backend.load(loaded, keep_position=keep_position)
 
     @property
@@ -149,11 +151,11 @@ class Stub:
 
     def _read_whole(self) -> None:
         self._read()
-        if missing := self._missing():
-            raise AssertionError(f"{counted(missing, 'request')} could not be written to the log.")
+        for gap in gaps_in(self._reader, before=self._state_before):
+            raise AssertionError(f"{gap.message}.")
 
     def _missing(self) -> int:
-        return max(0, self._reader.state.missing - self._missing_before)
+        return max(0, self._reader.state.missing - self._state_before.missing)
 
     def _read(self) -> None:
         with self._reading:
@@ -180,28 +182,37 @@ class Stub:
 
     # Waiting
 
-    def wait_for(self, count: int = 1, timeout: float = 10, **match: Any) -> Request:
-        """The ``count``-th request that matches, once it has come."""
-        __tracebackhide__ = True
-        return _wait(self._waiting(count, timeout, match, False))
+    def wait_for(
+        self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
+    ) -> Request:
+        """The ``count``-th request that matches, once it has come.
 
-    async def wait_for_async(self, count: int = 1, timeout: float = 10, **match: Any) -> Request:
+        ``since`` is a call number, ``"load"`` or ``"start"``. Earlier calls do not count.
+        """
         __tracebackhide__ = True
-        return await _wait_async(self._waiting(count, timeout, match, False))
+        return _wait(self._waiting(count, timeout, since, match, False))
 
-    def wait_for_hangup(self, count: int = 1, timeout: float = 10, **match: Any) -> Request:
-        """Like ``wait_for``, among the calls whose client left while they were waiting."""
-        __tracebackhide__ = True
-        return _wait(self._waiting(count, timeout, match, True))
-
-    async def wait_for_hangup_async(
-        self, count: int = 1, timeout: float = 10, **match: Any
+    async def wait_for_async(
+        self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
     ) -> Request:
         __tracebackhide__ = True
-        return await _wait_async(self._waiting(count, timeout, match, True))
+        return await _wait_async(self._waiting(count, timeout, since, match, False))
+
+    def wait_for_hangup(
+        self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
+    ) -> Request:
+        """Like ``wait_for``, among the calls whose client left while they were waiting."""
+        __tracebackhide__ = True
+        return _wait(self._waiting(count, timeout, since, match, True))
+
+    async def wait_for_hangup_async(
+        self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
+    ) -> Request:
+        __tracebackhide__ = True
+        return await _wait_async(self._waiting(count, timeout, since, match, True))
 
     def _waiting(
-        self, count: int, timeout: float, given: dict[str, Any], hung_up: bool
+        self, count: int, timeout: float, since: Since, given: dict[str, Any], hung_up: bool
     ) -> Waiting[Request]:
         __tracebackhide__ = True
         if type(count) is not int or count < 1:
@@ -210,6 +221,7 @@ class Stub:
                 "For text, use contains=.",
             )
         match = Match(given)
+        since = None if since is None else checked_since(str(since))
         pauses = clock.backoff(values.seconds(timeout, "timeout"))
         matches: list[Request] = []
         misses: list[LogEntry] = []
@@ -221,10 +233,12 @@ class Stub:
                     matches.append(self._requests[index])
                 else:
                     misses.append(self._entries[index])
-            found = matches
+            state = self._reader.state
+            first = {"start": state.start, "load": state.loaded}.get(str(since), since or 0)
+            found = [request for request in matches if request.call >= int(first)]
             if hung_up and matches:
                 hangups = {e["call"] for e in self._events() if e.get("how") == "client_left"}
-                found = [request for request in matches if request.call in hangups]
+                found = [request for request in found if request.call in hangups]
             if len(found) >= count:
                 return found[count - 1]
             pause = next(pauses, None)
@@ -234,6 +248,8 @@ class Stub:
         wanted = counted(count, "request")
         if given:
             wanted += f" with {match}"
+        if since is not None:
+            wanted += f" since {since}"
         if hung_up:
             wanted += " whose client hung up"
         lines = [f"Waited {timeout:g} s for {wanted}; {len(found)} came."]
@@ -299,8 +315,16 @@ class Stub:
 class AttachedStub(Stub):
     """A stub on a server that something else runs and stops."""
 
-    def __init__(self, backend: Local | Remote, url: str) -> None:
+    def __init__(self, backend: Local | Remote, url: str, options: dict[str, Any]) -> None:
         self._attach(backend, url)
+        self._default_options = options
+
+    @property
+    def is_unplayed(self) -> bool:
+        """Whether, at the last check, a script with steps had been loaded and no call had come."""
+        state = self._reader.state
+        is_waived = "script_unplayed" in state.allow
+        return bool(state.load and state.steps) and not (self._entries or is_waived)
 
 
 def _wait(waiting: Waiting[T]) -> T:

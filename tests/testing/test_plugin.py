@@ -96,3 +96,81 @@ def test_200_tests_under_xdist_share_a_sidecar_and_see_only_their_own(project, c
     """)
     project.runpytest_subprocess("-n", "4", *OTHER_PLUGINS).assert_outcomes(passed=200)
     assert len(cli.inline("list", "--url", sidecar.url).json["stubs"]) == 1
+
+
+DEMANDING = """
+import pytest
+from helpers import calling, chat
+
+def test_no_call(llmstub):
+    llmstub.load("reply:a")
+
+def test_no_script(llmstub):
+    pass
+
+def test_a_step_is_left(llmstub):
+    llmstub.load("reply:a", "reply:b")
+    chat(llmstub)
+
+@pytest.mark.llmstub(all_played=False)
+def test_a_step_may_be_left(llmstub):
+    llmstub.load("reply:a", "reply:b")
+    chat(llmstub)
+
+@pytest.mark.llmstub(strict=True)
+def test_refused(llmstub):
+    llmstub.load("reply:a")
+    chat(llmstub, calling("a"))
+
+@pytest.mark.llmstub(strikt=True)
+def test_misspelt(llmstub):
+    pass
+"""
+
+
+def test_a_script_that_got_no_call_is_a_warning_and_options_demand_more(project):
+    project.makepyfile(DEMANDING)
+    run = project.runpytest_subprocess("--strict-markers", *OTHER_PLUGINS)
+    run.assert_outcomes(passed=4, failed=1, errors=1, warnings=1)
+    run.stdout.fnmatch_lines(["*only strict= and*", "*StubWarning: script_unplayed*import time*"])
+    run = project.runpytest_subprocess("-ollmstub_all_played=true", *OTHER_PLUGINS)
+    run.assert_outcomes(passed=2, failed=3, errors=1)
+    run.stdout.fnmatch_lines(["E *script_unplayed*", "E *never reached*", "E *_unanswered*"])
+
+
+APP = """
+from fastapi import FastAPI
+from openai import OpenAI
+
+app, client = FastAPI(), OpenAI(max_retries=0)
+
+@app.get("/ask")
+def ask(question: str):
+    return client.responses.create(model="m", input=question).output_text
+"""
+APP_TESTS = """
+import pytest
+from fastapi.testclient import TestClient
+from openai import NotFoundError
+from shop import app
+
+@pytest.mark.parametrize("n", "abcdef")
+def test_alone(llmstub, n):
+    llmstub.load(f"reply:{n}")
+    assert TestClient(app).get(f"/ask?question={n}").json() == n
+    assert [(request.call, request.messages[0].text) for request in llmstub.requests] == [(0, n)]
+
+def test_without_the_fixture():
+    with pytest.raises(NotFoundError):
+        TestClient(app).get("/ask?question=x")
+"""
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_client_made_at_import_time_reaches_the_shared_url(project, stub, monkeypatch, workers):
+    provider = stub()
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+    project.makeini("[pytest]\nllmstub_shared_url = true")
+    project.makepyfile(shop=APP, conftest="import shop", test_shop=APP_TESTS)
+    project.runpytest_subprocess("-n", workers, *OTHER_PLUGINS).assert_outcomes(passed=7)
+    assert provider.requests == []
