@@ -46,6 +46,7 @@ _EXAMPLE = """example:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    _open_standard_streams()
     try:
         code = _dispatch(words)
         sys.stdout.flush()
@@ -64,6 +65,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         hint = "This is a bug in llmstub. LLMSTUB_DEBUG=1 shows where."
         return output.failure(LlmstubError(f"Unexpected {error!r}.", hint), words)
+
+
+def _open_standard_streams() -> None:
+    """If one is closed, the log could get its number, and with that whatever is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def _dispatch(words: list[str]) -> int:

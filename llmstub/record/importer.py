@@ -45,6 +45,7 @@ def steps_from(path: str) -> list[Step]:
 
 
 def _from_conversation(saved: Any, path: str) -> Iterator[Step]:
+    _lower_roles(saved)
     for dialect in DIALECTS if isinstance(saved, dict | list) else ():
         if body := dialect.saved_request(saved):
             break
@@ -61,6 +62,14 @@ def _from_conversation(saved: Any, path: str) -> Iterator[Step]:
             text = "\n".join(filter(None, (message.text for message in turn)))
             reasoning = "\n".join(filter(None, (message.reasoning for message in turn)))
             yield step_of(Answer(text, reasoning, calls, finish_reason=usual_finish(calls)))
+
+
+def _lower_roles(saved: Any) -> None:
+    """Frameworks that keep a role as an enum save its name, such as USER."""
+    for messages in saved.values() if isinstance(saved, dict) else [saved]:
+        for message in messages if isinstance(messages, list) else ():
+            if isinstance(message, dict) and isinstance(message.get("role"), str):
+                message["role"] = message["role"].lower()
 
 
 def _from_cassette(interactions: Any, path: str) -> Iterator[Step]:

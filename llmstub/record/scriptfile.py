@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from llmstub.core import jsontext
+from llmstub.core import jsontext, limits
 from llmstub.core.errors import ScriptError, Unavailable, UsageError, reason
 from llmstub.script import loader
 from llmstub.script.yamlfile import dump_yaml
@@ -18,6 +18,7 @@ class ScriptFile:
             )
         self._is_json = path.lower().endswith(".json")
         self._steps: dict[int, str] = {}
+        self._size = 0
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -28,9 +29,15 @@ class ScriptFile:
             loader.from_steps([step])
         except ScriptError as error:
             raise ScriptError(f"An answer cannot be made a step. {error.message}") from None
-        self._steps[order] = (
-            jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
-        )
+        text = jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
+        size = self._size + _size_of(text) - _size_of(self._steps.get(order, ""))
+        if size > limits.SCRIPT_BYTES:
+            raise ScriptError(
+                f"With step {order + 1} the script would pass the limit of "
+                f"{limits.SCRIPT_BYTES // limits.MB} MB, and could not be loaded.",
+                "Make several scripts of it.",
+            )
+        self._steps[order], self._size = text, size
 
     def save(self) -> None:
         steps = [self._steps[order] for order in sorted(self._steps)]
@@ -48,3 +55,8 @@ class ScriptFile:
             os.replace(temporary, self.path)
         except OSError as error:
             raise Unavailable(f"Cannot write {self.path}: {reason(error)}.") from None
+
+
+def _size_of(step: str) -> int:
+    """Its bytes in the file, with room for the punctuation around it."""
+    return len(step.encode()) + 8 if step else 0

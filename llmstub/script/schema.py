@@ -4,12 +4,14 @@ pydantic builds these when a script loads, and the same description gives the JS
 editors. ``validate`` has the rules that span several keys.
 """
 
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     GetPydanticSchema,
@@ -38,10 +40,19 @@ def _not_empty(text: str, info: ValidationInfo) -> str:
     return text
 
 
+def _unquoted(value: Any) -> Any:
+    """A template may write a number as text."""
+    if type(value) is str and re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]+)?", value):
+        return float(value) if "." in value else int(value)
+    return value
+
+
+_NUMBER = BeforeValidator(_unquoted)
+
 Name = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minLength": 1})]
-Count = Annotated[int, Field(ge=0, le=10**15)]
-Positive = Annotated[int, Field(ge=1, le=10**15)]
-Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS)]
+Count = Annotated[int, Field(ge=0, le=10**15), _NUMBER]
+Positive = Annotated[int, Field(ge=1, le=10**15), _NUMBER]
+Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS), _NUMBER]
 Texts = str | list[str]
 Then = Literal["last", "loop", "fail"]
 Advance = Literal["call", "turn", "history"]
@@ -134,14 +145,14 @@ class Step(_Written):
     tools: Calls | None = None
     finish_reason: FinishReason | None = None
     usage: UsageSpec | None = None
-    status: Annotated[int, Field(ge=200, le=599)] | None = None
+    status: Annotated[int, Field(ge=200, le=599), _NUMBER] | None = None
     body: Any = None
     error: ErrorKind | None = None
     fault: FaultKind | None = None
     hang: Seconds | None = None
     hold: Name | None = None
     after: Count | None = None
-    tps: Annotated[float, Field(ge=0.001)] | None = None
+    tps: Annotated[float, Field(ge=0.001), _NUMBER] | None = None
     quirks: list[Quirk] = []
     headers: dict[str, str | int | float] = {}
     retry_after: Seconds | None = None
@@ -150,7 +161,7 @@ class Step(_Written):
     repeat: Positive = 1
     when: Condition = None
     times: Positive | None = None
-    chance: Annotated[float, Field(ge=0, le=1)] | None = None
+    chance: Annotated[float, Field(ge=0, le=1), _NUMBER] | None = None
 
     @cached_property
     def captures(self) -> dict[str, Capture]:

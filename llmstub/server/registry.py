@@ -9,6 +9,7 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.text import suggest
 from llmstub.script import library, loader
+from llmstub.script.files import read_file
 from llmstub.script.model import Script
 from llmstub.server.responder import Responder
 from llmstub.server.settings import Settings
@@ -61,7 +62,8 @@ class StubRegistry:
         cursor = Cursor()
         resumed = resume and not fresh and bool(writer.state.place) and os.path.exists(files.script)
         if resumed:
-            script = loader.from_file(files.script, options)
+            # It was within the limit when it was given, and is saved in a longer form.
+            script = loader.load(read_file(files.script, os.path.getsize(files.script)), options)
             cursor = writer.saved_cursor()
         elif script is None:
             script = loader.from_file(library.require(files.name, self.settings.steps_dir), options)
