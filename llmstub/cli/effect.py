@@ -35,4 +35,9 @@ def _effect(args: Args) -> int:
     return output.result({"ok": True})
 
 
-EFFECT = Command(_options, _effect, '"$LLMSTUB_BIN" effect refund --key order-7')
+EFFECT = Command(
+    _options,
+    _effect,
+    """llmstub effect refund --key order-7
+"$LLMSTUB_BIN" effect refund    # in a scripted shell command, whatever its PATH is""",
+)

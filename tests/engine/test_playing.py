@@ -144,12 +144,13 @@ def test_all_played_names_the_first_step_never_reached(stub):
         server.check(all_played=True)
 
 
-def test_a_kept_position_past_the_end_does_not_count_as_all_played(llmstub):
+def test_a_kept_position_past_the_end_does_not_count_as_all_played(stub):
+    server = stub()
     for _ in range(3):
-        chat(llmstub)
-    llmstub.load("reply:a", "reply:b", keep_position=True)
+        chat(server)
+    server.load("reply:a", "reply:b", keep_position=True)
     with pytest.raises(AssertionError, match="never reached"):
-        llmstub.check(all_played=True)
+        server.check(all_played=True)
 
 
 def test_a_step_played_again_names_the_model_of_each_call(llmstub):

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from functools import partial
 
 import pytest
 from helpers import is_gone
@@ -70,7 +71,8 @@ def test_a_signal_reaches_the_command(cli, number):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_an_interrupted_run_is_no_pass_and_leaves_nothing_behind(cli, number):
     agent = "trap 'exit 0' TERM HUP INT; sleep 300 >/dev/null 2>&1 & echo $!; wait"
-    process = cli.start("run", "--allow-empty", "--", "sh", "-c", agent)
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # Under nohup it would be ignored.
+    process = cli.start("run", "--allow-empty", "--", "sh", "-c", agent, preexec_fn=heed)
     child = int(process.stdout.readline())
     process.send_signal(number)
     assert (process.wait(30), is_gone(child)) == (128 + number, True)
