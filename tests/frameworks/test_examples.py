@@ -25,6 +25,14 @@ def test_crashtest_inside_a_frameworks_tool(cli, agent, found):
     assert sorted(codes(point["findings"])) == found
 
 
+@pytest.mark.parametrize(("words", "found"), [([], []), (["plain"], ["effect_repeated"])], ids=str)
+def test_dbos_repeats_an_effect_that_has_no_idempotency_key(cli, words, found):
+    options = ["--script", EXAMPLES / "agent/steps.yaml", "--at", "0:after_effect:1"]
+    command = [sys.executable, EXAMPLES / "frameworks/durable.py", *words]
+    (point,) = cli("crashtest", *options, "--", *command, code=int(bool(found))).json["points"]
+    assert codes(point["findings"]) == found
+
+
 def test_the_node_example_passes_against_a_sidecar(cli, monkeypatch):
     monkeypatch.setenv("LLMSTUB_TOKEN", "t")
     monkeypatch.setenv("LLMSTUB_URL", cli.serve().url)
