@@ -65,7 +65,9 @@ def exchange(server, call):
         write(client, call)
         try:
             answer.begin()
-            head = [f"{answer.status} {answer.reason}", *map(": ".join, answer.getheaders())]
+            # A status line has Python's own phrase, and 3.13 renamed this one.
+            phrase = answer.reason.replace("Content Too Large", "Request Entity Too Large")
+            head = [f"{answer.status} {phrase}", *map(": ".join, answer.getheaders())]
             while piece := answer.read1():
                 body += piece
             if answer.length:
