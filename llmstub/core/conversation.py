@@ -86,7 +86,10 @@ def add_text(message: Message, text: str, separator: str = "\n") -> None:
     if not isinstance(message.parts, list):
         message.parts = list(message.parts or [message.text])
     message.parts.append(text)
-    message.text += separator + text
+    # Only a string with no other reference grows in place. A copy would make this quadratic.
+    joined, message.text = message.text, ""
+    joined += separator + text
+    message.text = joined
 
 
 def texts_of(message: Message) -> list[str]:

@@ -6,6 +6,7 @@ gets the bytes that came, never a value that went through it.
 
 import codecs
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import orjson
@@ -29,6 +30,21 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except TypeError:
         return jsontext.dumps(value).encode()
+
+
+def dump_in_pieces(members: dict[str, Any]) -> Iterator[bytes]:
+    """The same bytes for an object. A member that is an iterator is written as an array."""
+    yield b"{"
+    for index, (name, value) in enumerate(members.items()):
+        yield (b"," if index else b"") + dumps(name) + b":"
+        if not isinstance(value, Iterator):
+            yield dumps(value)
+            continue
+        yield b"["
+        for position, item in enumerate(value):
+            yield (b"," if position else b"") + dumps(item)
+        yield b"]"
+    yield b"}"
 
 
 def parse(raw: bytes, exact_integers: bool = False) -> ParsedJson:

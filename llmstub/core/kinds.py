@@ -58,6 +58,7 @@ Code = Literal[
     "expect_failed",
     "capture_failed",
     "auto_failed",
+    "regex_too_slow",
     "script_spent",
     "history_unseen",
     "too_many_calls",

@@ -4,12 +4,11 @@ It sees only what the agent sent. A match is the absence of misses, and an expla
 those same misses, so the two cannot disagree.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Protocol
 
-from llmstub.core import jsontext, search
+from llmstub.core import jsontext, patterns, search
 from llmstub.core.conversation import Conversation, Message, texts_of
 from llmstub.core.kinds import EMBEDDING_INPUT
 from llmstub.core.match_keys import LISTS, TEXT_KEYS, checked_value
@@ -163,7 +162,7 @@ def _not_contains(subject: _Subject, text: str) -> Miss | None:
 
 
 def _regex(subject: _Subject, regex: str) -> Miss | None:
-    if any(map(re.compile(regex).search, subject.texts)):
+    if any(patterns.matches_in(regex, subject.texts)):
         return None
     return lambda: f"wanted a match of {quote(regex)}{subject.scope}; {subject.instead_of(regex)}"
 

@@ -164,8 +164,9 @@ class CrashResponder(CallLimit, Selector):
         self.count(call)
         if self.is_exceeded.is_set():
             self._wake()
-        recorded = self._record(call)
         plan = call.decision.plan
+        plan.render_rest()
+        recorded = self._record(call)
         number = None
         if recorded and recorded.position is not None:
             number = self._latest_call = self._latest_call + 1

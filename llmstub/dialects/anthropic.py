@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from llmstub.core import fastjson
@@ -170,7 +170,7 @@ class Anthropic(Dialect):
         rows = (row.type for row in _ERRORS.values() if row.status == status)
         return next(rows, "api_error" if status >= 500 else _INVALID)
 
-    def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
+    def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         return [Event(self.error(failure)[1], "error")]
 
     def read_answer(self, body: Json) -> Answer:

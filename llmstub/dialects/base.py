@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from http.client import responses as status_phrases
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ class Route(NamedTuple):
     dialect: "Dialect"
     parse: Callable[[Target, Json], Conversation]
     respond: Callable[[Conversation], Json] | None = None
-    """For a route that spends no step, this gives its whole answer."""
+    """For a route that spends no step, this gives its answer. A long array may be an iterator."""
     open_socket: Callable[[], SocketSession] | None = None
     """It is given if the route also takes a WebSocket."""
 
@@ -158,7 +158,8 @@ class Dialect(ABC):
             row = ErrorRow(failure.status, self.error_type(failure.status), message, failure.code)
         return row.status, self.envelope(row, failure)
 
-    def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
+    def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
+        """What ends a stream after ``sent`` events, of which ``first`` was to be the first."""
         return [Event(self.error(failure)[1])]
 
     def retry_headers(self, seconds: float) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Google Gemini. Its REST API takes every field name in camelCase and in snake_case."""
 
 import re
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -233,6 +234,36 @@ def _text(content: Any, *path: At) -> str:
     return "\n".join(text_or_empty(part.get("text")) for part in parts)
 
 
+class _OpenCalls:
+    """The calls of one turn that await a result. Taking one takes as long in any order."""
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[int, ToolCall] = OrderedDict()
+        self._by_id: dict[str, deque[int]] = defaultdict(deque)
+        self._by_name: dict[str, deque[int]] = defaultdict(deque)
+        self._added = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def add(self, call: ToolCall) -> None:
+        self._open[self._added] = call
+        self._by_id[call.id].append(self._added)
+        self._by_name[call.name].append(self._added)
+        self._added += 1
+
+    def clear(self) -> None:
+        self._open.clear()
+
+    def take(self, call_id: str, name: str) -> ToolCall | None:
+        """Gemini pairs by count, so a result takes the call it names or else the next one."""
+        for numbers in (self._by_id[call_id], self._by_name[name]):
+            while numbers:
+                if call := self._open.pop(numbers.popleft(), None):
+                    return call
+        return self._open.popitem(last=False)[1] if self._open else None
+
+
 def parse(target: Target, body: Json) -> Conversation:
     body = optional(_get(body, "generateContentRequest"), body, "generateContentRequest")
     conversation = Conversation(_model(target), stream=":stream" in target.path)
@@ -249,7 +280,7 @@ def parse(target: Target, body: Json) -> Conversation:
     contents = _listed(body["contents"], "contents")
     if not contents:
         conversation.refusals.append(Refusal("messages_empty", _NO_CONTENTS))
-    waiting: list[ToolCall] = []
+    waiting = _OpenCalls()
     for at, content in enumerate(contents):
         _read_content(content, at, conversation, waiting)
     conversation.tools = [
@@ -260,9 +291,7 @@ def parse(target: Target, body: Json) -> Conversation:
     return conversation
 
 
-def _read_content(
-    content: Json, at: int, conversation: Conversation, waiting: list[ToolCall]
-) -> None:
+def _read_content(content: Json, at: int, conversation: Conversation, waiting: _OpenCalls) -> None:
     role = _ROLES[one_of(content.get("role") or "user", _ROLES, "contents", at, "role")]
     parts = _listed(content.get("parts"), "contents", at, "parts")
     if not parts:
@@ -286,8 +315,8 @@ def _read_content(
             made_up_id = f"{name}#{message.position[0]}.{len(waiting)}"
             call_id = text_or_empty(call.get("id")) or made_up_id
             arguments = fastjson.dumps(call.get("args") or {}).decode()
-            waiting.append(ToolCall(call_id, name, arguments, (at, index)))
-            add_call(message, waiting[-1])
+            add_call(message, ToolCall(call_id, name, arguments, (at, index)))
+            waiting.add(message.tool_calls[-1])
             conversation.ids.append(call_id)
         elif part.get("text") is not None:
             text = need(part["text"], str, *path, "text")
@@ -303,13 +332,10 @@ def _read_content(
         messages.append(message)
 
 
-def _result(result: Json, at: int, waiting: list[ToolCall]) -> Message:
-    """Gemini pairs by count, so a result takes the call it names or else the next one."""
+def _result(result: Json, at: int, waiting: _OpenCalls) -> Message:
     call_id, name = text_or_empty(result.get("id")), text_or_empty(result.get("name"))
-    if waiting:
-        by_id = (index for index, call in enumerate(waiting) if call.id == call_id)
-        by_name = (index for index, call in enumerate(waiting) if call.name == name)
-        call_id = waiting.pop(next(by_id, next(by_name, 0))).id
+    if call := waiting.take(call_id, name):
+        call_id = call.id
     response = result.get("response")
     values = list(response.values()) if type(response) is dict else []
     # A text result must be wrapped in an object here; unwrapped, it reads as in other dialects.
@@ -361,11 +387,11 @@ def _count_tokens(conversation: Conversation) -> Json:
 
 def _embed_all(conversation: Conversation) -> Json:
     pairs = zip(conversation.messages, conversation.options, strict=True)
-    return {"embeddings": [{"values": embed(message.text, size)} for message, size in pairs]}
+    return {"embeddings": ({"values": embed(message.text, size)} for message, size in pairs)}
 
 
 def _embed_one(conversation: Conversation) -> Json:
-    return {"embedding": _embed_all(conversation)["embeddings"][0]}
+    return {"embedding": next(_embed_all(conversation)["embeddings"])}
 
 
 def _part(answer: Answer, stamp: str, part: Part, text: str, choice: int) -> Json:

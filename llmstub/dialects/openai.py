@@ -178,12 +178,14 @@ def _is_tokens(value: Any) -> bool:
 
 def respond_embeddings(conversation: Conversation) -> Json:
     dimensions, form = conversation.options
-    data = []
-    for index, message in enumerate(conversation.messages):
+
+    def item(index: int, message: Message) -> Json:
         embedding: list[float] | str = embed(message.text, dimensions)
         if form == "base64":
             embedding = base64.b64encode(struct.pack(f"<{dimensions}f", *embedding)).decode()
-        data.append({"object": "embedding", "index": index, "embedding": embedding})
+        return {"object": "embedding", "index": index, "embedding": embedding}
+
+    data = (item(index, message) for index, message in enumerate(conversation.messages))
     tokens = sum(estimate_tokens(len(message.text)) for message in conversation.messages)
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
     return {"object": "list", "data": data, "model": conversation.model, "usage": usage}

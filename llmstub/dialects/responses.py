@@ -1,6 +1,6 @@
 """OpenAI Responses: the routes, and the answers. responses_input.py reads the requests."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, cast
 
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id, usual_finish
@@ -105,7 +105,7 @@ class Responses(openai.OpenAI):
             return WebSocketFrames()
         return super().framing(conversation, quirks)
 
-    def stream_error(self, failure: Failure, sent: Sequence[Event]) -> list[Event]:
+    def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         status, body = self.error(failure)
         error = body["error"]
         # A failed response has fewer codes to choose from than an error event.
@@ -113,11 +113,11 @@ class Responses(openai.OpenAI):
         # The API reference has the fields at the top; the SDKs raise on those under `error`.
         fields = {key: error[key] for key in ("code", "message", "param")}
         fields["error"] = {**error, "code": error["code"] or code}
-        events = [_event("error", len(sent), fields)]
+        events = [_event("error", sent, fields)]
         if sent:
             failed = {"status": "failed", "error": {"code": code, "message": error["message"]}}
-            response = cast(Json, sent[0].data)["response"] | failed
-            events.append(_event("response.failed", len(sent) + 1, {"response": response}))
+            response = cast(Json, first.data)["response"] | failed
+            events.append(_event("response.failed", sent + 1, {"response": response}))
         return events
 
     def read_answer(self, body: Json) -> Answer:

@@ -37,32 +37,31 @@ class Rules(NamedTuple):
 
 def results_follow_calls(conversation: Conversation) -> Iterator[Mistake]:
     """Each call needs its result in the run of results straight after it."""
-    waiting: list[ToolCall] = []
+    waiting: dict[str, list[ToolCall]] = {}
     answered: dict[str, int] | None = None  # It is None outside such a run.
     missed: set[str] = set()
     for message in conversation.messages:
+        call_id = message.tool_call_id
         if message.role != "tool":
             if waiting:
-                missed.update(call.id for call in waiting)
-                yield _unanswered(waiting)
-            waiting = list(message.tool_calls)
+                missed.update(waiting)
+                yield _unanswered([call for calls in waiting.values() for call in calls])
+            waiting = {}
+            for call in message.tool_calls:
+                waiting.setdefault(call.id, []).append(call)
             answered = {} if waiting else None
-            continue
-        call_id = message.tool_call_id
-        if call_id is None:
-            continue
-        for index, call in enumerate(waiting):
-            if call.id == call_id and answered is not None:
-                del waiting[index]
-                answered[call_id] = message.position[0]
-                break
-        else:
-            if answered and call_id in answered:
-                yield _in_result("result_repeated", message, first=answered[call_id])
-            elif call_id not in missed:  # A late result was already reported as a missing one.
-                yield _in_result("result_alone" if answered is None else "result_unknown", message)
+        elif call_id in waiting and answered is not None:
+            answered[call_id] = message.position[0]
+            waiting[call_id].pop()
+            if not waiting[call_id]:
+                del waiting[call_id]
+        elif answered and call_id in answered:
+            yield _in_result("result_repeated", message, first=answered[call_id])
+        elif call_id is not None and call_id not in missed:
+            # A late result was already reported as a missing one.
+            yield _in_result("result_alone" if answered is None else "result_unknown", message)
     if waiting:
-        yield _unanswered(waiting)
+        yield _unanswered([call for calls in waiting.values() for call in calls])
 
 
 def results_come_anywhere(conversation: Conversation) -> Iterator[Mistake]:

@@ -8,10 +8,11 @@ from llmstub.core.answer import Failure, Usage
 from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.cursor import Cursor
 from llmstub.core.kinds import Finding
+from llmstub.core.patterns import SlowRegex
 from llmstub.core.text import shorten
 from llmstub.engine import fit, select
 from llmstub.engine.auto import AutoFailed, with_auto_decided
-from llmstub.engine.plan import Plan, failure_plan, plain_plan
+from llmstub.engine.plan import Plan, failure_plan, json_plan, plain_plan
 from llmstub.engine.render import render, render_around
 from llmstub.engine.request import ParsedRequest, Rejection, no_route
 from llmstub.engine.select import Selection, Selector
@@ -72,7 +73,14 @@ class Decision:
 def decide(
     script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector | None = None
 ) -> Decision:
-    selector = selector or Selector()
+    try:
+        return _decide(script, cursor, request, selector or Selector())
+    except SlowRegex as error:
+        message = f"{error.message} {error.hint}"
+        return fail_test(request, [{"code": "regex_too_slow", "message": message}], Findings())
+
+
+def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector) -> Decision:
     findings = Findings(script.allow)
     if request.rejection:
         return _reject(request, request.rejection, findings)
@@ -106,11 +114,11 @@ def _respond(
     """Answer on a route that spends no step, where only a rule that names it has a say."""
     route, conversation = request.route, request.conversation
     assert route and route.respond and conversation
-    body = fastjson.dumps(route.respond(conversation))
+    body = fastjson.dump_in_pieces(route.respond(conversation))
     rule, counted = select.try_rules(script, cursor, request, naming=route.ending)
     if rule is None:
         # The cursor is kept all the same, or a rule with a chance would get one roll for ever.
-        return Decision(plain_plan(200, body), findings, cursor=counted)
+        return Decision(json_plan(body), findings, cursor=counted)
     selection = Selection(script.all_rules[rule], counted, rule=rule)
     problems = select.unmet_demands(selection, request, {})
     if any(problem["code"] not in script.allow for problem in problems):
@@ -118,7 +126,7 @@ def _respond(
     written = selection.step.written
     step = as_played({key: value for key, value in written.items() if key in _DELIVERY_KEYS})
     stamp = make_stamp((script.seed, rule), None, [])
-    rendered = render_around(step, body, stamp, request)
+    rendered = render_around(step, b"".join(body), stamp, request)
     ignored = [key for key in written if key not in (*_DELIVERY_KEYS, *RULE_KEYS, "expect")]
     for sentence in [*rendered.unapplied, *(f"{key} has no meaning" for key in ignored)]:
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")

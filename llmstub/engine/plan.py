@@ -1,11 +1,11 @@
 """What goes on the wire, as plain data: bytes, pauses and how it ends."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from llmstub.core import jsontext
+from llmstub.core import jsontext, limits
 from llmstub.core.answer import Failure
 from llmstub.dialects.base import Dialect
 
@@ -17,6 +17,9 @@ BAD_GATEWAY = (
 )
 
 Headers = dict[str, str]
+
+# This much of a body is rendered before any of it is sent.
+_RENDERED_AHEAD = limits.MB
 
 
 class Pause(NamedTuple):
@@ -38,11 +41,16 @@ class Plan:
     parts: Sequence[bytes | Pause]
     before: Pause | None = None
     ending: Literal["clean", "cut", "reset"] = "clean"
+    rest: Iterator[bytes | Pause] | None = None
+    """What follows ``parts`` in a large body. It is rendered as it is sent, and only once."""
+
+    def render_rest(self) -> None:
+        self.parts, self.rest = [*self.parts, *(self.rest or ())], None
 
     def chunks_at_once(self) -> list[bytes] | None:
         """The chunks of the body, if nothing waits or breaks."""
         chunks = [part for part in self.parts if isinstance(part, bytes)]
-        if self.before or self.ending != "clean" or len(chunks) < len(self.parts):
+        if self.before or self.rest or self.ending != "clean" or len(chunks) < len(self.parts):
             return None
         return chunks
 
@@ -65,6 +73,26 @@ def plain_plan(
         return Plan(status, {"content-type": content_type, **more_headers}, [b""])
     headers = {"content-type": content_type, "content-length": str(len(body)), **more_headers}
     return Plan(status, headers, [body])
+
+
+def lazy_plan(headers: Headers, body: Iterable[bytes | Pause]) -> Plan:
+    """A success, with only the start of its body rendered if that is large."""
+    rest = iter(body)
+    parts = []
+    size = 0
+    for part in rest:
+        parts.append(part)
+        size += len(part) if isinstance(part, bytes) else 0
+        if size > _RENDERED_AHEAD:
+            return Plan(200, headers, parts, rest=rest)
+    return Plan(200, headers, parts)
+
+
+def json_plan(pieces: Iterable[bytes]) -> Plan:
+    """A large body is sent chunked, as its length is not known before its end."""
+    plan = lazy_plan({"content-type": JSON}, pieces)
+    chunks = plan.chunks_at_once()
+    return plan if chunks is None else plain_plan(200, b"".join(chunks))
 
 
 def failure_plan(dialect: Dialect, failure: Failure, more_headers: Mapping[str, str]) -> Plan:

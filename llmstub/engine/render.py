@@ -1,15 +1,26 @@
 """From a resolved step to its plan: the answer, then its errors, faults, quirks and waits."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 from llmstub.core import fastjson, jsontext
 from llmstub.core.answer import Answer, Failure, Usage
 from llmstub.core.text import count
 from llmstub.dialects.framing import Event, Framing
-from llmstub.engine.plan import JSON, Pause, Plan, failure_plan, halves, header_value, plain_plan
+from llmstub.engine.plan import (
+    JSON,
+    Headers,
+    Pause,
+    Plan,
+    failure_plan,
+    halves,
+    header_value,
+    lazy_plan,
+    plain_plan,
+)
 from llmstub.engine.request import ParsedRequest
 from llmstub.script.schema import Step
 
@@ -18,6 +29,7 @@ _FRAMING_QUIRKS = ("keepalive", "crlf")
 _TOOL_QUIRKS = ("no_tool_index", "whole_tool_calls", "text_after_tools")
 
 _Parts = list[bytes | Pause]
+_Response = tuple[Headers, Iterable[bytes | Pause]]
 
 
 class Rendered(NamedTuple):
@@ -84,12 +96,12 @@ class _Renderer:
             self.unapplied += self.dialect.cannot_send(self.answer, self.conversation)
         if self.answer.quirks:
             self.unapplied += self._unapplied_quirks()
-        plan = self._streamed() if self.conversation.stream else self._plain()
-        plan.headers |= self.headers
+        headers, body = self._streamed() if self.conversation.stream else self._plain()
         if "split_bytes" in self.answer.quirks and not self._framing().is_splittable:
             self.unapplied.append("the quirk split_bytes has no meaning on a WebSocket")
         elif "split_bytes" in self.answer.quirks:
-            plan.parts = [piece for part in plan.parts for piece in _split(part)]
+            body = (piece for part in body for piece in _split(part))
+        plan = lazy_plan(headers | self.headers, body)
         if step.after is None:
             plan.before = self.pause
         if self.fault == "cut" or self.fault == "reset":
@@ -132,7 +144,7 @@ class _Renderer:
     def _framing(self) -> Framing:
         return self.dialect.framing(self.conversation, self.answer.quirks)
 
-    def _plain(self) -> Plan:
+    def _plain(self) -> _Response:
         if self.fault == "empty":
             body = b""
         elif self.fault == "error_in_200":
@@ -159,54 +171,61 @@ class _Renderer:
             parts += [first, *stall, second]
         else:
             parts.append(first + second)
-        return Plan(200, {"content-type": JSON, "content-length": str(length)}, parts)
+        return {"content-type": JSON, "content-length": str(length)}, parts
 
-    def _streamed(self) -> Plan:
+    def _streamed(self) -> _Response:
         framing = self._framing()
         if self.fault == "empty":
-            return Plan(200, {"content-type": framing.content_type, "content-length": "0"}, [])
-        events = list(self.dialect.stream(self.answer, self.stamp, self.conversation))
-        break_at = self._events_before_break(events)
-        sent, rest = events[:break_at], events[break_at:]
-        if self.step.error or self.fault == "error_in_200":
-            rest = self.dialect.stream_error(self._failure(), sent)
-        elif self.fault == "malformed":
-            rest = [Event(halves(rest[0].encoded())[0], rest[0].name), *rest]
-        elif self.fault:
-            rest = []
-        parts = self._framed(sent, framing, is_start=True)
-        if self.pause and self.step.after is not None:
-            parts.append(self.pause._replace(ping=framing.keepalive))
-        parts += self._framed(rest, framing, is_start=not sent)
-        if framing.closing and rest:
-            parts.append(framing.closing)
-        return Plan(200, {"content-type": framing.content_type, "cache-control": "no-cache"}, parts)
+            return {"content-type": framing.content_type, "content-length": "0"}, []
+        headers = {"content-type": framing.content_type, "cache-control": "no-cache"}
+        return headers, self._stream_parts(framing, self._events_before_break())
 
-    def _events_before_break(self, events: list[Event]) -> int:
+    def _events(self) -> Iterator[Event]:
+        return self.dialect.stream(self.answer, self.stamp, self.conversation)
+
+    def _stream_parts(self, framing: Framing, break_at: int) -> Iterator[bytes | Pause]:
+        events = self._events()
+        yield from self._framed(islice(events, break_at), framing, is_start=True)
+        if self.pause and self.step.after is not None:
+            yield self.pause._replace(ping=framing.keepalive)
+        rest: Iterable[Event] = events
+        if self.step.error or self.fault == "error_in_200":
+            rest = self.dialect.stream_error(self._failure(), next(self._events()), break_at)
+        elif self.fault == "malformed":
+            whole = next(events)
+            rest = chain([Event(halves(whole.encoded())[0], whole.name), whole], events)
+        elif self.fault:
+            return
+        yield from self._framed(rest, framing, is_start=not break_at)
+        if framing.closing:
+            yield framing.closing
+
+    def _events_before_break(self) -> int:
         """How many events are sent before the step's wait, error or fault."""
         after = self.step.after
         if after is None and self.fault in (None, "error_in_200"):
             return 0
-        pieces = [index for index, event in enumerate(events) if event.is_piece]
+        are_pieces = [event.is_piece for event in self._events()]
+        pieces = [index for index, is_piece in enumerate(are_pieces) if is_piece]
         if after is None:
             after = (len(pieces) + 1) // 2
         if after > len(pieces):
             has = count(len(pieces), "piece")
             self.unapplied.append(f"after is {after} but the answer has {has}, so it came sooner")
         if not pieces:
-            return 1 if len(events) > 1 else 0
+            return 1 if len(are_pieces) > 1 else 0
         if after == 0:
             return pieces[0]
         return pieces[min(after, len(pieces)) - 1] + 1
 
-    def _framed(self, events: list[Event], framing: Framing, is_start: bool) -> _Parts:
-        parts: _Parts = []
+    def _framed(
+        self, events: Iterable[Event], framing: Framing, is_start: bool
+    ) -> Iterator[bytes | Pause]:
         for event in events:
             if self.step.tps and event.is_piece:
-                parts.append(Pause(1 / self.step.tps, is_pace=True))
-            parts.append(framing.frame(event, is_start))
+                yield Pause(1 / self.step.tps, is_pace=True)
+            yield framing.frame(event, is_start)
             is_start = False
-        return parts
 
 
 def _content_type(body: str) -> str:

@@ -1,5 +1,8 @@
 """A request's bytes as something to log and to answer. No input makes it raise."""
 
+import codecs
+import io
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +17,8 @@ from llmstub.core.text import shorten
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
 
 UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
+
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 class Rejection(NamedTuple):
@@ -91,13 +96,28 @@ def parse_request(
     if http.defect or http.body is None:
         request.unparsed = http.body
         request.is_whole = http.body is not None or not (http.defect and http.defect.status == 413)
-        return request
-    try:
-        _read_body(request, http.body, max_body, exact_integers)
-    except BadRequest as error:
-        malformed = Rejection("request_malformed", error.message, error.status, error.param)
-        request.rejection = request.rejection or malformed
+    else:
+        try:
+            _read_body(request, http.body, max_body, exact_integers)
+        except BadRequest as error:
+            malformed = Rejection("request_malformed", error.message, error.status, error.param)
+            request.rejection = request.rejection or malformed
+    unparsed = request.unparsed
+    if unparsed and len(unparsed) > limits.BINARY_BYTES and _is_binary(unparsed):
+        request.unparsed = unparsed[: limits.BINARY_BYTES]
+        request.is_whole = False
     return request
+
+
+def _is_binary(data: bytes) -> bool:
+    """Such bytes would take up to six times their size in the log."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for start in range(0, len(data), limits.MB):
+            decoder.decode(data[start : start + limits.MB])
+    except UnicodeError:
+        return True
+    return _CONTROL_CHARACTER.search(data) is not None
 
 
 def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integers: bool) -> None:
@@ -106,6 +126,9 @@ def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integer
         request.is_whole = False  # It stays so if the next line raises.
         request.unparsed = _decompress(data, request.headers["content-encoding"].lower(), max_body)
         request.is_whole = True
+    if len(request.unparsed) > limits.BINARY_BYTES and b"\0" in request.unparsed:
+        # A parser would first copy it, twice.
+        raise BadRequest("The request body is not valid JSON: it holds NUL bytes.")
     try:
         parsed = fastjson.parse(request.unparsed, exact_integers)
     except ValueError as error:
@@ -137,12 +160,16 @@ def _decompress(data: bytes, encoding: str, limit: int) -> bytes:
         message = f"The content encoding {shorten(encoding, 40)} is not read; gzip and deflate are."
         raise BadRequest(message, status=415)
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # The 32 accepts either header.
+    plain = io.BytesIO()  # Unpacked in one go, the body would be in memory twice.
     try:
-        plain = inflater.decompress(data, limit + 1)
+        for start in range(0, len(data), 1024):
+            plain.write(inflater.decompress(data[start : start + 1024]))
+            if plain.tell() > limit:
+                raise BadRequest(too_large(limit).message, status=413)
+            if inflater.unused_data:
+                break
     except zlib.error as error:
         raise BadRequest(f"The request body is not valid {encoding}: {error}.") from None
-    if len(plain) > limit:
-        raise BadRequest(too_large(limit).message, status=413)
     if not inflater.eof or inflater.unused_data:
         raise BadRequest(f"The request body is not one whole {encoding} stream.")
-    return plain
+    return plain.getvalue()

@@ -1,8 +1,8 @@
 """Which step a call gets. The caller keeps the new cursor once the call is logged."""
 
-import re
 from dataclasses import dataclass
 
+from llmstub.core import patterns
 from llmstub.core.conversation import Conversation, texts_of
 from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.kinds import Finding
@@ -158,7 +158,7 @@ def capture(step: Step, conversation: Conversation) -> dict[str, str]:
     values = {}
     for name, wanted in step.captures.items():
         texts = (text for message in conversation.messages for text in texts_of(message))
-        matches = (match for text in texts for match in re.finditer(wanted.regex, text))
+        matches = patterns.matches_in(wanted.regex, texts)
         found = [match[1] for match in matches if match[1] is not None]
         nth = wanted.nth or -1
         if abs(nth) <= len(found):

@@ -169,6 +169,8 @@ class ControlApp:
             return self._lines(name, state, _raw(file))
         query, wait = log_query(request)
         search = Search(source, query)
+        # A process cannot exit while a thread still searches.
+        self.registry.searches.add(search)
         pauses = clock.backoff(wait)
         while True:
             found = (entry.line + b"\n" for entry in search.read())

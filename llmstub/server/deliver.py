@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from itertools import chain
 
 from llmstub.core import clock
 from llmstub.engine.plan import Pause, Plan
 from llmstub.server.channel import Channel, Scope
-from llmstub.server.waits import Ending, Waits
+from llmstub.server.waits import Ending, Waits, sleep
+
+# A large body lets other calls have a turn after this many writes.
+_WRITES_A_TURN = 100
 
 
 class Delivery:
@@ -74,13 +78,14 @@ class Delivery:
 
     async def _chunks(self, plan: Plan) -> AsyncIterator[bytes]:
         due = clock.monotonic()
-        for part in plan.parts:
+        for index, part in enumerate(chain(plan.parts, plan.rest or ()), 1):
+            if index % _WRITES_A_TURN == 0:
+                await sleep(0)
             if isinstance(part, bytes):
                 yield part
                 continue
-            if (
-                part.is_pace
-            ):  # It follows a schedule, so that a high rate is not lost to timer slack.
+            if part.is_pace:
+                # It follows a schedule, so that a high rate is not lost to timer slack.
                 due += part.seconds or 0
                 part = part._replace(seconds=max(0, due - clock.monotonic()))
             waiting = asyncio.create_task(self.wait(part))

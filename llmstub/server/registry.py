@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from llmstub.core import clock, limits, names
 from llmstub.core.cursor import Cursor
@@ -17,6 +18,9 @@ from llmstub.server.stub_state import StubState
 from llmstub.server.waits import sleep
 from llmstub.sink.files import Files
 from llmstub.sink.writer import Writer
+
+if TYPE_CHECKING:
+    from llmstub.sink.query import Search
 
 # From accepting a connection to writing its line takes about five turns of the loop.
 _TURNS_TO_LOG = 8
@@ -45,6 +49,8 @@ class StubRegistry:
         """The name of every stub that has been on this server."""
         self.activity = 0
         """It goes up whenever a client connects or sends."""
+        self.searches: WeakSet[Search] = WeakSet()
+        """Those that control routes are running in other threads."""
         self.responder = responder or Responder()
         self._on_exit = on_exit
 
@@ -148,6 +154,8 @@ class StubRegistry:
             self._on_exit()
 
     def close(self) -> None:
+        for search in self.searches:
+            search.abandon()
         while self.stubs:
             self.stubs.popitem()[1].close(unloaded=False)
 

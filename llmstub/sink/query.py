@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
 from llmstub.core import clock, jsontext
-from llmstub.core.errors import UsageError
+from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count, shorten, suggest
 from llmstub.sink.entry import LogEntry
@@ -47,14 +47,22 @@ class Search:
         self._found_only_in_step = False
         self._last_miss: LogEntry | None = None
         self._hung_up: set[int] = set()
+        self._is_abandoned = False
+
+    def abandon(self) -> None:
+        """End a reading that another thread is in the middle of."""
+        self._is_abandoned = True
 
     def read(self) -> Iterator[LogEntry]:
-        if self.query.hung_up and (hung_up := hung_up_calls(self.reader.source)) != self._hung_up:
+        hung_up = hung_up_calls(self.reader.source.events() if self.query.hung_up else [])
+        if hung_up != self._hung_up:
             self._hung_up = hung_up
             self.reader.restart()
         return filter(self._matches, self.reader.read())
 
     def _matches(self, entry: LogEntry) -> bool:
+        if self._is_abandoned:
+            raise Unavailable("The search was abandoned.")
         match = self.query.match
         if self.query.hung_up and entry.call not in self._hung_up:
             return False

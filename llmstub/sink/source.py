@@ -94,5 +94,5 @@ def blocks(file: IO[bytes]) -> Iterator[bytes]:
         return
 
 
-def hung_up_calls(source: Source) -> set[int]:
-    return {event["call"] for event in source.events() if event.get("how") == "client_left"}
+def hung_up_calls(events: list[dict[str, Any]]) -> set[int]:
+    return {event["call"] for event in events if event.get("how") == "client_left"}
