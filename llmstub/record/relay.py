@@ -73,6 +73,7 @@ class Relay(Responder):
         )
 
     async def close(self) -> None:
+        self.file.close()
         await self.transport.aclose()
 
     def decide(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:

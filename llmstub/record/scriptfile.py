@@ -1,6 +1,12 @@
-"""A script file that is valid at every moment while it is written."""
+"""A script file that is valid at every moment while it is written.
+
+It is only ever replaced, never changed in place. So that a recording need not write all its steps
+anew for each call, the replaced file is kept under a hidden name, and is brought up to date to
+replace the next.
+"""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from llmstub.core import jsontext, limits
@@ -17,8 +23,14 @@ class ScriptFile:
                 f"{path} already exists.", "Give another --out, or --force to replace it."
             )
         self._is_json = path.lower().endswith(".json")
-        self._steps: dict[int, str] = {}
+        self._steps: dict[int, bytes] = {}
         self._size = 0
+        folder, name = os.path.split(self.path)
+        self._spare_path = os.path.join(folder, f".{name}.{os.getpid()}.new")
+        self._in_spare: list[bytes] = []
+        self._in_file: list[bytes] = []
+        """The pieces that each of the two files is made of."""
+        self._written_as: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -30,33 +42,72 @@ class ScriptFile:
         except ScriptError as error:
             raise ScriptError(f"An answer cannot be made a step. {error.message}") from None
         text = jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
-        size = self._size + _size_of(text) - _size_of(self._steps.get(order, ""))
+        data = text.encode()
+        size = self._size + _size_of(data) - _size_of(self._steps.get(order, b""))
         if size > limits.SCRIPT_BYTES:
             raise ScriptError(
                 f"With step {order + 1} the script would pass the limit of "
                 f"{limits.SCRIPT_BYTES // limits.MB} MB, and could not be loaded.",
                 "Make several scripts of it.",
             )
-        self._steps[order], self._size = text, size
+        self._steps[order], self._size = data, size
 
     def save(self) -> None:
-        steps = [self._steps[order] for order in sorted(self._steps)]
-        if not steps:
-            text = '{"steps": [], "then": "fail"}\n'
-        elif self._is_json:
-            text = "[\n  " + ",\n  ".join(steps) + "\n]\n"
-        else:
-            text = "".join(steps)
+        pieces = self._pieces()
         try:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            temporary = f"{self.path}.{os.getpid()}.new"
-            with open(temporary, "wb") as file:
-                file.write(text.encode())
-            os.replace(temporary, self.path)
+            self._write_spare(pieces)
+            self._swap()
         except OSError as error:
             raise Unavailable(f"Cannot write {self.path}: {reason(error)}.") from None
+        self._in_file = pieces
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.remove(self._spare_path)
+
+    def _pieces(self) -> list[bytes]:
+        steps = [self._steps[order] for order in sorted(self._steps)]
+        if not steps:
+            return [b'{"steps": [], "then": "fail"}\n']
+        if not self._is_json:
+            return steps
+        separated = [piece for step in steps for piece in (b",\n  ", step)]
+        return [b"[\n  ", *separated[1:], b"\n]\n"]
+
+    def _write_spare(self, pieces: list[bytes]) -> None:
+        """Write from the first piece that the spare file lacks."""
+        held = self._in_spare if os.path.exists(self._spare_path) else []
+        self._in_spare = []
+        kept = 0
+        while kept < min(len(held), len(pieces)) and held[kept] == pieces[kept]:
+            kept += 1
+        with open(self._spare_path, "r+b" if kept else "wb") as file:
+            file.seek(sum(map(len, pieces[:kept])))
+            file.writelines(pieces[kept:])
+            file.truncate()
+
+    def _swap(self) -> None:
+        """The replaced file becomes the spare, if nobody else has changed or linked it."""
+        replaced = f"{self._spare_path}.old"
+        try:
+            is_reusable = _identity(self.path) == self._written_as
+            if is_reusable:
+                os.link(self.path, replaced)
+        except OSError:
+            is_reusable = False
+        os.replace(self._spare_path, self.path)
+        self._written_as = _identity(self.path)
+        if is_reusable:
+            os.replace(replaced, self._spare_path)
+            self._in_spare = self._in_file
 
 
-def _size_of(step: str) -> int:
+def _identity(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_nlink, status.st_size, status.st_mtime_ns
+
+
+def _size_of(step: bytes) -> int:
     """Its bytes in the file, with room for the punctuation around it."""
-    return len(step.encode()) + 8 if step else 0
+    return len(step) + 8 if step else 0

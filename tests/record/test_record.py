@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import contextmanager
 
+import psutil
 import pytest
 from helpers import (
     CHAT,
@@ -120,6 +121,22 @@ def test_kill_9_leaves_a_pleasant_script_in_the_order_of_the_calls(cli, stub):
         "already exists"
         in cli.inline("record", "--name", "rec", "--upstream", upstream.url, code=2).err
     )
+
+
+@pytest.mark.parametrize("out", ["rec.yaml", "rec.json"])
+def test_a_recording_writes_each_step_about_twice_and_leaves_one_file(cli, stub, out):
+    texts = [f"{number} {'word ' * 2000}." for number in range(40)]
+    recorder = record(cli, stub(*({"reply": text} for text in texts)).url, "--out", f"tape/{out}")
+    for number in range(len(texts)):
+        if number == 20:
+            (cli.folder / "tape" / out).write_text("An editor saved this.")
+        chat(recorder)
+    written = psutil.Process(recorder.process.pid).io_counters().write_chars
+    cli.inline("stop", "--name", "rec")
+    recorder.process.wait()
+    assert [step["reply"] for step in recorded(cli, f"tape/{out}")] == texts
+    assert [path.name for path in (cli.folder / "tape").iterdir()] == [out]
+    assert written < 8 * sum(map(len, texts))
 
 
 @contextmanager
