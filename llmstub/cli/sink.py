@@ -169,32 +169,32 @@ def _diff(args: Args) -> int:
     reader.skip_to_end()
     _mind_gaps(reader, is_verdict=args.expect_prefix or args.expect_no_duplicates)
     reader.restart()
-    if args.all:
-        diffs = [diff.compare(old, new) for old, new in diff.pairs(reader.read()) if old]
-    else:
-        diffs = [diff.compare(*diff.pick(reader.read(), a, b))]
-    if not diffs:
-        raise diff.too_few_calls()
-    result: dict[str, Any] = {"ok": True}
-    if args.all:
-        result["diffs"] = [diff.as_json(changes) for changes in diffs]
-    else:
-        result |= diff.as_json(diffs[0])
+    calls = diff.pairs(reader.read()) if args.all else [diff.pick(reader.read(), a, b)]
+    as_json: list[dict[str, Any]] = []
     unmet: list[str] = []
-    for changes in diffs:
+    last, is_partial = None, False
+    # A diff holds both calls' messages, so each is done with before the next is made.
+    for changes in (diff.compare(old, new) for old, new in calls if old):
+        last, is_partial = changes.b, is_partial or changes.partial
         if args.expect_prefix:
             unmet += _complaints(changes.expect_prefix)
         if args.expect_no_duplicates:
             unmet += _complaints(changes.expect_no_duplicates)
+        if args.json:
+            as_json.append(diff.as_json(changes))
+        else:
+            output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
+    if last is None:
+        raise diff.too_few_calls()
+    result: dict[str, Any] = {"ok": True}
+    if args.json:
+        result |= {"diffs": as_json} if args.all else as_json[0]
     if unmet:
         result |= {"ok": False, "error": "\n".join(unmet), "hint": "`llmstub sink show` has more."}
-    if diffs[-1].b < reader.state.start and not args.calls:
+    if last < reader.state.start and not args.calls:
         result["note"] = "These calls are from before the stub last started."
-    elif args.expect_no_duplicates and any(changes.partial for changes in diffs):
+    elif args.expect_no_duplicates and is_partial:
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."
-    if not args.json:
-        for changes in diffs:
-            output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
     return output.result(result, on_stdout=args.json)
 
 

@@ -15,6 +15,7 @@ from llmstub.core.text import count, quote
 from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
 from llmstub.sink.entry import LogEntry
+from llmstub.sink.spool import Spool
 
 
 @dataclass
@@ -135,23 +136,27 @@ def pairs(requests: Iterable[LogEntry]) -> Iterator[tuple[LogEntry | None, LogEn
 class Threads:
     """Tells interleaved conversations apart by their first user message."""
 
-    _REMEMBERED = 256
-
     def __init__(self) -> None:
         self.latest: LogEntry | None = None
-        self._by_opening: dict[Hashable, LogEntry] = {}
+        self._latest_opening: Hashable = None
+        self._set_aside = Spool()
+        self._by_opening: dict[Hashable, int] = {}
+        """Where the spool has the last call of each conversation but the latest."""
 
     def add(self, request: LogEntry) -> LogEntry | None:
         """The call before this one in its conversation."""
         conversation = request.conversation
         assert conversation is not None
-        opening = next((_key(m) for m in conversation.messages if m.role == "user"), None)
-        before = self._by_opening.pop(opening, None)
-        if conversation.partial or (before is None and conversation.turn):
-            before = self.latest
-        self.latest = self._by_opening[opening] = request
-        if len(self._by_opening) > self._REMEMBERED:
-            del self._by_opening[next(iter(self._by_opening))]
+        opening = next((hash(_key(m)) for m in conversation.messages if m.role == "user"), None)
+        before = self.latest
+        if self.latest and opening != self._latest_opening:
+            self._by_opening[self._latest_opening] = self._set_aside.append(self.latest)
+            index = self._by_opening.pop(opening, None)
+            if index is not None and not conversation.partial:
+                before = self._set_aside[index]
+            elif not (conversation.partial or conversation.turn):
+                before = None
+        self.latest, self._latest_opening = request, opening
         return before
 
 

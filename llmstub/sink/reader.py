@@ -79,8 +79,7 @@ class Reader:
                 "Give a call number, or copy the whole folder and not the log alone.",
             )
         if self._first is None:
-            marks = {"start": self.state.start, "load": self.state.loaded, "run": self.state.run}
-            self._first = marks[self.since]
+            self._first = self.state.first_call(self.since)
         return self._first
 
     def _entries(self, file: IO[bytes], from_start: bool) -> Iterator[LogEntry]:

@@ -51,6 +51,11 @@ class LogState:
     def from_json(cls, saved: dict[str, Any]) -> "LogState":
         return cls(**{key: value for key, value in saved.items() if key in cls.__annotations__})
 
+    def first_call(self, since: str | int | None) -> int:
+        if isinstance(since, str):
+            return {"start": self.start, "load": self.loaded, "run": self.run}[since]
+        return since or 0
+
     def missing_since(self, since: str | int | None) -> int:
         return self.missing - (self.missing_before if isinstance(since, str) else 0)
 

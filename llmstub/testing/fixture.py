@@ -105,8 +105,9 @@ class FixtureStub:
 
     def check(self) -> None:
         __tracebackhide__ = True
-        is_due = self._all_played and self._has_loaded_a_script() and bool(self.stub.requests)
-        self.stub.check(all_played=is_due, allow_empty=True)
+        self.stub.check(allow_empty=True)
+        if self._all_played and self.stub.has_script and self.stub.has_calls:
+            self.stub.check(all_played=True)
         self._check_strays()
         if self.stub.is_unplayed and not self._has_warned:
             self._has_warned = True
@@ -125,14 +126,9 @@ class FixtureStub:
             f"{self.stub.base_url}. Is it late, from an earlier test's client, or missing a prefix?"
         )
         # A late call is not this test's fault. But if its own script saw none, it tested nothing.
-        if not self.stub.requests and self._has_loaded_a_script():
+        if self.stub.has_script and not self.stub.has_calls:
             raise AssertionError(message)
         warnings.warn(message, StubWarning, stacklevel=1)
-
-    def _has_loaded_a_script(self) -> bool:
-        reader = Reader(self._backend)
-        reader.skip_to_end()
-        return bool(reader.state.load)
 
     def explain(self) -> str:
         self.is_judged = True

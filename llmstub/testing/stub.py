@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import threading
 import warnings
+from collections import deque
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeVar
@@ -25,6 +26,8 @@ from llmstub.sink.effects import Effect, effects_in
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.gaps import gaps_in
 from llmstub.sink.reader import Reader, Since, checked_since
+from llmstub.sink.source import hung_up_calls
+from llmstub.sink.spool import Spool
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
 
@@ -82,8 +85,9 @@ class Stub:
         self._backend = backend
         self._reader = Reader(backend)
         self._reading = threading.Lock()
-        self._entries: list[LogEntry] = []
-        self._requests: list[Request] = []
+        self._entries = Spool()
+        self._requests: dict[int, Request] = {}
+        """Those that the test has asked for, by their index among the entries."""
         self._undo = ExitStack()
         self._closed = False
         self._default_options: dict[str, Any] = {}
@@ -141,7 +145,12 @@ class Stub:
     def requests(self) -> list[Request]:
         """Every request so far, also those that are still hanging."""
         self._read_whole()
-        return list(self._requests)
+        return list(map(self._request, range(len(self._entries))))
+
+    def _request(self, index: int) -> Request:
+        if index not in self._requests:
+            self._requests.setdefault(index, Request(self._entries[index]))
+        return self._requests[index]
 
     @property
     def effects(self) -> list[Effect]:
@@ -160,9 +169,8 @@ class Stub:
     def _read(self) -> None:
         with self._reading:
             try:
-                new = [] if self._closed else list(self._reader.read())
-                self._requests += map(Request, new)
-                self._entries += new
+                for entry in () if self._closed else self._reader.read():
+                    self._entries.append(entry)
                 self._loads_on_use = False
             except NotFound:
                 if not self._loads_on_use:  # A misspelt name must not read as "no requests".
@@ -223,24 +231,26 @@ class Stub:
         match = Match(given)
         since = None if since is None else checked_since(str(since))
         pauses = clock.backoff(values.seconds(timeout, "timeout"))
-        matches: list[Request] = []
-        misses: list[LogEntry] = []
+        matches: list[tuple[int, int]] = []  # Each is an index among the entries, and a call.
+        misses: deque[LogEntry] = deque(maxlen=3)
+        seen = 0
         while True:
             with suppress(NotFound):  # Someone may yet load it.
                 self._read()
-            for index in range(len(matches) + len(misses), len(self._entries)):
-                if match.matches(self._entries[index]):
-                    matches.append(self._requests[index])
+            while seen < len(self._entries):
+                entry = self._entries[seen]
+                if match.matches(entry):
+                    matches.append((seen, entry.call))
                 else:
-                    misses.append(self._entries[index])
-            state = self._reader.state
-            first = {"start": state.start, "load": state.loaded}.get(str(since), since or 0)
-            found = [request for request in matches if request.call >= int(first)]
-            if hung_up and matches:
-                hangups = {e["call"] for e in self._events() if e.get("how") == "client_left"}
-                found = [request for request in found if request.call in hangups]
+                    misses.append(entry)
+                seen += 1
+            first = self._reader.state.first_call(since)
+            found = [(index, call) for index, call in matches if call >= first]
+            if hung_up and found:
+                hangups = hung_up_calls(self._events())
+                found = [(index, call) for index, call in found if call in hangups]
             if len(found) >= count:
-                return found[count - 1]
+                return self._request(found[count - 1][0])
             pause = next(pauses, None)
             if pause is None:
                 break
@@ -255,9 +265,7 @@ class Stub:
         lines = [f"Waited {timeout:g} s for {wanted}; {len(found)} came."]
         if not self._entries:
             lines.append(f"The stub got no call at all. Is the agent's base URL {self.base_url}?")
-        lines += [
-            f"Call {miss.call}: {'; and '.join(match.explain(miss))}." for miss in misses[-3:]
-        ]
+        lines += [f"Call {miss.call}: {'; and '.join(match.explain(miss))}." for miss in misses]
         raise AssertionError("\n".join(lines))
 
     def release(self, gate: str = "default", timeout: float = 10) -> int:
@@ -305,9 +313,9 @@ class Stub:
         """What changed between two calls; by default the last two of the conversation."""
         __tracebackhide__ = True
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
-        entries = self._entries[: len(self.requests)]
+        self._read_whole()
         try:
-            return diff.compare(*diff.pick(entries, first, second))
+            return diff.compare(*diff.pick(self._entries, first, second))
         except Failed as error:
             raise AssertionError(error.message) from None
 
@@ -320,11 +328,21 @@ class AttachedStub(Stub):
         self._default_options = options
 
     @property
+    def has_calls(self) -> bool:
+        """This and the next two are as of the last look at the log, such as a check."""
+        return bool(self._entries)
+
+    @property
+    def has_script(self) -> bool:
+        """Whether the test has loaded one of its own."""
+        return bool(self._reader.state.load)
+
+    @property
     def is_unplayed(self) -> bool:
-        """Whether, at the last check, a script with steps had been loaded and no call had come."""
+        """Whether a script with steps was loaded and no call came."""
         state = self._reader.state
         is_waived = "script_unplayed" in state.allow
-        return bool(state.load and state.steps) and not (self._entries or is_waived)
+        return self.has_script and bool(state.steps) and not (self.has_calls or is_waived)
 
 
 def _wait(waiting: Waiting[T]) -> T:

@@ -4,7 +4,7 @@ import asyncio
 import os
 
 import pytest
-from helpers import begin, chat, chat_body, offering, result, send
+from helpers import assistant, begin, chat, chat_body, offering, result, send
 
 import llmstub as package
 from llmstub import LlmstubError, Stub, StubWarning, UsageError, hold, tool
@@ -123,3 +123,15 @@ def test_a_blocking_wait_in_an_event_loop_says_so(shared):
 
     with pytest.raises(AssertionError, match="blocked the running event loop"):
         asyncio.run(scenario())
+
+
+def test_a_long_log_is_read_checked_and_compared_after_close():
+    texts = [f"{number} {'a' * 1_000_000}" for number in range(6)]
+    with Stub("reply:hi") as long:
+        for text in texts:
+            chat(long, text)
+        chat(long, texts[4], assistant("hi"), "more")
+    long.check()
+    assert long.wait_for(contains="5 a") is long.requests[5]
+    assert [request.messages[0].text for request in long.requests] == [*texts, texts[4]]
+    assert (long.diff().a, long.diff().is_prefix) == (4, True)
