@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import llmstub
-from benchmarks import crashtest, fixture, logs, scale, speed
+from benchmarks import crashtest, fixture, growth, logs, scale, speed
 
 PARTS = {
     "speed": speed.throughput,
@@ -18,6 +18,7 @@ PARTS = {
     "memory": scale.memory,
     "hangs": scale.hangs,
     "sizes": scale.sizes,
+    "growth": growth.tenfold,
     "fixture": fixture.cost,
     "report": logs.report,
     "crashtest": crashtest.cost,

@@ -78,8 +78,7 @@ def sizes(folder: Path) -> Iterator[Row]:
     for exchanges in (200, 2000, 20_000):
         with running("llmstub", folder) as server:
             ms = _latency(server.port, body := bodies.agent(exchanges))
-            status = Path(f"/proc/{server.process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) / 1000
+            peak = server.peak_megabytes()
         measured.append(f"{len(body) / 1e6:.1f} MB: {ms:.0f} ms, {peak:.0f} MB")
     yield "one request: time, peak memory", "; ".join(measured), "in step", None
     measured = []

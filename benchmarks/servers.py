@@ -42,6 +42,10 @@ class Running(NamedTuple):
     def megabytes(self) -> float:
         return self.process.memory_info().rss / 1e6
 
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1000
+
 
 def _install_peers() -> None:
     if (done := _INSTALLED / "done").exists():
