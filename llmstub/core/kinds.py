@@ -25,8 +25,19 @@ Quirk = Literal[
     "no_tool_index",
     "whole_tool_calls",
     "text_after_tools",
+    "no_parts",
+    "no_candidates",
 ]
-FinishReason = Literal["stop", "tool_calls", "length", "content_filter"]
+FinishReason = Literal[
+    "stop",
+    "tool_calls",
+    "length",
+    "content_filter",
+    "stop_sequence",
+    "pause_turn",
+    "model_context_window_exceeded",
+    "malformed_function_call",
+]
 Role = Literal["system", "user", "assistant", "tool"]
 # A text that is to be embedded has this role, which no match can ask for.
 EMBEDDING_INPUT = "input"

@@ -1,15 +1,15 @@
-"""One module for each provider's API. Nothing else knows a provider's names, and none does I/O."""
+"""One package for each provider's API. Nothing else knows a provider's names, and none does I/O."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
-from llmstub.dialects.anthropic import Anthropic
+from llmstub.dialects.anthropic.dialect import Anthropic
 from llmstub.dialects.base import Dialect, Route, Target
-from llmstub.dialects.chat import Chat
-from llmstub.dialects.gemini import Gemini
-from llmstub.dialects.responses import Responses
+from llmstub.dialects.chat.dialect import Chat
+from llmstub.dialects.gemini.dialect import Gemini
+from llmstub.dialects.responses.dialect import Responses
 
 # Chat is last, as it is what a caller is taken to speak when nothing says otherwise.
 DIALECTS: tuple[Dialect, ...] = (Anthropic(), Gemini(), Responses(), Chat())

@@ -11,15 +11,15 @@ from llmstub.core.answer import STAMP_LENGTH, Answer, Failure
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.framing import Event, Framing, ServerSentEvents
+from llmstub.dialects.readback import Readback
 from llmstub.dialects.rules import Rules
+from llmstub.dialects.shapes import Json as Json
 
 MODEL = "qa-stub"
 KEY = "llmstub-key"
 
 # A message on a WebSocket is a request with this method.
 SOCKET_METHOD = "WS"
-
-Json = dict[str, Any]
 
 
 class Target(NamedTuple):
@@ -83,6 +83,7 @@ class ErrorRow(NamedTuple):
 
 class Dialect(ABC):
     rules: Rules
+    readback: Readback
     errors: Mapping[str, ErrorRow]
     """A row for each error kind but ``bad_gateway``, which is a proxy's and not the provider's."""
     error_indent: int | None = 2
@@ -164,30 +165,6 @@ class Dialect(ABC):
 
     def retry_headers(self, seconds: float) -> dict[str, str]:
         return {"retry-after": str(math.ceil(seconds)), "retry-after-ms": f"{seconds * 1000:.12g}"}
-
-    # Reading answers back, for `record` and `import`
-
-    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
-        """The framing of a provider's answer that begins so, or None if it is not a stream."""
-        return ServerSentEvents() if "event-stream" in content_type else None
-
-    @abstractmethod
-    def read_answer(self, body: Json) -> Answer: ...
-
-    @abstractmethod
-    def assemble(self, events: list[Json]) -> Json:
-        """The plain body that a stream, whole or not, adds up to."""
-
-    @abstractmethod
-    def ends_stream(self, data: Json | bytes) -> bool: ...
-
-    def error_in(self, data: Json) -> Json | None:
-        """The error in a body or event that came with status 200."""
-        return data["error"] if type(data.get("error")) is dict else None
-
-    @abstractmethod
-    def saved_request(self, saved: Json | list[Any]) -> Json | None:
-        """A saved request body or message list as a request body, if it is in this dialect."""
 
 
 def object_arguments(call: ToolCall) -> Json:

@@ -11,6 +11,7 @@ from llmstub.core.text import quote
 
 T = TypeVar("T")
 At = str | int
+Json = dict[str, Any]
 
 
 def _dotted(path: Sequence[At]) -> str:

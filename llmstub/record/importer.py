@@ -47,7 +47,7 @@ def steps_from(path: str) -> list[Step]:
 def _from_conversation(saved: Any, path: str) -> Iterator[Step]:
     _lower_roles(saved)
     for dialect in DIALECTS if isinstance(saved, dict | list) else ():
-        if body := dialect.saved_request(saved):
+        if body := dialect.readback.saved_request(saved):
             break
     else:
         raise ScriptError(f"{path} is not a conversation.", _EXPECTED)

@@ -89,7 +89,7 @@ class UpstreamAnswer:
             self._garbled = True
         if self._status == 200 and not self._framing:
             content_type = self._headers.get("content-type", "")
-            self._framing = self._dialect.framing_of(content_type, self._body)
+            self._framing = self._dialect.readback.framing_of(content_type, self._body)
         if self._framing:
             whole, self._body = self._framing.split(self._body)
             for data in whole:
@@ -97,13 +97,13 @@ class UpstreamAnswer:
 
     def _add_event(self, data: bytes) -> None:
         value = jsontext.loads_or(data)
-        if self._dialect.ends_stream(value if type(value) is dict else data):
+        if self._dialect.readback.ends_stream(value if type(value) is dict else data):
             self.is_over = True
         elif data and type(value) is not dict:
             self._garbled = True
         if type(value) is dict:
             self._events.append(value)
-            self.is_over = self.is_over or bool(self._dialect.error_in(value))
+            self.is_over = self.is_over or bool(self._dialect.readback.error_in(value))
 
     def step(self, broke: Step | None = None) -> Step:
         """``broke`` holds the keys for how the delivery ended, if not cleanly."""
@@ -126,19 +126,19 @@ class UpstreamAnswer:
         if not self._body and not self._garbled:
             return {"fault": "empty"}
         body = jsontext.loads(self._body)
-        if self._dialect.error_in(body):
+        if self._dialect.readback.error_in(body):
             return {"status": 200, "body": body}
-        answer = self._dialect.read_answer(body)
+        answer = self._dialect.readback.read_answer(body)
         return step_of(answer) | ({} if answer.usage else {"quirks": ["no_usage"]})
 
     def _streamed(self, events: list[Json], broke: Step | None) -> Step:
         dialect = self._dialect
         if not events and not broke:
             return {"fault": "malformed" if self._garbled or self._body else "empty"}
-        error = next(filter(None, map(dialect.error_in, events)), None)
-        content = [event for event in events if not dialect.error_in(event)]
-        answer = dialect.read_answer(dialect.assemble(content))
-        is_over = self.is_over or any(map(dialect.ends_stream, content))
+        error = next(filter(None, map(dialect.readback.error_in, events)), None)
+        content = [event for event in events if not dialect.readback.error_in(event)]
+        answer = dialect.readback.read_answer(dialect.readback.assemble(content))
+        is_over = self.is_over or any(map(dialect.readback.ends_stream, content))
         if is_over and not error and not self._garbled:
             return step_of(answer)
         if error:
@@ -179,7 +179,7 @@ class UpstreamAnswer:
         return step if retry is None else step | {"retry_after": retry}
 
     def _gist(self, body: Any) -> Any:
-        return self._dialect.error_in(body) if type(body) is dict else body
+        return self._dialect.readback.error_in(body) if type(body) is dict else body
 
     def _retry_after(self) -> float | None:
         for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):

@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK, Inv
 from websockets.sync.client import connect
 
 from llmstub import error, fault, hold, reply
-from llmstub.dialects.responses_socket import ResponsesSession
+from llmstub.dialects.responses.socket import ResponsesSession
 
 TOOLS = [{"type": "function", "name": "f"}]
 

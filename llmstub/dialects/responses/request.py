@@ -13,8 +13,9 @@ from llmstub.core.conversation import (
     add_text,
 )
 from llmstub.core.errors import BadRequest
-from llmstub.dialects import openai, response_ids, responses_tools
+from llmstub.dialects import openai
 from llmstub.dialects.base import SOCKET_METHOD, Json, Target
+from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.shapes import (
     attachment,
     content,
@@ -59,8 +60,8 @@ class Echo(NamedTuple):
 def parse(target: Target, body: Json) -> Conversation:
     conversation = Conversation(openai.model_of(target, body))
     conversation.stream = optional(body.get("stream"), False, "stream")
-    tools = list(responses_tools.read_tools(body.get("tools"), "tools"))
-    conversation.tools = tools
+    offered = list(tools.read_tools(body.get("tools"), "tools"))
+    conversation.tools = offered
     conversation.options = _echo(body, body.get("tools") or [])
     conversation.demands = openai.read_demands(
         body, object_or_empty(body.get("text")).get("format")
@@ -81,7 +82,7 @@ def parse(target: Target, body: Json) -> Conversation:
     )
     if type(items) is not list and not (items is None and may_lack_input):
         raise wrong(items, "a string or an array", "input")
-    _Items(conversation, tools).read(target.held or [], items or [])
+    _Items(conversation, offered).read(target.held or [], items or [])
     return conversation
 
 
@@ -115,13 +116,13 @@ def _read_socket_keys(body: Json, conversation: Conversation) -> None:
         conversation.errand = "warm_up"
 
 
-def _echo(body: Json, tools: list[Json]) -> Echo:
+def _echo(body: Json, offered: list[Json]) -> Echo:
     settings = {
         key: body[key] if type(body.get(key)) in types else usual
         for key, (types, usual) in _ECHOED.items()
     }
     unsaid = {"strict": None, "parameters": None}
-    settings["tools"] = [unsaid | tool if tool["type"] == "function" else tool for tool in tools]
+    settings["tools"] = [unsaid | tool if tool["type"] == "function" else tool for tool in offered]
     included = optional(body.get("include"), list[Any](), "include")
     encrypts = "reasoning.encrypted_content" in included
     return Echo(optional(body.get("store"), True, "store"), encrypts, settings)
@@ -136,7 +137,7 @@ def _held_history(body: Json, conversation: Conversation) -> None:
     conversation.partial, conversation.open_calls = True, None
     conversation.previous_id = id
     conversation.ids.append(id)
-    if previous := response_ids.read_response_id(id):
+    if previous := ids.read_response_id(id):
         conversation.earlier_turns = previous.turns
         conversation.earlier_tokens = previous.tokens
         conversation.open_calls = [ToolCall(call, "", "") for call in previous.open_calls]
@@ -149,9 +150,9 @@ def _held_history(body: Json, conversation: Conversation) -> None:
 
 
 class _Items:
-    def __init__(self, conversation: Conversation, tools: list[Tool]) -> None:
+    def __init__(self, conversation: Conversation, offered: list[Tool]) -> None:
         self.conversation = conversation
-        self.tools = tools
+        self.offered = offered
         self.seen: set[str] = set()
         self.lone_reasoning = ""
         self.run_by_provider: set[str] = set()
@@ -177,7 +178,7 @@ class _Items:
 
     def add(self, kind: str, item: Json, id: str, at: int) -> None:
         if kind in ("additional_tools", "tool_search_output"):
-            self.tools += responses_tools.read_tools(item.get("tools"), "input", at, "tools")
+            self.offered += tools.read_tools(item.get("tools"), "input", at, "tools")
         if kind in ("message", "agent_message"):
             self.message(kind, item, id, at)
         elif kind == "reasoning":
@@ -189,12 +190,12 @@ class _Items:
             self.lone_reasoning = id
         elif self.is_run_by_provider(item):
             self.turn(id, at)
-        elif kind in responses_tools.CALL_KINDS:
-            self.call(responses_tools.read_call(responses_tools.CALL_KINDS[kind], item, at), id)
+        elif kind in tools.CALL_KINDS:
+            self.call(tools.read_call(tools.CALL_KINDS[kind], item, at), id)
             if kind == "function_call" and id and not id.startswith("fc"):
                 words = f"Invalid 'input[{at}].id': '{id}'. Expected an ID that begins with 'fc'."
                 self.refuse("id_invalid", words, f"input[{at}].id", "invalid_value")
-        elif kind in responses_tools.RESULT_TYPES:
+        elif kind in tools.RESULT_TYPES:
             self.result(kind, item, id, at)
         elif kind == "item_reference":
             self.reference(id, at)
@@ -209,7 +210,7 @@ class _Items:
 
     def is_run_by_provider(self, item: Json) -> bool:
         call_id = text_or_empty(item.get("call_id"))
-        if responses_tools.is_run_by_provider(item):
+        if tools.is_run_by_provider(item):
             self.run_by_provider.add(call_id)
             return True
         return bool(call_id) and call_id in self.run_by_provider
@@ -232,14 +233,14 @@ class _Items:
         self.add_message(message)
 
     def result(self, kind: str, item: Json, id: str, at: int) -> None:
-        text, attachments = responses_tools.read_result(item, at)
+        text, attachments = tools.read_result(item, at)
         call_id = item.get("call_id", id if kind == "local_shell_call_output" else None)
         self.conversation.ids.append(need(call_id, str, "input", at, "call_id"))
         self.add_message(Message("tool", text, (), call_id, "", attachments, (at, 0)))
 
     def reference(self, id: str, at: int) -> None:
         """An item that the provider stored. Its id says what kind it is, but not what it held."""
-        if call_id := response_ids.call_id_in(id):
+        if call_id := ids.call_id_in(id):
             self.call(ToolCall(call_id, REFERENCE, "", (at, 0)), id)
         elif id.startswith("msg_"):
             turn = self.turn(id, at)
@@ -256,7 +257,7 @@ class _Items:
         """It stands for the turns that it replaced, and is shown as a user's attachment."""
         conversation = self.conversation
         encrypted = text_or_empty(item.get("encrypted_content"))
-        turns = response_ids.turns_in(encrypted)
+        turns = ids.turns_in(encrypted)
         if turns is not None:
             conversation.earlier_turns += max(0, turns - conversation.turn)
         message = Message("user", "", attachments=[attachment("compaction", {"": encrypted})])

@@ -1,17 +1,18 @@
-"""OpenAI Responses: the routes, and the answers. responses_input.py reads the requests."""
+"""OpenAI Responses: the routes, and the answers."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, cast
+from typing import cast
 
-from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id, usual_finish
-from llmstub.core.conversation import Conversation, Message, Refusal
-from llmstub.dialects import openai, openai_tools, response_ids, responses_tools, rules
-from llmstub.dialects.base import Json, Route, Target
+from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id
+from llmstub.core.conversation import Conversation, Refusal
+from llmstub.dialects import openai, openai_tools, rules
+from llmstub.dialects.base import Json, Route
 from llmstub.dialects.framing import Event, Framing, WebSocketFrames
-from llmstub.dialects.responses_input import Echo, parse, parse_compaction
-from llmstub.dialects.responses_socket import ResponsesSession
-from llmstub.dialects.responses_tools import Unnumbered, text_events
-from llmstub.dialects.shapes import objects
+from llmstub.dialects.responses import ids, tools
+from llmstub.dialects.responses.readback import ResponsesReadback
+from llmstub.dialects.responses.request import Echo, parse, parse_compaction
+from llmstub.dialects.responses.socket import ResponsesSession
+from llmstub.dialects.responses.tools import Unnumbered, text_events
 
 _WORDING = {
     **openai_tools.wording("tools[{at}]"),
@@ -31,13 +32,13 @@ _WORDING = {
     ),
 }
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(openai.OpenAI):
     rules = rules.Rules(
         (rules.results_come_anywhere, rules.call_names, openai_tools.check), _WORDING
     )
+    readback = ResponsesReadback()
     content_keys = ("input", "instructions", "tools", "previous_response_id")
     errors = openai.ERRORS | {
         "context_length": openai.ERRORS["context_length"]._replace(
@@ -69,7 +70,7 @@ class Responses(openai.OpenAI):
         if reason and "status" in output[-1]:
             output[-1]["status"] = "incomplete"
         body = {
-            "id": response_ids.response_id(answer, stamp, turns, echo.store),
+            "id": ids.response_id(answer, stamp, turns, echo.store),
             "object": "response",
             "created_at": CREATED,
             "status": "incomplete" if reason else "completed",
@@ -120,58 +121,6 @@ class Responses(openai.OpenAI):
             events.append(_event("response.failed", sent + 1, {"response": response}))
         return events
 
-    def read_answer(self, body: Json) -> Answer:
-        messages = parse(Target(""), {"input": body["output"]}).messages
-        message = messages[0] if messages else Message("assistant", "")
-        parts = [part for item in body["output"] for part in objects(item.get("content"))]
-        refused = any(part.get("type") == "refusal" for part in parts)
-        why = (body.get("incomplete_details") or {}).get("reason")
-        reasons = (ours for ours, word in _INCOMPLETE.items() if word == why)
-        reason = next(reasons, usual_finish(message.tool_calls))
-        usage = openai.read_usage(body.get("usage"), "input_tokens", "output_tokens")
-        return Answer(message.text, message.reasoning, message.tool_calls, refused, reason, usage)
-
-    def assemble(self, events: list[Json]) -> Json:
-        items: dict[Any, Json] = {}
-        response: Json = {}
-        for event in events:
-            kind, at = event.get("type", "").removeprefix("response."), event.get("output_index")
-            response = event.get("response", response)
-            if kind in ("output_item.added", "output_item.done"):
-                items[at] = dict(event["item"])
-            elif kind == "function_call_arguments.delta":
-                items[at]["arguments"] += event["delta"]
-            elif kind == "custom_tool_call_input.delta":
-                items[at]["input"] += event["delta"]
-            elif kind in _DELTAS:
-                holder, part, key = _DELTAS[kind]
-                items[at][holder] = items[at].get(holder) or [{"type": part, key: ""}]
-                items[at][holder][-1][key] += event["delta"]
-        return {**response, "output": response.get("output") or list(items.values())}
-
-    def ends_stream(self, data: Json | bytes) -> bool:
-        return isinstance(data, dict) and data.get("type") in _LAST_EVENTS
-
-    def error_in(self, data: Json) -> Json | None:
-        if data.get("type") == "error":
-            return super().error_in(data) or data
-        return super().error_in(data["response"] if type(data.get("response")) is dict else data)
-
-    def saved_request(self, saved: Json | list[Any]) -> Json | None:
-        if isinstance(saved, dict):
-            items = saved.get("input", saved.get("output"))
-            return None if items is None else {"input": items}
-        parts = [part for item in objects(saved) for part in [item, *objects(item.get("content"))]]
-        own = (*responses_tools.CALL_KINDS, "reasoning", "input_text", "output_text")
-        return {"input": saved} if any(part.get("type") in own for part in parts) else None
-
-
-_DELTAS = {
-    "output_text.delta": ("content", "output_text", "text"),
-    "refusal.delta": ("content", "refusal", "refusal"),
-    "reasoning_summary_text.delta": ("summary", "summary_text", "text"),
-}
-
 
 def _count_tokens(conversation: Conversation) -> Json:
     return {"object": "response.input_tokens", "input_tokens": conversation.estimate_tokens()}
@@ -185,7 +134,7 @@ def _output(answer: Answer, stamp: str, conversation: Conversation, echo: Echo) 
     if conversation.errand == "warm_up":
         return []
     if conversation.errand == "compaction":
-        content = response_ids.compacted(stamp, conversation.turn)
+        content = ids.compacted(stamp, conversation.turn)
         return [
             {"id": generated_id("cmp_", stamp), "type": "compaction", "encrypted_content": content}
         ]
@@ -195,9 +144,9 @@ def _output(answer: Answer, stamp: str, conversation: Conversation, echo: Echo) 
 def _item(answer: Answer, stamp: str, part: Part, echo: Echo) -> Json:
     if part.kind == "call":
         index = part.call_index
-        item_id = response_ids.item_id(answer, stamp, index)
+        item_id = ids.item_id(answer, stamp, index)
         call_id = answer.call_id("call_", stamp, index)
-        return responses_tools.call_item(answer.calls[index], item_id, call_id)
+        return tools.call_item(answer.calls[index], item_id, call_id)
     if part.kind == "reasoning":
         summary = [{"type": "summary_text", "text": part.text}]
         item = {"id": generated_id("rs_", stamp), "type": "reasoning", "summary": summary}
@@ -219,7 +168,7 @@ def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator
     if item["type"] == "compaction":
         empty, inner = {}, []
     elif part.kind == "call":
-        empty, inner = responses_tools.call_events(item, part.pieces, index)
+        empty, inner = tools.call_events(item, part.pieces, index)
         empty["status"] = "in_progress"
     elif part.kind == "reasoning":
         empty, at = {"summary": []}, {**at, "summary_index": 0}

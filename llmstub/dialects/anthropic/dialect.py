@@ -1,0 +1,213 @@
+"""Anthropic Messages."""
+
+import base64
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
+from llmstub.core.conversation import (
+    Conversation,
+    Refusal,
+)
+from llmstub.dialects import base, rules
+from llmstub.dialects.anthropic.readback import AnthropicReadback
+from llmstub.dialects.anthropic.request import parse, parse_history
+from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.framing import Event
+
+_INVALID = "invalid_request_error"
+_ERRORS = {
+    "auth": ErrorRow(401, "authentication_error", "invalid x-api-key"),
+    "permission": ErrorRow(403, "permission_error", "Your API key may not use this resource."),
+    "model_not_found": ErrorRow(404, "not_found_error", "model: {model}"),
+    "context_length": ErrorRow(
+        400, _INVALID, "prompt is too long: {tokens} tokens > {window} maximum"
+    ),
+    "content_filter": ErrorRow(400, _INVALID, "Output blocked by content filtering policy"),
+    "too_large": ErrorRow(413, "request_too_large", "Request exceeds the maximum size"),
+    "rate_limit": ErrorRow(
+        429, "rate_limit_error", "This request would exceed your organization's rate limit."
+    ),
+    "insufficient_quota": ErrorRow(
+        400, _INVALID, "Your credit balance is too low to access the Anthropic API."
+    ),
+    "server_error": ErrorRow(500, "api_error", "Internal server error"),
+    "overloaded": ErrorRow(529, "overloaded_error", "Overloaded"),
+}
+
+_ORPHAN = Refusal(
+    "tool_result_orphaned",
+    "messages.{at}.content.{part}: unexpected `tool_use_id` found in `tool_result` blocks: {id}. "
+    "Each `tool_result` block must have a corresponding `tool_use` block in the previous message.",
+)
+_TOOL_NAME = Refusal(
+    "tool_name_invalid",
+    "tools.{at}.custom.name: String should match pattern '^[a-zA-Z0-9_-]{{1,128}}$'",
+)
+_WORDING = {
+    "call_unanswered": Refusal(
+        "tool_call_unanswered",
+        "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+        "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
+        "message.",
+    ),
+    "result_alone": _ORPHAN,
+    "result_unknown": _ORPHAN,
+    "call_id_repeated": Refusal(
+        "id_duplicated", "messages.{at}.content.{part}: `tool_use` ids must be unique"
+    ),
+    "call_id_invalid": Refusal(
+        "id_invalid",
+        "messages.{at}.content.{part}.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'",
+    ),
+    "tool_name_invalid": _TOOL_NAME,
+    "tool_name_too_long": _TOOL_NAME,
+    "tool_names_repeated": Refusal("tool_name_invalid", "tools: Tool names must be unique."),
+}
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+}
+
+
+def _check_tools(conversation: Conversation) -> Iterator[rules.Mistake]:
+    if len({tool.name for tool in conversation.tools}) < len(conversation.tools):
+        yield "tool_names_repeated", {}
+    for tool in conversation.tools:
+        if tool.kind == "function":
+            yield from rules.tool_name(tool, longest=128)
+
+
+class Anthropic(Dialect):
+    rules = rules.Rules((rules.results_follow_calls, rules.call_ids, _check_tools), _WORDING)
+    readback = AnthropicReadback()
+    errors = _ERRORS
+    error_indent = None
+    request_id_header = "request-id"
+    content_keys = ("messages", "system", "tools", "cache_control")
+    variables = {
+        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "{url}"),
+        "ANTHROPIC_API_KEY": KEY,
+        **dict.fromkeys(("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"), None),
+        **dict.fromkeys(("ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE"), None),
+        **dict.fromkeys(("ANTHROPIC_AWS_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"), None),
+        **dict.fromkeys(("ANTHROPIC_PROFILE", "ANTHROPIC_ENVIRONMENT_KEY"), None),
+    }
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/messages", self, parse),
+            Route("/messages/count_tokens", self, parse_history, _count_tokens),
+        ]
+
+    def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers
+
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        refuses = answer.is_refusal and answer.finish_reason == "stop"
+        body = {
+            "id": generated_id("msg_", stamp),
+            "type": "message",
+            "role": "assistant",
+            "model": conversation.model,
+            "content": [_block(answer, stamp, part) for part in _parts(answer)],
+            "stop_reason": "refusal" if refuses else _STOP_REASONS[answer.finish_reason],
+            "stop_sequence": None,
+        }
+        return {**body, "usage": _usage(answer.usage)} if answer.usage else body
+
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        done = self.render(answer, stamp, conversation)
+        begun: Json = {**done, "content": [], "stop_reason": None}
+        ending: Json = {"delta": {"stop_reason": done["stop_reason"], "stop_sequence": None}}
+        if answer.usage:
+            begun["usage"] = _usage(answer.usage._replace(completion=1, reasoning=0))
+            ending["usage"] = dict(done["usage"])
+            del ending["usage"]["service_tier"]
+        yield _event("message_start", message=begun)
+        for index, (part, block) in enumerate(zip(_parts(answer), done["content"], strict=True)):
+            yield from _block_events(part, block, index)
+        yield _event("message_delta", **ending)
+        yield _event("message_stop")
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterable[str]:
+        return () if conversation.stream else base.unsendable_arguments(answer)
+
+    def model(self, name: str) -> Json:
+        facts = {"created_at": "2026-01-01T00:00:00Z", "lifecycle": "active"}
+        return {"type": "model", "id": name, "display_name": name, **facts}
+
+    def models(self) -> Json:
+        return {"data": [self.model(MODEL)], "has_more": False, "first_id": MODEL, "last_id": MODEL}
+
+    def envelope(self, row: ErrorRow, failure: Failure) -> Json:
+        error = {"type": row.type, "message": row.message}
+        return {"type": "error", "error": error, "request_id": failure.request_id}
+
+    def error_type(self, status: int) -> str:
+        rows = (row.type for row in _ERRORS.values() if row.status == status)
+        return next(rows, "api_error" if status >= 500 else _INVALID)
+
+    def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
+        return [Event(self.error(failure)[1], "error")]
+
+
+def _count_tokens(conversation: Conversation) -> Json:
+    return {"input_tokens": conversation.estimate_tokens()}
+
+
+def _parts(answer: Answer) -> list[Part]:
+    # An empty text block would be refused when the agent sends it back.
+    return [part for part in answer.parts if part.kind != "text" or part.text]
+
+
+def _block(answer: Answer, stamp: str, part: Part) -> Json:
+    if part.kind == "call":
+        call = answer.calls[part.call_index]
+        return {
+            "type": "tool_use",
+            "id": answer.call_id("toolu_", stamp, part.call_index),
+            "name": call.name,
+            "input": base.object_arguments(call),
+        }
+    if part.kind == "reasoning":
+        signature = base64.b64encode(f"llmstub {stamp}".encode()).decode()
+        return {"type": "thinking", "thinking": part.text, "signature": signature}
+    return {"type": "text", "text": part.text}
+
+
+def _event(kind: str, is_piece: bool = False, **fields: Any) -> Event:
+    return Event({"type": kind, **fields}, kind, is_piece)
+
+
+# For each kind of part: its block before any delta, the type of its deltas and their key.
+_STREAMED: dict[str, tuple[Json, str, str]] = {
+    "call": ({"input": {}}, "input_json_delta", "partial_json"),
+    "reasoning": ({"thinking": "", "signature": ""}, "thinking_delta", "thinking"),
+    "text": ({"text": ""}, "text_delta", "text"),
+}
+
+
+def _block_events(part: Part, block: Json, index: int) -> Iterator[Event]:
+    empty, kind, key = _STREAMED[part.kind]
+    yield _event("content_block_start", index=index, content_block=block | empty)
+    for piece in part.pieces:
+        yield _event("content_block_delta", True, index=index, delta={"type": kind, key: piece})
+    if part.kind == "reasoning":
+        delta = {"type": "signature_delta", "signature": block["signature"]}
+        yield _event("content_block_delta", index=index, delta=delta)
+    yield _event("content_block_stop", index=index)
+
+
+def _usage(usage: Usage) -> Json:
+    thinking = {"output_tokens_details": {"thinking_tokens": usage.reasoning}}
+    return {
+        "input_tokens": usage.prompt - usage.cached,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": usage.cached,
+        "output_tokens": usage.completion,
+        **(thinking if usage.reasoning else {}),
+        "service_tier": "standard",
+    }

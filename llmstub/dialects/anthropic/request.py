@@ -1,0 +1,152 @@
+"""Reading a request to Messages."""
+
+from typing import Any
+
+from llmstub.core import fastjson
+from llmstub.core.conversation import (
+    Conversation,
+    Demands,
+    Message,
+    Refusal,
+    Tool,
+    ToolCall,
+    ToolKind,
+    add_call,
+    add_text,
+)
+from llmstub.core.errors import BadRequest
+from llmstub.dialects.base import MODEL, Json, Target
+from llmstub.dialects.shapes import (
+    attachment,
+    content,
+    need,
+    object_or_empty,
+    objects,
+    one_of,
+    optional,
+    read_content,
+    text_or_empty,
+    wrong,
+)
+
+_RUN_BY_THE_CLIENT = ("bash_", "text_editor_", "computer_", "memory_", "browser_", "wait_")
+
+
+def parse(target: Target, body: Json) -> Conversation:
+    conversation = parse_history(target, body)
+    conversation.stream = optional(body.get("stream"), False, "stream")
+    conversation.demands = _demands(body)
+    refusals = conversation.refusals
+    if body.get("max_tokens") is None:
+        refusals.append(Refusal("max_tokens_missing", "max_tokens: Field required"))
+    else:
+        need(body["max_tokens"], int, "max_tokens")
+    marks = _cache_marks(body)
+    if marks > 4:
+        words = f"A maximum of 4 blocks with cache_control may be provided. Found {marks}."
+        refusals.append(Refusal("too_many_cache_marks", words))
+    char = target.lone_surrogate_at
+    if char is not None:
+        words = f"no low surrogate in string: line 1 column {char + 1} (char {char})"
+        refusals.append(Refusal("lone_surrogate", f"The request body is not valid JSON: {words}"))
+    return conversation
+
+
+def parse_history(target: Target, body: Json) -> Conversation:
+    conversation = Conversation(optional(body.get("model"), MODEL, "model"))
+    system = Message("system", "")
+    read_content(system, body.get("system"), "system")
+    if system.text:
+        system.attachments = ()
+        conversation.messages.append(system)
+    items = need(body.get("messages"), list, "messages")
+    if not items:
+        raise BadRequest("messages: at least one message is required")
+    for at, item in enumerate(items):
+        role = need(item, dict, "messages", at).get("role")
+        role = one_of(role, ("user", "assistant", "system"), "messages", at, "role")
+        blocks: Any = item.get("content")
+        if type(blocks) not in (str, list):
+            raise wrong(blocks, "a string or an array", "messages", at, "content")
+        if not blocks and role == "user":
+            words = f"messages.{at}: user messages must have non-empty content"
+            conversation.refusals.append(Refusal("content_empty", words))
+        if type(blocks) is str:
+            blocks = [{"type": "text", "text": blocks}] if blocks else []
+        read_blocks(blocks, role, at, conversation)
+    tools = optional(body.get("tools"), list[Any](), "tools")
+    conversation.tools = [_tool(need(tool, dict, "tools", at), at) for at, tool in enumerate(tools)]
+    return conversation
+
+
+def read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversation) -> None:
+    """Each tool result becomes a message, and consecutive assistant messages become one."""
+    messages, first = conversation.messages, len(conversation.messages)
+
+    def current() -> Message:
+        goes_on = messages and (role == "assistant" or len(messages) > first)
+        if not goes_on or messages[-1].role != role:
+            messages.append(Message(role, "", position=(at, 0)))
+        return messages[-1]
+
+    if not blocks:
+        current()
+    for part, block in enumerate(blocks):
+        path = ("messages", at, "content", part)
+        kind = need(need(block, dict, *path).get("type"), str, *path, "type")
+        if kind == "tool_result":
+            call_id = need(block.get("tool_use_id"), str, *path, "tool_use_id")
+            text, attachments = content(block.get("content"), *path, "content")
+            messages.append(Message("tool", text, (), call_id, "", attachments, (at, part)))
+            conversation.ids.append(call_id)
+            continue
+        message = current()
+        if kind == "text":
+            text = need(block.get("text"), str, *path, "text")
+            if not text:
+                words = "messages: text content blocks must be non-empty"
+                conversation.refusals.append(Refusal("content_empty", words))
+            add_text(message, text)
+        elif kind == "tool_use":
+            call_id, name = (need(block.get(key), str, *path, key) for key in ("id", "name"))
+            given = block.get("input", {})
+            arguments = given if type(given) is str else fastjson.dumps(given).decode()
+            add_call(message, ToolCall(call_id, name, arguments, (at, part)))
+            conversation.ids.append(call_id)
+        elif kind in ("thinking", "redacted_thinking"):
+            message.reasoning += text_or_empty(block.get("thinking"))
+            message.signature += text_or_empty(block.get("signature") or block.get("data"))
+        else:
+            message.attachments = (*message.attachments, attachment(kind, block))
+
+
+def _tool(tool: Json, at: int) -> Tool:
+    kind = optional(tool.get("type"), "custom", "tools", at, "type")
+    if kind != "custom":
+        own_kind: ToolKind = "predefined" if kind.startswith(_RUN_BY_THE_CLIENT) else "hosted"
+        return Tool(text_or_empty(tool.get("name")) or f"{kind} {at}", index=at, kind=own_kind)
+    name = need(tool.get("name"), str, "tools", at, "name")
+    schema = tool.get("input_schema")
+    return Tool(name, text_or_empty(tool.get("description")), schema, index=at, parameters=schema)
+
+
+def _demands(body: Json) -> Demands:
+    choice = object_or_empty(body.get("tool_choice"))
+    config = object_or_empty(body.get("output_config"))
+    text_format = object_or_empty(config.get("format") or body.get("output_format"))
+    demands = Demands(
+        allows_parallel_calls=choice.get("disable_parallel_tool_use") is not True,
+        schema=text_format.get("schema"),
+    )
+    if choice.get("type") == "tool":
+        demands = demands._replace(allowed_tools=[text_or_empty(choice.get("name"))])
+    if choice.get("type") in ("tool", "any"):
+        return demands._replace(tool_choice="required")
+    return demands._replace(tool_choice="none") if choice.get("type") == "none" else demands
+
+
+def _cache_marks(body: Json) -> int:
+    blocks = [block for item in body["messages"] for block in objects(item["content"])]
+    blocks += [inner for block in blocks for inner in objects(block.get("content"))]
+    blocks += objects(body.get("system")) + objects(body.get("tools"))
+    return sum(1 for block in blocks if block.get("cache_control"))

@@ -1,0 +1,183 @@
+"""OpenAI Chat Completions."""
+
+from collections.abc import Iterator
+
+from llmstub.core.answer import CREATED, Answer, Part, Usage, generated_id
+from llmstub.core.conversation import Conversation, Refusal
+from llmstub.dialects import openai, openai_tools, rules
+from llmstub.dialects.base import Json, Route
+from llmstub.dialects.chat.readback import ChatReadback
+from llmstub.dialects.chat.request import ARGUMENTS_KEY, parse
+from llmstub.dialects.framing import Event
+
+_CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
+
+_WORDING = {
+    **openai_tools.wording("tools[{at}].function"),
+    "call_unanswered": Refusal(
+        "tool_call_unanswered",
+        "An assistant message with 'tool_calls' must be followed by tool messages responding to "
+        "each 'tool_call_id'. The following tool_call_ids did not have response messages: {ids}",
+        "messages",
+    ),
+    "result_alone": Refusal(
+        "tool_result_orphaned",
+        "Invalid parameter: messages with role 'tool' must be a response to a preceeding message "
+        "with 'tool_calls'.",
+        "messages.[{at}].role",
+    ),
+    "result_unknown": Refusal(
+        "tool_result_orphaned",
+        "Invalid parameter: 'tool_call_id' of '{id}' not found in 'tool_calls' of previous "
+        "message.",
+        "messages.[{at}].tool_call_id",
+    ),
+    "result_repeated": Refusal(
+        "tool_result_duplicated",
+        "Invalid parameter: Duplicate value for 'tool_call_id' of '{id}', in messages[{first}] and "
+        "messages[{at}].",
+        "messages.[{at}].tool_call_id",
+    ),
+    "too_many_tools": Refusal(
+        "too_many_tools",
+        "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an "
+        "array with length {count} instead.",
+        "tools",
+        "array_above_max_length",
+    ),
+    "call_name_invalid": Refusal(
+        "tool_name_invalid",
+        f"Invalid '{_CALL_NAME}': {openai_tools.NOT_PLAIN}",
+        _CALL_NAME,
+        "invalid_value",
+    ),
+}
+
+
+class Chat(openai.OpenAI):
+    rules = rules.Rules(
+        (rules.results_follow_calls, rules.call_names, openai_tools.check), _WORDING
+    )
+    readback = ChatReadback()
+    content_keys = ("messages", "tools")
+    own_quirks = ("empty_choices", "no_tool_index", "whole_tool_calls", "text_after_tools")
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/chat/completions", self, parse),
+            Route("/embeddings", self, openai.parse_embeddings, openai.respond_embeddings),
+        ]
+
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        body = _head("chat.completion", stamp, conversation)
+        body["choices"] = [
+            _choice(index, "message", _whole(answer, stamp, index), answer.finish_reason)
+            for index in range(conversation.choices)
+        ]
+        if answer.usage:
+            body["usage"] = _usage(answer.usage)
+        return body
+
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        head = _head("chat.completion.chunk", stamp, conversation)
+        include_usage = conversation.options
+        usage = answer.usage if include_usage else None
+        if usage:
+            head["usage"] = None
+        if "empty_choices" in answer.quirks:
+            yield Event({**head, "choices": []})
+        for index in range(conversation.choices):
+            for delta, is_piece in _deltas(answer, stamp, index):
+                yield Event({**head, "choices": [_choice(index, "delta", delta)]}, "", is_piece)
+        for index in range(conversation.choices):
+            yield Event({**head, "choices": [_choice(index, "delta", {}, answer.finish_reason)]})
+        if usage:
+            yield Event({**head, "choices": [], "usage": _usage(usage)})
+        yield Event(b"[DONE]")
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        reorders = "text_after_tools" in answer.quirks and answer.text and answer.calls
+        if reorders and not conversation.stream:
+            yield "the quirk text_after_tools needs a stream here"
+
+
+def _head(kind: str, stamp: str, conversation: Conversation) -> Json:
+    return {
+        "id": generated_id("chatcmpl-", stamp),
+        "object": kind,
+        "created": CREATED,
+        "model": conversation.model,
+        "service_tier": "default",
+        "system_fingerprint": "fp_llmstub",
+    }
+
+
+def _choice(index: int, key: str, value: Json, finish_reason: str | None = None) -> Json:
+    return {"index": index, key: value, "logprobs": None, "finish_reason": finish_reason}
+
+
+def _tool_call(answer: Answer, stamp: str, index: int, choice: int, arguments: str) -> Json:
+    call = answer.calls[index]
+    return {
+        "id": answer.call_id("call_", stamp, index, choice),
+        "type": call.kind,
+        call.kind: {"name": call.name, ARGUMENTS_KEY[call.kind]: arguments},
+    }
+
+
+def _whole(answer: Answer, stamp: str, choice: int) -> Json:
+    message: Json = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
+    message["refusal" if answer.is_refusal else "content"] = answer.text
+    if answer.reasoning:
+        message["reasoning_content"] = answer.reasoning
+    if answer.calls:
+        message["tool_calls"] = [
+            _tool_call(answer, stamp, index, choice, call.arguments)
+            for index, call in enumerate(answer.calls)
+        ]
+    return message
+
+
+def _deltas(answer: Answer, stamp: str, choice: int) -> Iterator[tuple[Json, bool]]:
+    """Each delta, and whether it counts as a piece."""
+    first: Json = {"role": "assistant", "content": None, "refusal": None}
+    text_key = "refusal" if answer.is_refusal else "content"
+    if answer.text is not None:
+        first[text_key] = ""
+    yield first, False
+    for part in answer.parts:
+        if part.kind == "call":
+            yield from _call_deltas(answer, stamp, part, choice)
+            continue
+        key = "reasoning_content" if part.kind == "reasoning" else text_key
+        for piece in part.pieces:
+            yield {key: piece}, True
+
+
+def _call_deltas(
+    answer: Answer, stamp: str, part: Part, choice: int
+) -> Iterator[tuple[Json, bool]]:
+    index = {} if "no_tool_index" in answer.quirks else {"index": part.call_index}
+    if "whole_tool_calls" in answer.quirks:
+        call = _tool_call(answer, stamp, part.call_index, choice, part.text)
+        yield {"tool_calls": [index | call]}, True
+        return
+    yield {"tool_calls": [index | _tool_call(answer, stamp, part.call_index, choice, "")]}, False
+    kind = answer.calls[part.call_index].kind
+    for piece in part.pieces:
+        yield {"tool_calls": [{**index, kind: {ARGUMENTS_KEY[kind]: piece}}]}, True
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.completion,
+        "total_tokens": usage.prompt + usage.completion,
+        "prompt_tokens_details": {"cached_tokens": usage.cached, "audio_tokens": 0},
+        "completion_tokens_details": {
+            "reasoning_tokens": usage.reasoning,
+            "audio_tokens": 0,
+            "accepted_prediction_tokens": 0,
+            "rejected_prediction_tokens": 0,
+        },
+    }

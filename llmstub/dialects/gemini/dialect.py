@@ -1,0 +1,207 @@
+"""Google Gemini: the routes, the errors and the answers."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
+from llmstub.core.conversation import (
+    Conversation,
+    Refusal,
+)
+from llmstub.dialects import base, rules
+from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.embeddings import embed
+from llmstub.dialects.framing import Event, Framing, JsonArray
+from llmstub.dialects.gemini.readback import GeminiReadback
+from llmstub.dialects.gemini.request import parse, parse_embeddings
+
+_INVALID = "INVALID_ARGUMENT"
+_ERRORS = {
+    "auth": ErrorRow(400, _INVALID, "API key not valid. Please pass a valid API key."),
+    "permission": ErrorRow(403, "PERMISSION_DENIED", "The caller does not have permission"),
+    "model_not_found": ErrorRow(
+        404, "NOT_FOUND", "models/{model} is not found, or is not supported for generateContent."
+    ),
+    "context_length": ErrorRow(
+        400,
+        _INVALID,
+        "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({window}).",
+    ),
+    "content_filter": ErrorRow(400, _INVALID, "The response was blocked."),
+    "too_large": ErrorRow(413, _INVALID, "Request payload size exceeds the limit."),
+    "rate_limit": ErrorRow(
+        429, "RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota)."
+    ),
+    "insufficient_quota": ErrorRow(
+        429,
+        "RESOURCE_EXHAUSTED",
+        "You exceeded your current quota, please check your plan and billing details.",
+    ),
+    "server_error": ErrorRow(500, "INTERNAL", "An internal error has occurred."),
+    "overloaded": ErrorRow(503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
+}
+_STATUSES = {row.status: row.type for row in _ERRORS.values()} | {
+    401: "UNAUTHENTICATED",
+    409: "ABORTED",
+    504: "DEADLINE_EXCEEDED",
+}
+_DETAILS: dict[str | None, tuple[str, Json]] = {
+    "auth": ("ErrorInfo", {"reason": "API_KEY_INVALID", "domain": "googleapis.com"}),
+    "insufficient_quota": (
+        "QuotaFailure",
+        {"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]},
+    ),
+}
+
+_MISCOUNTED = Refusal(
+    "tool_call_unanswered",
+    "Please ensure that the number of function response parts is equal to the number of function "
+    "call parts of the function call turn.",
+)
+_WORDING = {
+    "call_unanswered": _MISCOUNTED,
+    "result_unknown": _MISCOUNTED,
+    "result_repeated": _MISCOUNTED,
+    "result_alone": Refusal(
+        "tool_result_orphaned",
+        "Please ensure that function response turn comes immediately after a function call turn.",
+    ),
+}
+_FINISH = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
+
+
+class Gemini(Dialect):
+    rules = rules.Rules((rules.results_follow_calls,), _WORDING)
+    readback = GeminiReadback()
+    errors = _ERRORS
+    content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
+    variables = {
+        "GOOGLE_GEMINI_BASE_URL": "{url}",
+        "GEMINI_API_BASE": "{url}/v1beta",
+        **dict.fromkeys(("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), KEY),
+        **dict.fromkeys(("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"), None),
+        **dict.fromkeys(("GOOGLE_GENAI_API_KEY", "GOOGLE_GENAI_ACCESS_TOKEN"), None),
+        **dict.fromkeys(("GOOGLE_GENAI_DEFAULT_HEADERS", "GOOGLE_VERTEX_BASE_URL"), None),
+    }
+
+    def routes(self) -> list[Route]:
+        return [
+            Route(":generateContent", self, parse),
+            Route(":streamGenerateContent", self, parse),
+            Route(":countTokens", self, parse, _count_tokens),
+            Route(":embedContent", self, parse_embeddings, _embed_one),
+            Route(":batchEmbedContents", self, parse_embeddings, _embed_all),
+        ]
+
+    def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        native = "/v1beta/" in path and "/openai/" not in path
+        return native or "x-goog-api-key" in headers or "&key=" in f"&{query}"
+
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        candidates = [
+            [_part(answer, stamp, part, part.text, choice) for part in answer.parts]
+            for choice in range(conversation.choices)
+        ]
+        return _body(answer, stamp, conversation, candidates, is_last=True)
+
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        choices = range(conversation.choices)
+        for part in answer.parts:
+            # A function call is never split over chunks.
+            for piece in [part.text] if part.kind == "call" else part.pieces:
+                candidates = [[_part(answer, stamp, part, piece, choice)] for choice in choices]
+                yield Event(_body(answer, stamp, conversation, candidates, is_last=False), "", True)
+        candidates = [[{"text": ""}] for _ in choices]
+        yield Event(_body(answer, stamp, conversation, candidates, is_last=True))
+
+    def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
+        asks_for_sse = conversation.options
+        return super().framing(conversation, quirks) if asks_for_sse else JsonArray()
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        return base.unsendable_arguments(answer)
+
+    def model(self, name: str) -> Json:
+        methods = ["generateContent", "countTokens", "embedContent"]
+        return {
+            "name": f"models/{name}",
+            "displayName": name,
+            "supportedGenerationMethods": methods,
+        }
+
+    def models(self) -> Json:
+        return {"models": [self.model(MODEL)]}
+
+    def envelope(self, row: ErrorRow, failure: Failure) -> Json:
+        details = [_DETAILS[failure.kind]] if failure.kind in _DETAILS else []
+        if failure.retry_after is not None or failure.kind == "rate_limit":
+            seconds = 1 if failure.retry_after is None else failure.retry_after
+            details.append(("RetryInfo", {"retryDelay": f"{seconds:.12g}s"}))
+        error: Json = {"code": row.status, "message": row.message, "status": row.type}
+        if details:
+            error["details"] = [
+                {"@type": f"type.googleapis.com/google.rpc.{kind}", **rest}
+                for kind, rest in details
+            ]
+        return {"error": error}
+
+    def error_type(self, status: int) -> str:
+        return _STATUSES.get(status, "INTERNAL" if status >= 500 else _INVALID)
+
+    def retry_headers(self, seconds: float) -> dict[str, str]:
+        return {}  # It is in the body.
+
+
+def _count_tokens(conversation: Conversation) -> Json:
+    return {"totalTokens": conversation.estimate_tokens()}
+
+
+def _embed_all(conversation: Conversation) -> Json:
+    pairs = zip(conversation.messages, conversation.options, strict=True)
+    return {"embeddings": ({"values": embed(message.text, size)} for message, size in pairs)}
+
+
+def _embed_one(conversation: Conversation) -> Json:
+    return {"embedding": next(_embed_all(conversation)["embeddings"])}
+
+
+def _part(answer: Answer, stamp: str, part: Part, text: str, choice: int) -> Json:
+    if part.kind == "call":
+        call = answer.calls[part.call_index]
+        call_id = answer.call_id("call_", stamp, part.call_index, choice)
+        args = base.object_arguments(call)
+        return {"functionCall": {"id": call_id, "name": call.name, "args": args}}
+    if part.kind == "reasoning":
+        return {"text": text, "thought": True}
+    return {"text": text}
+
+
+def _body(
+    answer: Answer, stamp: str, conversation: Conversation, parts: list[list[Json]], is_last: bool
+) -> Json:
+    """A whole answer or one chunk. ``parts`` has a list for each candidate."""
+    ending = {}
+    if is_last:
+        refuses = answer.is_refusal and answer.finish_reason == "stop"
+        ending["finishReason"] = "SAFETY" if refuses else _FINISH[answer.finish_reason]
+    body: Json = {
+        "candidates": [
+            {"content": {"parts": own, "role": "model"}, **ending, "index": index}
+            for index, own in enumerate(parts)
+        ]
+    }
+    if is_last and answer.usage:
+        body["usageMetadata"] = _usage(answer.usage)
+    return body | {"modelVersion": conversation.model, "responseId": generated_id("", stamp)}
+
+
+def _usage(usage: Usage) -> Json:
+    optional_counts = {
+        "cachedContentTokenCount": usage.cached,
+        "thoughtsTokenCount": usage.reasoning,
+    }
+    return {
+        "promptTokenCount": usage.prompt,
+        "candidatesTokenCount": usage.completion - usage.reasoning,
+        "totalTokenCount": usage.prompt + usage.completion,
+        **{key: tokens for key, tokens in optional_counts.items() if tokens},
+    }

@@ -1,0 +1,206 @@
+"""Reading a request to Gemini, which takes every field name in camelCase and in snake_case."""
+
+import re
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from llmstub.core import fastjson, limits
+from llmstub.core.conversation import (
+    Conversation,
+    Demands,
+    Message,
+    Refusal,
+    Tool,
+    ToolCall,
+    add_call,
+    add_text,
+)
+from llmstub.core.errors import BadRequest
+from llmstub.core.kinds import EMBEDDING_INPUT
+from llmstub.dialects.base import MODEL, Json, Target
+from llmstub.dialects.shapes import (
+    At,
+    attachment,
+    between,
+    need,
+    object_or_empty,
+    one_of,
+    optional,
+    text_or_empty,
+)
+
+_NO_CONTENTS = "* GenerateContentRequest.contents: contents is not specified"
+_ROLES = {"user": "user", "model": "assistant", "function": "user", "tool": "user"}
+
+
+@cache
+def _snake(name: str) -> str:
+    return re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", name)
+
+
+def _get(holder: Json, name: str) -> Any:
+    return holder[name] if name in holder else holder.get(_snake(name))
+
+
+def _listed(value: Any, *path: At) -> list[Json]:
+    """A list of objects. The API takes one object where it wants a list of them."""
+    items = [value] if type(value) is dict else optional(value, list[Any](), *path)
+    return [need(item, dict, *path, at) for at, item in enumerate(items)]
+
+
+def _model(target: Target) -> str:
+    return target.path.rpartition(":")[0].rpartition("/")[2] or MODEL
+
+
+def _text(content: Any, *path: At) -> str:
+    parts = _listed(optional(content, Json(), *path).get("parts"), *path, "parts")
+    return "\n".join(text_or_empty(part.get("text")) for part in parts)
+
+
+class _OpenCalls:
+    """The calls of one turn that await a result. Taking one takes as long in any order."""
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[int, ToolCall] = OrderedDict()
+        self._by_id: dict[str, deque[int]] = defaultdict(deque)
+        self._by_name: dict[str, deque[int]] = defaultdict(deque)
+        self._added = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def add(self, call: ToolCall) -> None:
+        self._open[self._added] = call
+        self._by_id[call.id].append(self._added)
+        self._by_name[call.name].append(self._added)
+        self._added += 1
+
+    def clear(self) -> None:
+        self._open.clear()
+
+    def take(self, call_id: str, name: str) -> ToolCall | None:
+        """Gemini pairs by count, so a result takes the call it names or else the next one."""
+        for numbers in (self._by_id[call_id], self._by_name[name]):
+            while numbers:
+                if call := self._open.pop(numbers.popleft(), None):
+                    return call
+        return self._open.popitem(last=False)[1] if self._open else None
+
+
+def parse(target: Target, body: Json) -> Conversation:
+    body = optional(_get(body, "generateContentRequest"), body, "generateContentRequest")
+    conversation = Conversation(_model(target), stream=":stream" in target.path)
+    conversation.options = "alt=sse" in target.query.split("&")
+    config = optional(_get(body, "generationConfig"), Json(), "generationConfig")
+    conversation.choices = between(
+        _get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
+    )
+    conversation.demands = _demands(body, config)
+    if system := _text(_get(body, "systemInstruction"), "systemInstruction"):
+        conversation.messages.append(Message("system", system))
+    if body.get("contents") is None:
+        raise BadRequest(_NO_CONTENTS)
+    contents = _listed(body["contents"], "contents")
+    if not contents:
+        conversation.refusals.append(Refusal("messages_empty", _NO_CONTENTS))
+    waiting = _OpenCalls()
+    for at, content in enumerate(contents):
+        _read_content(content, at, conversation, waiting)
+    conversation.tools = [
+        tool
+        for at, group in enumerate(_listed(body.get("tools"), "tools"))
+        for tool in _tools(group, at)
+    ]
+    return conversation
+
+
+def _read_content(content: Json, at: int, conversation: Conversation, waiting: _OpenCalls) -> None:
+    role = _ROLES[one_of(content.get("role") or "user", _ROLES, "contents", at, "role")]
+    parts = _listed(content.get("parts"), "contents", at, "parts")
+    if not parts:
+        words = f"* GenerateContentRequest.contents[{at}].parts: contents.parts must not be empty."
+        conversation.refusals.append(Refusal("content_empty", words))
+    messages = conversation.messages
+    # SDKs keep a streamed answer as one content a chunk, so the model's contents join up.
+    joins = role == "assistant" and messages and messages[-1].role == role
+    message = messages[-1] if joins else Message(role, "", position=(at, 0))
+    if role == "assistant" and not joins:
+        waiting.clear()
+    results = []
+    for index, part in enumerate(parts):
+        path = ("contents", at, "parts", index)
+        result, call = _get(part, "functionResponse"), _get(part, "functionCall")
+        message.signature += text_or_empty(_get(part, "thoughtSignature"))
+        if result is not None:
+            results.append(_result(need(result, dict, *path, "functionResponse"), at, waiting))
+        elif call is not None:
+            name = need(need(call, dict, *path, "functionCall").get("name"), str, *path, "name")
+            made_up_id = f"{name}#{message.position[0]}.{len(waiting)}"
+            call_id = text_or_empty(call.get("id")) or made_up_id
+            arguments = fastjson.dumps(call.get("args") or {}).decode()
+            add_call(message, ToolCall(call_id, name, arguments, (at, index)))
+            waiting.add(message.tool_calls[-1])
+            conversation.ids.append(call_id)
+        elif part.get("text") is not None:
+            text = need(part["text"], str, *path, "text")
+            if part.get("thought"):
+                message.reasoning += text
+            else:
+                add_text(message, text, "\n" if role == "user" else "")
+        elif kind := next((key for key in part if not key.startswith("thought")), None):
+            message.attachments = (*message.attachments, attachment(kind, part))
+    messages += results
+    conversation.ids += [result.tool_call_id or "" for result in results]
+    if not joins and (len(results) < len(parts) or not parts):
+        messages.append(message)
+
+
+def _result(result: Json, at: int, waiting: _OpenCalls) -> Message:
+    call_id, name = text_or_empty(result.get("id")), text_or_empty(result.get("name"))
+    if call := waiting.take(call_id, name):
+        call_id = call.id
+    response = result.get("response")
+    values = list(response.values()) if type(response) is dict else []
+    # A text result must be wrapped in an object here; unwrapped, it reads as in other dialects.
+    wrapped = len(values) == 1 and type(values[0]) is str
+    text = values[0] if wrapped else fastjson.dumps(response).decode()
+    return Message("tool", text, tool_call_id=call_id or f"{name}#{at}", position=(at, 0))
+
+
+def _tools(group: Json, at: int) -> Iterator[Tool]:
+    path = ("tools", at, "functionDeclarations")
+    for index, declared in enumerate(_listed(_get(group, "functionDeclarations"), *path)):
+        schema = declared.get("parameters") or _get(declared, "parametersJsonSchema")
+        name = need(declared.get("name"), str, *path, index, "name")
+        yield Tool(
+            name, text_or_empty(declared.get("description")), schema, index=at, parameters=schema
+        )
+    yield from (Tool(key, kind="hosted") for key in group if not key.startswith("function"))
+
+
+def _demands(body: Json, config: Json) -> Demands:
+    schema = _get(config, "responseJsonSchema") or _get(config, "responseSchema")
+    if _get(config, "responseMimeType") != "application/json":
+        schema = None
+    elif schema is None:
+        schema = {}
+    calling = _get(object_or_empty(_get(body, "toolConfig")), "functionCallingConfig")
+    calling = object_or_empty(calling)
+    allowed = _get(calling, "allowedFunctionNames")
+    names = list(map(text_or_empty, allowed)) if type(allowed) is list else []
+    mode = text_or_empty(calling.get("mode")).upper()
+    if mode in ("ANY", "NONE"):
+        return Demands("required" if mode == "ANY" else "none", names, schema=schema)
+    return Demands("auto", names, schema=schema)
+
+
+def parse_embeddings(target: Target, body: Json) -> Conversation:
+    requests = _listed(body.get("requests", body), "requests")
+    between(len(requests), 1, limits.EMBEDDING_INPUTS, "requests")
+    key = "outputDimensionality"
+    sizes = [between(_get(item, key), 3072, limits.EMBEDDING_DIMENSIONS, key) for item in requests]
+    texts = [_text(need(item.get("content"), dict, "content"), "content") for item in requests]
+    inputs = [Message(EMBEDDING_INPUT, text) for text in texts]
+    return Conversation(_model(target), inputs, options=sizes)
