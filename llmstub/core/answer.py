@@ -15,6 +15,14 @@ CREATED = 1767225600
 # A stamp is a run of hex digits that every generated id of one answer holds.
 STAMP_LENGTH = 20
 
+# A dialect that has no word for one of the rarer finish reasons sends the one beside it.
+_NEAREST_FINISH = {
+    "stop_sequence": "stop",
+    "pause_turn": "stop",
+    "model_context_window_exceeded": "length",
+    "malformed_function_call": "stop",
+}
+
 _WORD = re.compile(r"\s*\S{1,24}|\s+")
 _ARGUMENT_PIECE = 12
 
@@ -55,6 +63,11 @@ class Answer:
 
     def call_id(self, prefix: str, stamp: str, index: int, choice: int = 0) -> str:
         return self.calls[index].id or generated_id(prefix, stamp, index, choice)
+
+    @property
+    def common_finish(self) -> str:
+        """The finish reason as one of the four that every dialect has."""
+        return _NEAREST_FINISH.get(self.finish_reason, self.finish_reason)
 
     @cached_property
     def parts(self) -> list[Part]:

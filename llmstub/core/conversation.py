@@ -124,6 +124,8 @@ class Demands(NamedTuple):
     allows_parallel_calls: bool = True
     schema: Any = None
     """The JSON Schema of the text, if that is to be JSON."""
+    max_tokens: int | None = None
+    stop_sequences: Sequence[str] = ()
 
 
 class Refusal(NamedTuple):
@@ -135,6 +137,7 @@ class Refusal(NamedTuple):
     provider_code: str | None = None
     always: bool = False
     """It is refused without ``strict`` too, because there is nothing to answer."""
+    status: int = 400
 
 
 @dataclass(slots=True)

@@ -95,6 +95,8 @@ class Dialect(ABC):
     """The keys that say how the answer is to come. A retry may change those."""
     own_quirks: Collection[str] = ("whole_tool_calls", "text_after_tools")
     """The quirks that it renders, beyond those of its framing."""
+    own_finish_reasons: Collection[str] = ()
+    """Of ``pause_turn`` and ``malformed_function_call``, those that it has."""
     variables: Mapping[str, str | None] = {}
     """The environment that points its clients at ``{url}``. None removes a variable."""
 

@@ -44,8 +44,8 @@ class ServerSentEvents(Framing):
     content_type = "text/event-stream; charset=utf-8"
     own_quirks = ("keepalive", "crlf")
 
-    def __init__(self, quirks: Collection[str] = ()) -> None:
-        self._space, self._end = (b"", b"\r\n") if "crlf" in quirks else (b" ", b"\n")
+    def __init__(self, quirks: Collection[str] = (), line_end: bytes = b"\n") -> None:
+        self._space, self._end = (b"", b"\r\n") if "crlf" in quirks else (b" ", line_end)
         if "keepalive" in quirks:
             self.keepalive = b": keep-alive" + 2 * self._end
 

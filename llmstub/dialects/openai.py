@@ -15,12 +15,14 @@ from llmstub.dialects.embeddings import embed
 from llmstub.dialects.shapes import (
     At,
     between,
+    integer_or_none,
     need,
     object_or_empty,
     objects,
     one_of,
     optional,
     text_or_empty,
+    texts_in,
     wrong,
 )
 
@@ -101,6 +103,12 @@ class OpenAI(Dialect):
         return {"object": "list", "data": [self.model(MODEL)]}
 
 
+def obfuscation(body: Json) -> Json:
+    """The padding on each delta of a stream, unless the request turns it off."""
+    is_off = object_or_empty(body.get("stream_options")).get("include_obfuscation") is False
+    return {} if is_off else {"obfuscation": "x"}
+
+
 def model_of(target: Target, body: Json) -> str:
     if model := optional(body.get("model"), "", "model"):
         return model
@@ -144,7 +152,17 @@ def read_demands(body: Json, text_format: Any) -> Demands:
         named = [choice]
         choice = "required"
     mode: Any = choice if choice in ("none", "required") else "auto"
-    return Demands(mode, list(map(_tool_name, named)), allows_parallel_calls, schema)
+    limit = (
+        body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens")
+    )
+    return Demands(
+        mode,
+        list(map(_tool_name, named)),
+        allows_parallel_calls,
+        schema,
+        integer_or_none(limit),
+        texts_in(body.get("stop")),
+    )
 
 
 def _tool_name(tool: Json) -> str:

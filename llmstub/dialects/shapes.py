@@ -69,8 +69,8 @@ _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refu
 
 def content(value: Any, *path: At) -> tuple[str, Sequence[str]]:
     """The text and attachments of content that is a string, null or a list of typed parts."""
-    texts, attachments = content_parts(value, *path)
-    return "\n".join(texts), attachments
+    parts, attachments = content_parts(value, *path)
+    return "\n".join(parts), attachments
 
 
 def content_parts(value: Any, *path: At) -> tuple[list[str], Sequence[str]]:
@@ -106,3 +106,13 @@ def text_or_empty(value: Any) -> str:
 def objects(value: Any) -> list[dict[str, Any]]:
     """The objects in what should be a list of them, for a look that must not fail."""
     return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def integer_or_none(value: Any) -> int | None:
+    return value if type(value) is int else None
+
+
+def texts_in(value: Any) -> list[str]:
+    """The texts that are not empty in what should be a text or a list of them."""
+    items = value if type(value) is list else [value]
+    return [item for item in items if type(item) is str and item]

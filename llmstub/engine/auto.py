@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llmstub.core.conversation import Conversation, Tool
+from llmstub.core.conversation import Conversation, Demands, Tool
 from llmstub.core.toolcalls import full_name
 from llmstub.engine.fit import may_run_hosted_tool
 from llmstub.engine.jsonschemas import UnusableSchema
@@ -31,8 +31,19 @@ def with_auto_decided(step: Step, conversation: Conversation) -> Step:
     elif demands.schema is not None:
         keys = {"json": _least(demands.schema, None, "of the answer"), **keys}
     else:
-        keys = {"reply": AUTO_TEXT, **keys}
+        keys = _short_text(demands) | keys
     return as_played(keys)
+
+
+def _short_text(demands: Demands) -> dict[str, Any]:
+    """A health check may allow one token only."""
+    text = AUTO_TEXT
+    for sequence in demands.stop_sequences:
+        text = text.partition(sequence)[0]
+    words = text.split()
+    if demands.max_tokens is not None and 0 <= demands.max_tokens < len(words):
+        return {"reply": " ".join(words[: demands.max_tokens]), "finish_reason": "length"}
+    return {"reply": text}
 
 
 def _forced_tool(conversation: Conversation) -> Tool | None:

@@ -91,7 +91,9 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
     if route.respond:
         return _respond(script, cursor, request, findings)
     if refusal := _enforce(request.dialect.rules.refusals(conversation), script, findings):
-        failure = Failure(None, 400, refusal.message, refusal.param, refusal.provider_code)
+        failure = Failure(
+            None, refusal.status, refusal.message, refusal.param, refusal.provider_code
+        )
         return refuse(request, failure, findings)
     if conversation.errand:
         return _run_errand(

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llmstub.core.answer import Answer
-from llmstub.core.conversation import Conversation, Tool, ToolCall
-from llmstub.core.text import count, shorten
+from llmstub.core.conversation import Conversation, Demands, Tool, ToolCall
+from llmstub.core.text import count, quote, shorten
 from llmstub.core.toolcalls import as_kind, full_name
 from llmstub.engine import jsonschemas
 from llmstub.script.schema import Step
+
+_LONGEST_MEAN_TOKEN = 6
 
 Misfit = tuple[str, str]
 """The code of a warning, and its message."""
@@ -39,9 +41,37 @@ def misfits(step: Step, answer: Answer, conversation: Conversation) -> Iterator[
         if tools and not isinstance(args, str):
             yield from _wrong_arguments(call, tools[0])
     is_answer = not (step.status or step.error or step.fault or answer.is_refusal)
-    if is_answer and answer.finish_reason not in ("length", "content_filter"):
-        for reason in _impossible(answer, conversation):
-            yield "answer_impossible", f"No provider would give this answer: {reason}"
+    if not is_answer:
+        return
+    reasons = list(_overruns(answer, conversation.demands))
+    if answer.finish_reason in ("stop", "tool_calls"):
+        reasons += _impossible(answer, conversation)
+    for reason in reasons:
+        yield "answer_impossible", f"No provider would give this answer: {reason}"
+
+
+def fewest_tokens(text: str) -> int:
+    """This errs low, so that an answer which is called too long really is."""
+    words = text.split()
+    return max(len(words), sum(map(len, words)) // _LONGEST_MEAN_TOKEN)
+
+
+def _overruns(answer: Answer, demands: Demands) -> Iterator[str]:
+    text = answer.text or ""
+    for sequence in demands.stop_sequences:
+        if sequence in text:
+            yield f"it would end before {quote(sequence)}, a stop sequence of the request."
+    if answer.finish_reason == "stop_sequence" and not demands.stop_sequences:
+        yield "it ends at a stop sequence, and the request has none."
+    limit = demands.max_tokens
+    if limit is None or answer.finish_reason == "length":
+        return
+    written = " ".join([text, *(call.arguments for call in answer.calls)])
+    if len(written) > limit and fewest_tokens(written) > limit:
+        yield (
+            f"it is longer than the request's limit of {count(limit, 'token')}. "
+            "Shorten it, or give it finish_reason: length."
+        )
 
 
 def _wrong_tool(name: str, tools: list[Tool], conversation: Conversation) -> Iterator[Misfit]:

@@ -27,6 +27,9 @@ from llmstub.script.schema import Step
 _BETWEEN_WRITES = Pause(0.001, is_pace=True)
 _FRAMING_QUIRKS = ("keepalive", "crlf")
 _TOOL_QUIRKS = ("no_tool_index", "whole_tool_calls", "text_after_tools")
+_ALSO_IN_PLAIN_ANSWERS = ("text_after_tools", "no_parts", "no_candidates")
+# The other rare finish reasons are special cases of one that every dialect has.
+_UNIQUE_FINISH_REASONS = ("pause_turn", "malformed_function_call")
 
 _Parts = list[bytes | Pause]
 _Response = tuple[Headers, Iterable[bytes | Pause]]
@@ -94,6 +97,9 @@ class _Renderer:
             return Plan(None, {}, [], self.pause, "reset")
         if not self.own_body:
             self.unapplied += self.dialect.cannot_send(self.answer, self.conversation)
+        reason = self.answer.finish_reason
+        if reason in _UNIQUE_FINISH_REASONS and reason not in self.dialect.own_finish_reasons:
+            self.unapplied.append(f"the finish reason {reason} has no meaning in this dialect")
         if self.answer.quirks:
             self.unapplied += self._unapplied_quirks()
         headers, body = self._streamed() if self.conversation.stream else self._plain()
@@ -136,7 +142,7 @@ class _Renderer:
                     yield f"the quirk {quirk} needs a tool call{' and text' if needs_text else ''}"
             elif quirk not in (*_FRAMING_QUIRKS, *self.dialect.own_quirks):
                 yield f"the quirk {quirk} has no meaning in this dialect"
-            elif not self.conversation.stream and quirk != "text_after_tools":
+            elif not self.conversation.stream and quirk not in _ALSO_IN_PLAIN_ANSWERS:
                 yield f"the quirk {quirk} needs a stream"
             elif quirk in _FRAMING_QUIRKS and quirk not in self._framing().own_quirks:
                 yield f"the quirk {quirk} needs server-sent events"

@@ -102,7 +102,8 @@ def test_every_body_and_event_is_valid_against_the_sdks_types(shared, dialect, s
         values = reply.events if stream else [reply.json]
         assert values
         for value in values:
-            adapter.validate_json(json.dumps(value))
+            if value != {"type": "ping"}:  # The SDK drops it before it is typed.
+                adapter.validate_json(json.dumps(value))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Anthropic Messages."""
 
-import base64
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from llmstub.core.conversation import (
     Conversation,
     Refusal,
 )
-from llmstub.dialects import base, rules
+from llmstub.dialects import base, rules, signatures
 from llmstub.dialects.anthropic.readback import AnthropicReadback
 from llmstub.dialects.anthropic.request import parse, parse_history
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
@@ -69,6 +68,9 @@ _STOP_REASONS = {
     "tool_calls": "tool_use",
     "length": "max_tokens",
     "content_filter": "refusal",
+    "stop_sequence": "stop_sequence",
+    "pause_turn": "pause_turn",
+    "model_context_window_exceeded": "model_context_window_exceeded",
 }
 
 
@@ -85,6 +87,7 @@ class Anthropic(Dialect):
     readback = AnthropicReadback()
     errors = _ERRORS
     error_indent = None
+    own_finish_reasons = ("pause_turn",)
     request_id_header = "request-id"
     content_keys = ("messages", "system", "tools", "cache_control")
     variables = {
@@ -107,25 +110,27 @@ class Anthropic(Dialect):
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         refuses = answer.is_refusal and answer.finish_reason == "stop"
+        reason = _STOP_REASONS.get(answer.finish_reason) or _STOP_REASONS[answer.common_finish]
+        sequences = conversation.demands.stop_sequences if reason == "stop_sequence" else ()
         body = {
             "id": generated_id("msg_", stamp),
             "type": "message",
             "role": "assistant",
             "model": conversation.model,
             "content": [_block(answer, stamp, part) for part in _parts(answer)],
-            "stop_reason": "refusal" if refuses else _STOP_REASONS[answer.finish_reason],
-            "stop_sequence": None,
+            "stop_reason": "refusal" if refuses else reason,
+            "stop_sequence": sequences[0] if sequences else None,
         }
         return {**body, "usage": _usage(answer.usage)} if answer.usage else body
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
         done = self.render(answer, stamp, conversation)
-        begun: Json = {**done, "content": [], "stop_reason": None}
-        ending: Json = {"delta": {"stop_reason": done["stop_reason"], "stop_sequence": None}}
+        begun: Json = {**done, "content": [], "stop_reason": None, "stop_sequence": None}
+        ending: Json = {"delta": {key: done[key] for key in ("stop_reason", "stop_sequence")}}
         if answer.usage:
             begun["usage"] = _usage(answer.usage._replace(completion=1, reasoning=0))
             ending["usage"] = dict(done["usage"])
-            del ending["usage"]["service_tier"]
+            del ending["usage"]["service_tier"], ending["usage"]["cache_creation"]
         yield _event("message_start", message=begun)
         for index, (part, block) in enumerate(zip(_parts(answer), done["content"], strict=True)):
             yield from _block_events(part, block, index)
@@ -171,9 +176,10 @@ def _block(answer: Answer, stamp: str, part: Part) -> Json:
             "id": answer.call_id("toolu_", stamp, part.call_index),
             "name": call.name,
             "input": base.object_arguments(call),
+            "caller": {"type": "direct"},
         }
     if part.kind == "reasoning":
-        signature = base64.b64encode(f"llmstub {stamp}".encode()).decode()
+        signature = signatures.sign(stamp, part.text)
         return {"type": "thinking", "thinking": part.text, "signature": signature}
     return {"type": "text", "text": part.text}
 
@@ -193,7 +199,14 @@ _STREAMED: dict[str, tuple[Json, str, str]] = {
 def _block_events(part: Part, block: Json, index: int) -> Iterator[Event]:
     empty, kind, key = _STREAMED[part.kind]
     yield _event("content_block_start", index=index, content_block=block | empty)
-    for piece in part.pieces:
+    if index == 0:
+        yield _event("ping")
+    pieces = part.pieces
+    if part.kind == "call":
+        # A call starts with an empty delta, and one without arguments has no other.
+        yield _event("content_block_delta", index=index, delta={"type": kind, key: ""})
+        pieces = () if part.text == "{}" else pieces
+    for piece in pieces:
         yield _event("content_block_delta", True, index=index, delta={"type": kind, key: piece})
     if part.kind == "reasoning":
         delta = {"type": "signature_delta", "signature": block["signature"]}
@@ -207,6 +220,7 @@ def _usage(usage: Usage) -> Json:
         "input_tokens": usage.prompt - usage.cached,
         "cache_creation_input_tokens": 0,
         "cache_read_input_tokens": usage.cached,
+        "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0},
         "output_tokens": usage.completion,
         **(thinking if usage.reasoning else {}),
         "service_tier": "standard",

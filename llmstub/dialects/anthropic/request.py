@@ -19,6 +19,7 @@ from llmstub.dialects.base import MODEL, Json, Target
 from llmstub.dialects.shapes import (
     attachment,
     content,
+    integer_or_none,
     need,
     object_or_empty,
     objects,
@@ -26,6 +27,7 @@ from llmstub.dialects.shapes import (
     optional,
     read_content,
     text_or_empty,
+    texts_in,
     wrong,
 )
 
@@ -137,6 +139,8 @@ def _demands(body: Json) -> Demands:
     demands = Demands(
         allows_parallel_calls=choice.get("disable_parallel_tool_use") is not True,
         schema=text_format.get("schema"),
+        max_tokens=integer_or_none(body.get("max_tokens")) or None,
+        stop_sequences=texts_in(body.get("stop_sequences")),
     )
     if choice.get("type") == "tool":
         demands = demands._replace(allowed_tools=[text_or_empty(choice.get("name"))])

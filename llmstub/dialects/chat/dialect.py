@@ -7,7 +7,7 @@ from llmstub.core.conversation import Conversation, Refusal
 from llmstub.dialects import openai, openai_tools, rules
 from llmstub.dialects.base import Json, Route
 from llmstub.dialects.chat.readback import ChatReadback
-from llmstub.dialects.chat.request import ARGUMENTS_KEY, parse
+from llmstub.dialects.chat.request import ARGUMENTS_KEY, StreamOptions, parse
 from llmstub.dialects.framing import Event
 
 _CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
@@ -71,7 +71,7 @@ class Chat(openai.OpenAI):
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         body = _head("chat.completion", stamp, conversation)
         body["choices"] = [
-            _choice(index, "message", _whole(answer, stamp, index), answer.finish_reason)
+            _choice(index, "message", _whole(answer, stamp, index), answer.common_finish)
             for index in range(conversation.choices)
         ]
         if answer.usage:
@@ -79,9 +79,9 @@ class Chat(openai.OpenAI):
         return body
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
-        head = _head("chat.completion.chunk", stamp, conversation)
-        include_usage = conversation.options
-        usage = answer.usage if include_usage else None
+        options: StreamOptions = conversation.options or StreamOptions()
+        head = _head("chat.completion.chunk", stamp, conversation) | options.padding
+        usage = answer.usage if options.include_usage else None
         if usage:
             head["usage"] = None
         if "empty_choices" in answer.quirks:
@@ -90,7 +90,7 @@ class Chat(openai.OpenAI):
             for delta, is_piece in _deltas(answer, stamp, index):
                 yield Event({**head, "choices": [_choice(index, "delta", delta)]}, "", is_piece)
         for index in range(conversation.choices):
-            yield Event({**head, "choices": [_choice(index, "delta", {}, answer.finish_reason)]})
+            yield Event({**head, "choices": [_choice(index, "delta", {}, answer.common_finish)]})
         if usage:
             yield Event({**head, "choices": [], "usage": _usage(usage)})
         yield Event(b"[DONE]")

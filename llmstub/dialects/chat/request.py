@@ -1,7 +1,7 @@
 """Reading a request to Chat Completions."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core import limits
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
@@ -31,6 +31,11 @@ _EMPTY = "empty array. Expected an array with minimum length 1, but got an empty
 ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 
 
+class StreamOptions(NamedTuple):
+    include_usage: bool = False
+    padding: Json = {}
+
+
 def parse(target: Target, body: Json) -> Conversation:
     conversation = Conversation(openai.model_of(target, body))
     for at, item in enumerate(need(body.get("messages"), list, "messages")):
@@ -39,9 +44,10 @@ def parse(target: Target, body: Json) -> Conversation:
     conversation.tools = [_tool(tool, at) for at, tool in enumerate(tools)]
     conversation.stream = optional(body.get("stream"), False, "stream")
     conversation.choices = between(body.get("n"), 1, limits.CHOICES, "n")
-    if body.get("stream_options") is not None:
-        options = need(body["stream_options"], dict, "stream_options")
-        conversation.options = options.get("include_usage") is True
+    options = optional(body.get("stream_options"), Json(), "stream_options")
+    if conversation.stream:
+        include_usage = options.get("include_usage") is True
+        conversation.options = StreamOptions(include_usage, openai.obfuscation(body))
     conversation.demands = openai.read_demands(body, body.get("response_format"))
     conversation.refusals += _refusals(body, conversation)
     return conversation
@@ -134,7 +140,7 @@ def _refusals(body: Json, conversation: Conversation) -> Iterator[Refusal]:
                 words = f"'{key}' is only allowed when 'tools' are specified."
                 words = f"Invalid value for '{key}': {words}"
                 yield Refusal("tool_choice_without_tools", words, key)
-    if conversation.options is not None and not conversation.stream:
+    if body.get("stream_options") is not None and not conversation.stream:
         words = "The 'stream_options' parameter is only allowed when 'stream' is enabled."
         yield Refusal("stream_options_without_stream", words, "stream_options")
     form = body.get("response_format")

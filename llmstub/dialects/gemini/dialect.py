@@ -1,8 +1,8 @@
-"""Google Gemini: the routes, the errors and the answers."""
+"""Google Gemini: the routes and the errors."""
 
 from collections.abc import Collection, Iterator, Mapping
 
-from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
+from llmstub.core.answer import Answer, Failure
 from llmstub.core.conversation import (
     Conversation,
     Refusal,
@@ -10,11 +10,13 @@ from llmstub.core.conversation import (
 from llmstub.dialects import base, rules
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.embeddings import embed
-from llmstub.dialects.framing import Event, Framing, JsonArray
+from llmstub.dialects.framing import Event, Framing, JsonArray, ServerSentEvents
+from llmstub.dialects.gemini.answer import Chunks
 from llmstub.dialects.gemini.readback import GeminiReadback
 from llmstub.dialects.gemini.request import parse, parse_embeddings
 
 _INVALID = "INVALID_ARGUMENT"
+_OVER_QUOTA = "You exceeded your current quota, please check your plan and billing details."
 _ERRORS = {
     "auth": ErrorRow(400, _INVALID, "API key not valid. Please pass a valid API key."),
     "permission": ErrorRow(403, "PERMISSION_DENIED", "The caller does not have permission"),
@@ -28,14 +30,9 @@ _ERRORS = {
     ),
     "content_filter": ErrorRow(400, _INVALID, "The response was blocked."),
     "too_large": ErrorRow(413, _INVALID, "Request payload size exceeds the limit."),
-    "rate_limit": ErrorRow(
-        429, "RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota)."
-    ),
-    "insufficient_quota": ErrorRow(
-        429,
-        "RESOURCE_EXHAUSTED",
-        "You exceeded your current quota, please check your plan and billing details.",
-    ),
+    # The two differ only in the quota that their details name, and in when to retry.
+    "rate_limit": ErrorRow(429, "RESOURCE_EXHAUSTED", _OVER_QUOTA),
+    "insufficient_quota": ErrorRow(429, "RESOURCE_EXHAUSTED", _OVER_QUOTA),
     "server_error": ErrorRow(500, "INTERNAL", "An internal error has occurred."),
     "overloaded": ErrorRow(503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
 }
@@ -46,6 +43,10 @@ _STATUSES = {row.status: row.type for row in _ERRORS.values()} | {
 }
 _DETAILS: dict[str | None, tuple[str, Json]] = {
     "auth": ("ErrorInfo", {"reason": "API_KEY_INVALID", "domain": "googleapis.com"}),
+    "rate_limit": (
+        "QuotaFailure",
+        {"violations": [{"quotaId": "GenerateRequestsPerMinutePerProjectPerModel"}]},
+    ),
     "insufficient_quota": (
         "QuotaFailure",
         {"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]},
@@ -66,7 +67,6 @@ _WORDING = {
         "Please ensure that function response turn comes immediately after a function call turn.",
     ),
 }
-_FINISH = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
 
 
 class Gemini(Dialect):
@@ -74,6 +74,8 @@ class Gemini(Dialect):
     readback = GeminiReadback()
     errors = _ERRORS
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
+    own_quirks = ("whole_tool_calls", "text_after_tools", "no_parts", "no_candidates")
+    own_finish_reasons = ("malformed_function_call",)
     variables = {
         "GOOGLE_GEMINI_BASE_URL": "{url}",
         "GEMINI_API_BASE": "{url}/v1beta",
@@ -97,25 +99,14 @@ class Gemini(Dialect):
         return native or "x-goog-api-key" in headers or "&key=" in f"&{query}"
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
-        candidates = [
-            [_part(answer, stamp, part, part.text, choice) for part in answer.parts]
-            for choice in range(conversation.choices)
-        ]
-        return _body(answer, stamp, conversation, candidates, is_last=True)
+        return Chunks(answer, stamp, conversation).whole()
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
-        choices = range(conversation.choices)
-        for part in answer.parts:
-            # A function call is never split over chunks.
-            for piece in [part.text] if part.kind == "call" else part.pieces:
-                candidates = [[_part(answer, stamp, part, piece, choice)] for choice in choices]
-                yield Event(_body(answer, stamp, conversation, candidates, is_last=False), "", True)
-        candidates = [[{"text": ""}] for _ in choices]
-        yield Event(_body(answer, stamp, conversation, candidates, is_last=True))
+        return Chunks(answer, stamp, conversation).streamed()
 
     def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
         asks_for_sse = conversation.options
-        return super().framing(conversation, quirks) if asks_for_sse else JsonArray()
+        return ServerSentEvents(quirks, line_end=b"\r\n") if asks_for_sse else JsonArray()
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
         return base.unsendable_arguments(answer)
@@ -162,46 +153,3 @@ def _embed_all(conversation: Conversation) -> Json:
 
 def _embed_one(conversation: Conversation) -> Json:
     return {"embedding": next(_embed_all(conversation)["embeddings"])}
-
-
-def _part(answer: Answer, stamp: str, part: Part, text: str, choice: int) -> Json:
-    if part.kind == "call":
-        call = answer.calls[part.call_index]
-        call_id = answer.call_id("call_", stamp, part.call_index, choice)
-        args = base.object_arguments(call)
-        return {"functionCall": {"id": call_id, "name": call.name, "args": args}}
-    if part.kind == "reasoning":
-        return {"text": text, "thought": True}
-    return {"text": text}
-
-
-def _body(
-    answer: Answer, stamp: str, conversation: Conversation, parts: list[list[Json]], is_last: bool
-) -> Json:
-    """A whole answer or one chunk. ``parts`` has a list for each candidate."""
-    ending = {}
-    if is_last:
-        refuses = answer.is_refusal and answer.finish_reason == "stop"
-        ending["finishReason"] = "SAFETY" if refuses else _FINISH[answer.finish_reason]
-    body: Json = {
-        "candidates": [
-            {"content": {"parts": own, "role": "model"}, **ending, "index": index}
-            for index, own in enumerate(parts)
-        ]
-    }
-    if is_last and answer.usage:
-        body["usageMetadata"] = _usage(answer.usage)
-    return body | {"modelVersion": conversation.model, "responseId": generated_id("", stamp)}
-
-
-def _usage(usage: Usage) -> Json:
-    optional_counts = {
-        "cachedContentTokenCount": usage.cached,
-        "thoughtsTokenCount": usage.reasoning,
-    }
-    return {
-        "promptTokenCount": usage.prompt,
-        "candidatesTokenCount": usage.completion - usage.reasoning,
-        "totalTokenCount": usage.prompt + usage.completion,
-        **{key: tokens for key, tokens in optional_counts.items() if tokens},
-    }

@@ -24,11 +24,13 @@ from llmstub.dialects.shapes import (
     At,
     attachment,
     between,
+    integer_or_none,
     need,
     object_or_empty,
     one_of,
     optional,
     text_or_empty,
+    texts_in,
 )
 
 _NO_CONTENTS = "* GenerateContentRequest.contents: contents is not specified"
@@ -191,9 +193,14 @@ def _demands(body: Json, config: Json) -> Demands:
     allowed = _get(calling, "allowedFunctionNames")
     names = list(map(text_or_empty, allowed)) if type(allowed) is list else []
     mode = text_or_empty(calling.get("mode")).upper()
-    if mode in ("ANY", "NONE"):
-        return Demands("required" if mode == "ANY" else "none", names, schema=schema)
-    return Demands("auto", names, schema=schema)
+    choice: Any = {"ANY": "required", "NONE": "none"}.get(mode, "auto")
+    return Demands(
+        choice,
+        names,
+        schema=schema,
+        max_tokens=integer_or_none(_get(config, "maxOutputTokens")) or None,
+        stop_sequences=texts_in(_get(config, "stopSequences")),
+    )
 
 
 def parse_embeddings(target: Target, body: Json) -> Conversation:

@@ -5,12 +5,12 @@ from typing import cast
 
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation, Refusal
-from llmstub.dialects import openai, openai_tools, rules
+from llmstub.dialects import openai, openai_tools, rules, signatures
 from llmstub.dialects.base import Json, Route
 from llmstub.dialects.framing import Event, Framing, WebSocketFrames
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.responses.readback import ResponsesReadback
-from llmstub.dialects.responses.request import Echo, parse, parse_compaction
+from llmstub.dialects.responses.request import ENCRYPTED, Echo, parse, parse_compaction
 from llmstub.dialects.responses.socket import ResponsesSession
 from llmstub.dialects.responses.tools import Unnumbered, text_events
 
@@ -55,9 +55,9 @@ class Responses(openai.OpenAI):
         ]
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
-        echo: Echo = conversation.options or Echo(True, False, {})
-        reason = _INCOMPLETE.get(answer.finish_reason)
-        output = _output(answer, stamp, conversation, echo)
+        echo: Echo = conversation.options or Echo()
+        reason = _INCOMPLETE.get(answer.common_finish)
+        output = _output(answer, stamp, conversation)
         if echo.kept_by_compaction is not None:
             return {
                 "id": generated_id("resp_", stamp),
@@ -75,6 +75,7 @@ class Responses(openai.OpenAI):
             "created_at": CREATED,
             "status": "incomplete" if reason else "completed",
             "background": False,
+            "completed_at": None if reason else CREATED,
             "error": None,
             "incomplete_details": {"reason": reason} if reason else None,
             # This is not echoed, so that a date in a prompt cannot change the answer's bytes.
@@ -90,7 +91,7 @@ class Responses(openai.OpenAI):
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
         done = self.render(answer, stamp, conversation)
         begun: Json = {**done, "status": "in_progress", "incomplete_details": None, "output": []}
-        begun.pop("usage", None)
+        begun |= {"completed_at": None, "usage": None}
         events: list[Unnumbered] = [
             ("created", {"response": begun}),
             ("in_progress", {"response": begun}),
@@ -99,6 +100,8 @@ class Responses(openai.OpenAI):
             events += _item_events(answer, part, item, index)
         events.append((done["status"], {"response": done}))
         for number, (kind, fields) in enumerate(events):
+            if kind.endswith(".delta") and conversation.options:
+                fields |= conversation.options.padding
             yield _event(f"response.{kind}", number, fields)
 
     def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
@@ -130,7 +133,7 @@ def _event(kind: str, number: int, fields: Json) -> Event:
     return Event({"type": kind, "sequence_number": number, **fields}, kind, kind.endswith(".delta"))
 
 
-def _output(answer: Answer, stamp: str, conversation: Conversation, echo: Echo) -> list[Json]:
+def _output(answer: Answer, stamp: str, conversation: Conversation) -> list[Json]:
     if conversation.errand == "warm_up":
         return []
     if conversation.errand == "compaction":
@@ -138,24 +141,30 @@ def _output(answer: Answer, stamp: str, conversation: Conversation, echo: Echo) 
         return [
             {"id": generated_id("cmp_", stamp), "type": "compaction", "encrypted_content": content}
         ]
-    return [_item(answer, stamp, part, echo) for part in answer.parts]
+    return [_item(answer, stamp, position) for position in range(len(answer.parts))]
 
 
-def _item(answer: Answer, stamp: str, part: Part, echo: Echo) -> Json:
+def _item(answer: Answer, stamp: str, position: int) -> Json:
+    part = answer.parts[position]
+    follows_reasoning = position == 1 and answer.parts[0].kind == "reasoning"
     if part.kind == "call":
         index = part.call_index
-        item_id = ids.item_id(answer, stamp, index)
+        item_id = ids.call_item_id(answer, stamp, index, follows_reasoning)
         call_id = answer.call_id("call_", stamp, index)
         return tools.call_item(answer.calls[index], item_id, call_id)
     if part.kind == "reasoning":
-        summary = [{"type": "summary_text", "text": part.text}]
-        item = {"id": generated_id("rs_", stamp), "type": "reasoning", "summary": summary}
-        return {**item, "encrypted_content": f"gAAAA{stamp}"} if echo.encrypts else item
+        return {
+            "id": ids.reasoning_id(stamp),
+            "type": "reasoning",
+            "summary": [{"type": "summary_text", "text": part.text}],
+            "encrypted_content": ENCRYPTED + signatures.sign(stamp),
+        }
     content: Json = {"type": "output_text", "annotations": [], "logprobs": [], "text": answer.text}
     return {
-        "id": generated_id("msg_", stamp),
+        "id": ids.message_id(stamp, follows_reasoning),
         "type": "message",
         "status": "completed",
+        "phase": "commentary" if answer.calls else "final_answer",
         "role": "assistant",
         "content": [{"type": "refusal", "refusal": answer.text} if answer.is_refusal else content],
     }

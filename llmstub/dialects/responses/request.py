@@ -31,27 +31,37 @@ from llmstub.dialects.shapes import (
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 
+# Encrypted content starts so.
+ENCRYPTED = "gAAAA"
+
 # The settings that a response repeats, with what it says when the request does not.
 _ECHOED: dict[str, tuple[tuple[type, ...], Any]] = {
+    "frequency_penalty": ((int, float), 0.0),
     "max_output_tokens": ((int,), None),
+    "max_tool_calls": ((int,), None),
     "metadata": ((dict,), {}),
     "parallel_tool_calls": ((bool,), True),
+    "presence_penalty": ((int, float), 0.0),
     "previous_response_id": ((str,), None),
+    "prompt_cache_key": ((str,), None),
     "reasoning": ((dict,), {"effort": None, "summary": None}),
+    "safety_identifier": ((str,), None),
     "temperature": ((int, float), 1.0),
     "text": ((dict,), {"format": {"type": "text"}}),
     "tool_choice": ((str, dict), "auto"),
+    "top_logprobs": ((int,), 0),
     "top_p": ((int, float), 1.0),
     "truncation": ((str,), "disabled"),
+    "user": ((str,), None),
 }
 
 
 class Echo(NamedTuple):
     """What a response takes over from its request."""
 
-    store: bool
-    encrypts: bool
-    settings: Json
+    store: bool = True
+    settings: Json = {}
+    padding: Json = {}
     is_on_socket: bool = False
     kept_by_compaction: list[Json] | None = None
     """The items that come before the compaction, if the request came to the route for that."""
@@ -121,11 +131,20 @@ def _echo(body: Json, offered: list[Json]) -> Echo:
         key: body[key] if type(body.get(key)) in types else usual
         for key, (types, usual) in _ECHOED.items()
     }
-    unsaid = {"strict": None, "parameters": None}
+    for key in ("reasoning", "text"):
+        settings[key] = _ECHOED[key][1] | settings[key]
+    unsaid = {"description": None, "strict": None, "parameters": None}
     settings["tools"] = [unsaid | tool if tool["type"] == "function" else tool for tool in offered]
-    included = optional(body.get("include"), list[Any](), "include")
-    encrypts = "reasoning.encrypted_content" in included
-    return Echo(optional(body.get("store"), True, "store"), encrypts, settings)
+    optional(body.get("include"), list[Any](), "include")
+    return Echo(optional(body.get("store"), True, "store"), settings, openai.obfuscation(body))
+
+
+def _answered(items: Any) -> list[str]:
+    """The call ids of those results whose calls are not among the items."""
+    kinds_and_ids = [(item.get("type"), item.get("call_id")) for item in objects(items)]
+    typed = [(kind, id) for kind, id in kinds_and_ids if type(kind) is type(id) is str]
+    called = {id for kind, id in typed if kind in tools.CALL_KINDS}
+    return [str(id) for kind, id in typed if kind in tools.RESULT_TYPES and id not in called]
 
 
 def _held_history(body: Json, conversation: Conversation) -> None:
@@ -137,7 +156,7 @@ def _held_history(body: Json, conversation: Conversation) -> None:
     conversation.partial, conversation.open_calls = True, None
     conversation.previous_id = id
     conversation.ids.append(id)
-    if previous := ids.read_response_id(id):
+    if previous := ids.read_response_id(id, _answered(body.get("input"))):
         conversation.earlier_turns = previous.turns
         conversation.earlier_tokens = previous.tokens
         conversation.open_calls = [ToolCall(call, "", "") for call in previous.open_calls]
@@ -156,8 +175,10 @@ class _Items:
         self.seen: set[str] = set()
         self.lone_reasoning = ""
         self.run_by_provider: set[str] = set()
+        self.answered: dict[str, str] = {}
 
     def read(self, held: list[Any], items: list[Any]) -> None:
+        self.answered = ids.by_digest(_answered([*held, *items]))
         for at, item in (*enumerate(held), *enumerate(items)):
             id = optional(need(item, dict, "input", at).get("id"), "", "input", at, "id")
             usual = "item_reference" if id and "role" not in item else "message"
@@ -240,7 +261,7 @@ class _Items:
 
     def reference(self, id: str, at: int) -> None:
         """An item that the provider stored. Its id says what kind it is, but not what it held."""
-        if call_id := ids.call_id_in(id):
+        if call_id := ids.call_id_in(id, self.answered):
             self.call(ToolCall(call_id, REFERENCE, "", (at, 0)), id)
         elif id.startswith("msg_"):
             turn = self.turn(id, at)
@@ -261,7 +282,7 @@ class _Items:
         if turns is not None:
             conversation.earlier_turns += max(0, turns - conversation.turn)
         message = Message("user", "", attachments=[attachment("compaction", {"": encrypted})])
-        message.item_ids = (encrypted.removeprefix("gAAAA"),)
+        message.item_ids = (encrypted.removeprefix(ENCRYPTED),)
         message.is_reference = True
         conversation.ids.append(encrypted)
         self.add_message(message)
