@@ -63,6 +63,18 @@ ProviderCode = Literal[
     "max_tokens_missing",
     "too_many_cache_marks",
     "lone_surrogate",
+    "tool_call_misplaced",
+    "content_invalid",
+    "prefill_refused",
+    "signature_missing",
+    "reasoning_missing",
+    "reasoning_altered",
+    "response_schema_invalid",
+    "cache_mark_invalid",
+    "parameter_missing",
+    "parameter_invalid",
+    "parameter_unsupported",
+    "parameters_conflict",
 ]
 Code = Literal[
     ProviderCode,

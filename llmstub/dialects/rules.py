@@ -9,9 +9,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.dialects.models import Model, known_model
+from llmstub.dialects.shapes import Json
 
 Mistake = tuple[str, dict[str, Any]]
-Check = Callable[[Conversation], Iterator[Mistake]]
+
+
+class Checked(NamedTuple):
+    """A request that has been parsed, so its body has the shape that the parser demands."""
+
+    conversation: Conversation
+    body: Json
+    path: str
+    headers: Mapping[str, str]
+
+    @property
+    def model(self) -> Model:
+        return known_model(self.conversation.model)
+
+
+Check = Callable[[Checked], Iterator[Mistake]]
 
 _PLAIN = re.compile(r"[a-zA-Z0-9_-]+")
 
@@ -19,28 +36,30 @@ _PLAIN = re.compile(r"[a-zA-Z0-9_-]+")
 class Rules(NamedTuple):
     checks: Sequence[Check]
     wording: Mapping[str, Refusal]
-    """By the mistake's name. ``message`` and ``param`` are templates over its facts."""
+    """By the mistake's name. Its texts are templates over its facts."""
 
-    def refusals(self, conversation: Conversation) -> list[Refusal]:
+    def refusals(self, request: Checked) -> list[Refusal]:
         """All that the provider would refuse in a request, once for each kind of mistake."""
         worded: dict[str, Refusal] = {}
         for check in self.checks:
-            for name, facts in check(conversation):
+            for name, facts in check(request):
                 if name in self.wording and name not in worded:
                     template = self.wording[name]
                     worded[name] = template._replace(
                         message=template.message.format(**facts),
                         param=template.param and template.param.format(**facts),
+                        provider_code=template.provider_code
+                        and template.provider_code.format(**facts),
                     )
-        return [*conversation.refusals, *worded.values()]
+        return [*request.conversation.refusals, *worded.values()]
 
 
-def results_follow_calls(conversation: Conversation) -> Iterator[Mistake]:
+def results_follow_calls(request: Checked) -> Iterator[Mistake]:
     """Each call needs its result in the run of results straight after it."""
     waiting: dict[str, list[ToolCall]] = {}
     answered: dict[str, int] | None = None  # It is None outside such a run.
     missed: set[str] = set()
-    for message in conversation.messages:
+    for message in request.conversation.messages:
         call_id = message.tool_call_id
         if message.role != "tool":
             if waiting:
@@ -64,8 +83,9 @@ def results_follow_calls(conversation: Conversation) -> Iterator[Mistake]:
         yield _unanswered([call for calls in waiting.values() for call in calls])
 
 
-def results_come_anywhere(conversation: Conversation) -> Iterator[Mistake]:
+def results_come_anywhere(request: Checked) -> Iterator[Mistake]:
     """Each call needs a result somewhere, and each result a call."""
+    conversation = request.conversation
     if conversation.open_calls is None:
         return
     calls = [*conversation.open_calls, *_calls(conversation)]
@@ -78,27 +98,29 @@ def results_come_anywhere(conversation: Conversation) -> Iterator[Mistake]:
             yield _in_result("result_alone", message)
 
 
-def call_names(conversation: Conversation) -> Iterator[Mistake]:
-    for call in _calls(conversation):
+def call_names(request: Checked) -> Iterator[Mistake]:
+    for call in _calls(request.conversation):
         if not _PLAIN.fullmatch(call.name):
             yield _in_call("call_name_invalid", call)
 
 
-def call_ids(conversation: Conversation) -> Iterator[Mistake]:
-    seen: set[str] = set()
-    for call in _calls(conversation):
-        if call.id in seen:
-            yield _in_call("call_id_repeated", call)
-        elif not _PLAIN.fullmatch(call.id):
-            yield _in_call("call_id_invalid", call)
-        seen.add(call.id)
+def call_ids(request: Checked) -> Iterator[Mistake]:
+    """An id may come again in a later turn."""
+    for message in request.conversation.messages:
+        seen: set[str] = set()
+        for call in message.tool_calls:
+            if call.id in seen:
+                yield _in_call("call_id_repeated", call)
+            elif not _PLAIN.fullmatch(call.id):
+                yield _in_call("call_id_invalid", call)
+            seen.add(call.id)
 
 
 def tool_name(tool: Tool, longest: int) -> Iterator[Mistake]:
     if not _PLAIN.fullmatch(tool.name):
         yield "tool_name_invalid", {"at": tool.index}
     elif len(tool.name) > longest:
-        yield "tool_name_too_long", {"at": tool.index}
+        yield "tool_name_too_long", {"at": tool.index, "size": len(tool.name)}
 
 
 def _calls(conversation: Conversation) -> list[ToolCall]:

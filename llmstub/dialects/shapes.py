@@ -14,12 +14,12 @@ At = str | int
 Json = dict[str, Any]
 
 
-def _dotted(path: Sequence[At]) -> str:
+def dotted(path: Sequence[At]) -> str:
     return "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).lstrip(".")
 
 
 def wrong(value: Any, wanted: str, *path: At) -> BadRequest:
-    at = _dotted(path)
+    at = dotted(path)
     if value is None:
         return BadRequest(f"Missing required parameter: '{at}'.", at)
     got = jsontext.kind_of(value)
@@ -44,7 +44,7 @@ def optional(value: Any, default: T, *path: At) -> T:
 def between(value: Any, default: int, most: int, *path: At) -> int:
     number = optional(value, default, *path)
     if not 1 <= number <= most:
-        at = _dotted(path)
+        at = dotted(path)
         raise BadRequest(f"Invalid '{at}': expected a value between 1 and {most}.", at)
     return number
 
@@ -54,7 +54,7 @@ def one_of(value: Any, known: Collection[str], *path: At) -> str:
     if word not in known:
         supported = ", ".join(map(repr, known))
         message = f"Invalid value: {quote(word, 60)}. Supported values are: {supported}."
-        raise BadRequest(message, _dotted(path))
+        raise BadRequest(message, dotted(path))
     return word
 
 

@@ -90,7 +90,7 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
     assert route and conversation
     if route.respond:
         return _respond(script, cursor, request, findings)
-    if refusal := _enforce(request.dialect.rules.refusals(conversation), script, findings):
+    if refusal := _enforce(request.refusals(), script, findings):
         failure = Failure(
             None, refusal.status, refusal.message, refusal.param, refusal.provider_code
         )

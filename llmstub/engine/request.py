@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from llmstub import dialects
 from llmstub.core import fastjson, limits
-from llmstub.core.conversation import Conversation
+from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.credentials import redact_headers, redact_keys
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import shorten
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
+from llmstub.dialects.rules import Checked
 
 UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
 
@@ -71,6 +72,13 @@ class ParsedRequest:
     @property
     def raw(self) -> str | None:
         return None if self.unparsed is None else self.unparsed.decode(errors="replace")
+
+    def refusals(self) -> list[Refusal]:
+        """All that the provider would refuse in a call that asks for an answer."""
+        if self.conversation is None or (self.route and self.route.respond):
+            return []
+        checked = Checked(self.conversation, self.body, self.path, self.headers)
+        return self.dialect.rules.refusals(checked)
 
     @property
     def is_logged(self) -> bool:

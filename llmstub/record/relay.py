@@ -83,9 +83,8 @@ class Relay(Responder):
         findings = Findings()
         if request.rejection and request.rejection.code == "request_malformed":
             findings.add_warning(request.rejection.code, request.rejection.message)
-        if request.conversation:
-            for refusal in request.dialect.rules.refusals(request.conversation):
-                findings.add_warning(refusal.code, refusal.message)
+        for refusal in request.refusals():
+            findings.add_warning(refusal.code, refusal.message)
         return Decision(Plan(200, {}, []), findings)
 
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:

@@ -6,9 +6,9 @@ from typing import Any
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import (
     Conversation,
-    Refusal,
 )
-from llmstub.dialects import base, rules, signatures
+from llmstub.dialects import base, signatures
+from llmstub.dialects.anthropic.checks import RULES
 from llmstub.dialects.anthropic.readback import AnthropicReadback
 from llmstub.dialects.anthropic.request import parse, parse_history
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
@@ -34,35 +34,6 @@ _ERRORS = {
     "overloaded": ErrorRow(529, "overloaded_error", "Overloaded"),
 }
 
-_ORPHAN = Refusal(
-    "tool_result_orphaned",
-    "messages.{at}.content.{part}: unexpected `tool_use_id` found in `tool_result` blocks: {id}. "
-    "Each `tool_result` block must have a corresponding `tool_use` block in the previous message.",
-)
-_TOOL_NAME = Refusal(
-    "tool_name_invalid",
-    "tools.{at}.custom.name: String should match pattern '^[a-zA-Z0-9_-]{{1,128}}$'",
-)
-_WORDING = {
-    "call_unanswered": Refusal(
-        "tool_call_unanswered",
-        "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
-        "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
-        "message.",
-    ),
-    "result_alone": _ORPHAN,
-    "result_unknown": _ORPHAN,
-    "call_id_repeated": Refusal(
-        "id_duplicated", "messages.{at}.content.{part}: `tool_use` ids must be unique"
-    ),
-    "call_id_invalid": Refusal(
-        "id_invalid",
-        "messages.{at}.content.{part}.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'",
-    ),
-    "tool_name_invalid": _TOOL_NAME,
-    "tool_name_too_long": _TOOL_NAME,
-    "tool_names_repeated": Refusal("tool_name_invalid", "tools: Tool names must be unique."),
-}
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_calls": "tool_use",
@@ -74,16 +45,8 @@ _STOP_REASONS = {
 }
 
 
-def _check_tools(conversation: Conversation) -> Iterator[rules.Mistake]:
-    if len({tool.name for tool in conversation.tools}) < len(conversation.tools):
-        yield "tool_names_repeated", {}
-    for tool in conversation.tools:
-        if tool.kind == "function":
-            yield from rules.tool_name(tool, longest=128)
-
-
 class Anthropic(Dialect):
-    rules = rules.Rules((rules.results_follow_calls, rules.call_ids, _check_tools), _WORDING)
+    rules = RULES
     readback = AnthropicReadback()
     errors = _ERRORS
     error_indent = None

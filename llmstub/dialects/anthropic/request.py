@@ -22,7 +22,6 @@ from llmstub.dialects.shapes import (
     integer_or_none,
     need,
     object_or_empty,
-    objects,
     one_of,
     optional,
     read_content,
@@ -43,10 +42,6 @@ def parse(target: Target, body: Json) -> Conversation:
         refusals.append(Refusal("max_tokens_missing", "max_tokens: Field required"))
     else:
         need(body["max_tokens"], int, "max_tokens")
-    marks = _cache_marks(body)
-    if marks > 4:
-        words = f"A maximum of 4 blocks with cache_control may be provided. Found {marks}."
-        refusals.append(Refusal("too_many_cache_marks", words))
     char = target.lone_surrogate_at
     if char is not None:
         words = f"no low surrogate in string: line 1 column {char + 1} (char {char})"
@@ -70,9 +65,6 @@ def parse_history(target: Target, body: Json) -> Conversation:
         blocks: Any = item.get("content")
         if type(blocks) not in (str, list):
             raise wrong(blocks, "a string or an array", "messages", at, "content")
-        if not blocks and role == "user":
-            words = f"messages.{at}: user messages must have non-empty content"
-            conversation.refusals.append(Refusal("content_empty", words))
         if type(blocks) is str:
             blocks = [{"type": "text", "text": blocks}] if blocks else []
         read_blocks(blocks, role, at, conversation)
@@ -104,11 +96,7 @@ def read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversatio
             continue
         message = current()
         if kind == "text":
-            text = need(block.get("text"), str, *path, "text")
-            if not text:
-                words = "messages: text content blocks must be non-empty"
-                conversation.refusals.append(Refusal("content_empty", words))
-            add_text(message, text)
+            add_text(message, need(block.get("text"), str, *path, "text"))
         elif kind == "tool_use":
             call_id, name = (need(block.get(key), str, *path, key) for key in ("id", "name"))
             given = block.get("input", {})
@@ -147,10 +135,3 @@ def _demands(body: Json) -> Demands:
     if choice.get("type") in ("tool", "any"):
         return demands._replace(tool_choice="required")
     return demands._replace(tool_choice="none") if choice.get("type") == "none" else demands
-
-
-def _cache_marks(body: Json) -> int:
-    blocks = [block for item in body["messages"] for block in objects(item["content"])]
-    blocks += [inner for block in blocks for inner in objects(block.get("content"))]
-    blocks += objects(body.get("system")) + objects(body.get("tools"))
-    return sum(1 for block in blocks if block.get("cache_control"))

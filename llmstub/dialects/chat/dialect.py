@@ -3,61 +3,17 @@
 from collections.abc import Iterator
 
 from llmstub.core.answer import CREATED, Answer, Part, Usage, generated_id
-from llmstub.core.conversation import Conversation, Refusal
-from llmstub.dialects import openai, openai_tools, rules
+from llmstub.core.conversation import Conversation
+from llmstub.dialects import openai
 from llmstub.dialects.base import Json, Route
+from llmstub.dialects.chat.checks import RULES
 from llmstub.dialects.chat.readback import ChatReadback
 from llmstub.dialects.chat.request import ARGUMENTS_KEY, StreamOptions, parse
 from llmstub.dialects.framing import Event
 
-_CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
-
-_WORDING = {
-    **openai_tools.wording("tools[{at}].function"),
-    "call_unanswered": Refusal(
-        "tool_call_unanswered",
-        "An assistant message with 'tool_calls' must be followed by tool messages responding to "
-        "each 'tool_call_id'. The following tool_call_ids did not have response messages: {ids}",
-        "messages",
-    ),
-    "result_alone": Refusal(
-        "tool_result_orphaned",
-        "Invalid parameter: messages with role 'tool' must be a response to a preceeding message "
-        "with 'tool_calls'.",
-        "messages.[{at}].role",
-    ),
-    "result_unknown": Refusal(
-        "tool_result_orphaned",
-        "Invalid parameter: 'tool_call_id' of '{id}' not found in 'tool_calls' of previous "
-        "message.",
-        "messages.[{at}].tool_call_id",
-    ),
-    "result_repeated": Refusal(
-        "tool_result_duplicated",
-        "Invalid parameter: Duplicate value for 'tool_call_id' of '{id}', in messages[{first}] and "
-        "messages[{at}].",
-        "messages.[{at}].tool_call_id",
-    ),
-    "too_many_tools": Refusal(
-        "too_many_tools",
-        "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an "
-        "array with length {count} instead.",
-        "tools",
-        "array_above_max_length",
-    ),
-    "call_name_invalid": Refusal(
-        "tool_name_invalid",
-        f"Invalid '{_CALL_NAME}': {openai_tools.NOT_PLAIN}",
-        _CALL_NAME,
-        "invalid_value",
-    ),
-}
-
 
 class Chat(openai.OpenAI):
-    rules = rules.Rules(
-        (rules.results_follow_calls, rules.call_names, openai_tools.check), _WORDING
-    )
+    rules = RULES
     readback = ChatReadback()
     content_keys = ("messages", "tools")
     own_quirks = ("empty_choices", "no_tool_index", "whole_tool_calls", "text_after_tools")

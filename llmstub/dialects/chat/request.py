@@ -1,10 +1,9 @@
 """Reading a request to Chat Completions."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from llmstub.core import limits
-from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
+from llmstub.core.conversation import Conversation, Message, Tool, ToolCall
 from llmstub.dialects import openai
 from llmstub.dialects.base import Json, Target
 from llmstub.dialects.shapes import (
@@ -26,8 +25,6 @@ _ROLES = {
     "tool": "tool",
     "function": "tool",
 }
-_INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
-_EMPTY = "empty array. Expected an array with minimum length 1, but got an empty array instead."
 ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 
 
@@ -49,7 +46,6 @@ def parse(target: Target, body: Json) -> Conversation:
         include_usage = options.get("include_usage") is True
         conversation.options = StreamOptions(include_usage, openai.obfuscation(body))
     conversation.demands = openai.read_demands(body, body.get("response_format"))
-    conversation.refusals += _refusals(body, conversation)
     return conversation
 
 
@@ -60,7 +56,7 @@ def read_message(item: Any, at: int, conversation: Conversation) -> Message:
         role = one_of(need(item, dict, "messages", at).get("role"), _ROLES, "messages", at, "role")
     message = Message(role, item.get("content"), position=(at, 0))
     if type(message.text) is not str:
-        _read_parts(item, at, message, conversation)
+        read_content(message, item.get("content"), "messages", at, "content")
     if role == "assistant":
         if item.get("tool_calls") is not None:
             message.tool_calls = _calls(item["tool_calls"], at, conversation)
@@ -72,22 +68,9 @@ def read_message(item: Any, at: int, conversation: Conversation) -> Message:
     return message
 
 
-def _read_parts(item: Json, at: int, message: Message, conversation: Conversation) -> None:
-    read_content(message, item.get("content"), "messages", at, "content")
-    if item.get("content") is not None or item["role"] == "function":
-        return
-    if item["role"] != "assistant" or not any(map(item.get, _INSTEAD_OF_CONTENT)):
-        words = "Invalid value for 'content': expected a string, got null."
-        conversation.refusals.append(Refusal("content_empty", words, f"messages.[{at}].content"))
-
-
 def _calls(items: Any, at: int, conversation: Conversation) -> list[ToolCall]:
-    if not need(items, list, "messages", at, "tool_calls"):
-        param = f"messages[{at}].tool_calls"
-        words = f"Invalid '{param}': {_EMPTY}"
-        conversation.refusals.append(Refusal("tool_calls_empty", words, param, "empty_array"))
     calls = []
-    for part, item in enumerate(items):
+    for part, item in enumerate(need(items, list, "messages", at, "tool_calls")):
         calls.append(_function_call(item, at, part) or _other_call(item, at, part))
         conversation.ids.append(calls[-1].id)
     return calls
@@ -127,27 +110,3 @@ def _tool(tool: Any, at: int) -> Tool:
     return Tool(
         name or kind, schema=tool, index=at, kind="custom" if kind == "custom" else "hosted"
     )
-
-
-def _refusals(body: Json, conversation: Conversation) -> Iterator[Refusal]:
-    if not conversation.messages:
-        yield Refusal(
-            "messages_empty", f"Invalid 'messages': {_EMPTY}", "messages", "empty_array", True
-        )
-    if body.get("tools") is None:
-        for key in ("tool_choice", "parallel_tool_calls"):
-            if body.get(key) is not None:
-                words = f"'{key}' is only allowed when 'tools' are specified."
-                words = f"Invalid value for '{key}': {words}"
-                yield Refusal("tool_choice_without_tools", words, key)
-    if body.get("stream_options") is not None and not conversation.stream:
-        words = "The 'stream_options' parameter is only allowed when 'stream' is enabled."
-        yield Refusal("stream_options_without_stream", words, "stream_options")
-    form = body.get("response_format")
-    wants_json = type(form) is dict and form.get("type") == "json_object"
-    if wants_json and not any("json" in message.text.lower() for message in conversation.messages):
-        words = (
-            "'messages' must contain the word 'json' in some form, to use 'response_format' of "
-            "type 'json_object'."
-        )
-        yield Refusal("json_mode_unprompted", words, "messages")

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from llmstub.core.answer import Answer, Failure
 from llmstub.core.conversation import (
     Conversation,
-    Refusal,
 )
-from llmstub.dialects import base, rules
+from llmstub.dialects import base
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.framing import Event, Framing, JsonArray, ServerSentEvents
 from llmstub.dialects.gemini.answer import Chunks
+from llmstub.dialects.gemini.checks import RULES
 from llmstub.dialects.gemini.readback import GeminiReadback
 from llmstub.dialects.gemini.request import parse, parse_embeddings
 
@@ -53,24 +53,9 @@ _DETAILS: dict[str | None, tuple[str, Json]] = {
     ),
 }
 
-_MISCOUNTED = Refusal(
-    "tool_call_unanswered",
-    "Please ensure that the number of function response parts is equal to the number of function "
-    "call parts of the function call turn.",
-)
-_WORDING = {
-    "call_unanswered": _MISCOUNTED,
-    "result_unknown": _MISCOUNTED,
-    "result_repeated": _MISCOUNTED,
-    "result_alone": Refusal(
-        "tool_result_orphaned",
-        "Please ensure that function response turn comes immediately after a function call turn.",
-    ),
-}
-
 
 class Gemini(Dialect):
-    rules = rules.Rules((rules.results_follow_calls,), _WORDING)
+    rules = RULES
     readback = GeminiReadback()
     errors = _ERRORS
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")

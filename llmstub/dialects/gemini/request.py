@@ -3,7 +3,7 @@
 import re
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from llmstub.core import fastjson, limits
@@ -11,7 +11,6 @@ from llmstub.core.conversation import (
     Conversation,
     Demands,
     Message,
-    Refusal,
     Tool,
     ToolCall,
     add_call,
@@ -37,16 +36,16 @@ _NO_CONTENTS = "* GenerateContentRequest.contents: contents is not specified"
 _ROLES = {"user": "user", "model": "assistant", "function": "user", "tool": "user"}
 
 
-@cache
-def _snake(name: str) -> str:
+@lru_cache(maxsize=256)
+def snake(name: str) -> str:
     return re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", name)
 
 
-def _get(holder: Json, name: str) -> Any:
-    return holder[name] if name in holder else holder.get(_snake(name))
+def get(holder: Json, name: str) -> Any:
+    return holder[name] if name in holder else holder.get(snake(name))
 
 
-def _listed(value: Any, *path: At) -> list[Json]:
+def listed(value: Any, *path: At) -> list[Json]:
     """A list of objects. The API takes one object where it wants a list of them."""
     items = [value] if type(value) is dict else optional(value, list[Any](), *path)
     return [need(item, dict, *path, at) for at, item in enumerate(items)]
@@ -57,7 +56,7 @@ def _model(target: Target) -> str:
 
 
 def _text(content: Any, *path: At) -> str:
-    parts = _listed(optional(content, Json(), *path).get("parts"), *path, "parts")
+    parts = listed(optional(content, Json(), *path).get("parts"), *path, "parts")
     return "\n".join(text_or_empty(part.get("text")) for part in parts)
 
 
@@ -92,27 +91,26 @@ class _OpenCalls:
 
 
 def parse(target: Target, body: Json) -> Conversation:
-    body = optional(_get(body, "generateContentRequest"), body, "generateContentRequest")
+    if target.path.endswith(":countTokens"):
+        body = optional(get(body, "generateContentRequest"), body, "generateContentRequest")
     conversation = Conversation(_model(target), stream=":stream" in target.path)
     conversation.options = "alt=sse" in target.query.split("&")
-    config = optional(_get(body, "generationConfig"), Json(), "generationConfig")
+    config = optional(get(body, "generationConfig"), Json(), "generationConfig")
     conversation.choices = between(
-        _get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
+        get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
     )
     conversation.demands = _demands(body, config)
-    if system := _text(_get(body, "systemInstruction"), "systemInstruction"):
+    if system := _text(get(body, "systemInstruction"), "systemInstruction"):
         conversation.messages.append(Message("system", system))
     if body.get("contents") is None:
         raise BadRequest(_NO_CONTENTS)
-    contents = _listed(body["contents"], "contents")
-    if not contents:
-        conversation.refusals.append(Refusal("messages_empty", _NO_CONTENTS))
+    contents = listed(body["contents"], "contents")
     waiting = _OpenCalls()
     for at, content in enumerate(contents):
         _read_content(content, at, conversation, waiting)
     conversation.tools = [
         tool
-        for at, group in enumerate(_listed(body.get("tools"), "tools"))
+        for at, group in enumerate(listed(body.get("tools"), "tools"))
         for tool in _tools(group, at)
     ]
     return conversation
@@ -120,10 +118,7 @@ def parse(target: Target, body: Json) -> Conversation:
 
 def _read_content(content: Json, at: int, conversation: Conversation, waiting: _OpenCalls) -> None:
     role = _ROLES[one_of(content.get("role") or "user", _ROLES, "contents", at, "role")]
-    parts = _listed(content.get("parts"), "contents", at, "parts")
-    if not parts:
-        words = f"* GenerateContentRequest.contents[{at}].parts: contents.parts must not be empty."
-        conversation.refusals.append(Refusal("content_empty", words))
+    parts = listed(content.get("parts"), "contents", at, "parts")
     messages = conversation.messages
     # SDKs keep a streamed answer as one content a chunk, so the model's contents join up.
     joins = role == "assistant" and messages and messages[-1].role == role
@@ -133,8 +128,8 @@ def _read_content(content: Json, at: int, conversation: Conversation, waiting: _
     results = []
     for index, part in enumerate(parts):
         path = ("contents", at, "parts", index)
-        result, call = _get(part, "functionResponse"), _get(part, "functionCall")
-        message.signature += text_or_empty(_get(part, "thoughtSignature"))
+        result, call = get(part, "functionResponse"), get(part, "functionCall")
+        message.signature += text_or_empty(get(part, "thoughtSignature"))
         if result is not None:
             results.append(_result(need(result, dict, *path, "functionResponse"), at, waiting))
         elif call is not None:
@@ -173,8 +168,8 @@ def _result(result: Json, at: int, waiting: _OpenCalls) -> Message:
 
 def _tools(group: Json, at: int) -> Iterator[Tool]:
     path = ("tools", at, "functionDeclarations")
-    for index, declared in enumerate(_listed(_get(group, "functionDeclarations"), *path)):
-        schema = declared.get("parameters") or _get(declared, "parametersJsonSchema")
+    for index, declared in enumerate(listed(get(group, "functionDeclarations"), *path)):
+        schema = declared.get("parameters") or get(declared, "parametersJsonSchema")
         name = need(declared.get("name"), str, *path, index, "name")
         yield Tool(
             name, text_or_empty(declared.get("description")), schema, index=at, parameters=schema
@@ -183,14 +178,14 @@ def _tools(group: Json, at: int) -> Iterator[Tool]:
 
 
 def _demands(body: Json, config: Json) -> Demands:
-    schema = _get(config, "responseJsonSchema") or _get(config, "responseSchema")
-    if _get(config, "responseMimeType") != "application/json":
+    schema = get(config, "responseJsonSchema") or get(config, "responseSchema")
+    if get(config, "responseMimeType") != "application/json":
         schema = None
     elif schema is None:
         schema = {}
-    calling = _get(object_or_empty(_get(body, "toolConfig")), "functionCallingConfig")
+    calling = get(object_or_empty(get(body, "toolConfig")), "functionCallingConfig")
     calling = object_or_empty(calling)
-    allowed = _get(calling, "allowedFunctionNames")
+    allowed = get(calling, "allowedFunctionNames")
     names = list(map(text_or_empty, allowed)) if type(allowed) is list else []
     mode = text_or_empty(calling.get("mode")).upper()
     choice: Any = {"ANY": "required", "NONE": "none"}.get(mode, "auto")
@@ -198,16 +193,16 @@ def _demands(body: Json, config: Json) -> Demands:
         choice,
         names,
         schema=schema,
-        max_tokens=integer_or_none(_get(config, "maxOutputTokens")) or None,
-        stop_sequences=texts_in(_get(config, "stopSequences")),
+        max_tokens=integer_or_none(get(config, "maxOutputTokens")) or None,
+        stop_sequences=texts_in(get(config, "stopSequences")),
     )
 
 
 def parse_embeddings(target: Target, body: Json) -> Conversation:
-    requests = _listed(body.get("requests", body), "requests")
+    requests = listed(body.get("requests", body), "requests")
     between(len(requests), 1, limits.EMBEDDING_INPUTS, "requests")
     key = "outputDimensionality"
-    sizes = [between(_get(item, key), 3072, limits.EMBEDDING_DIMENSIONS, key) for item in requests]
+    sizes = [between(get(item, key), 3072, limits.EMBEDDING_DIMENSIONS, key) for item in requests]
     texts = [_text(need(item.get("content"), dict, "content"), "content") for item in requests]
     inputs = [Message(EMBEDDING_INPUT, text) for text in texts]
     return Conversation(_model(target), inputs, options=sizes)

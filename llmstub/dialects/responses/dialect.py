@@ -4,40 +4,22 @@ from collections.abc import Collection, Iterator
 from typing import cast
 
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id
-from llmstub.core.conversation import Conversation, Refusal
-from llmstub.dialects import openai, openai_tools, rules, signatures
+from llmstub.core.conversation import Conversation
+from llmstub.dialects import openai, signatures
 from llmstub.dialects.base import Json, Route
 from llmstub.dialects.framing import Event, Framing, WebSocketFrames
 from llmstub.dialects.responses import ids, tools
+from llmstub.dialects.responses.checks import RULES
 from llmstub.dialects.responses.readback import ResponsesReadback
 from llmstub.dialects.responses.request import ENCRYPTED, Echo, parse, parse_compaction
 from llmstub.dialects.responses.socket import ResponsesSession
 from llmstub.dialects.responses.tools import Unnumbered, text_events
 
-_WORDING = {
-    **openai_tools.wording("tools[{at}]"),
-    "call_unanswered": Refusal(
-        "tool_call_unanswered", "No tool output found for {kind} call {id}.", "input"
-    ),
-    "result_alone": Refusal(
-        "tool_result_orphaned",
-        "No tool call found for function call output with call_id {id}.",
-        "input",
-    ),
-    "call_name_invalid": Refusal(
-        "tool_name_invalid",
-        f"Invalid 'input[{{at}}].name': {openai_tools.NOT_PLAIN}",
-        "input[{at}].name",
-        "invalid_value",
-    ),
-}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
 class Responses(openai.OpenAI):
-    rules = rules.Rules(
-        (rules.results_come_anywhere, rules.call_names, openai_tools.check), _WORDING
-    )
+    rules = RULES
     readback = ResponsesReadback()
     content_keys = ("input", "instructions", "tools", "previous_response_id")
     errors = openai.ERRORS | {

@@ -213,9 +213,6 @@ class _Items:
             self.turn(id, at)
         elif kind in tools.CALL_KINDS:
             self.call(tools.read_call(tools.CALL_KINDS[kind], item, at), id)
-            if kind == "function_call" and id and not id.startswith("fc"):
-                words = f"Invalid 'input[{at}].id': '{id}'. Expected an ID that begins with 'fc'."
-                self.refuse("id_invalid", words, f"input[{at}].id", "invalid_value")
         elif kind in tools.RESULT_TYPES:
             self.result(kind, item, id, at)
         elif kind == "item_reference":
@@ -242,6 +239,8 @@ class _Items:
         if kind == "message":
             role = _ROLES[one_of(item.get("role"), _ROLES, "input", at, "role")]
         if role == "assistant":
+            if not id:  # The provider knows an answer's items by their ids alone.
+                self.end_turn()
             turn = self.turn(id, at)
             add_text(turn, content(item.get("content"), "input", at, "content")[0])
             turn.item_ids = (*turn.item_ids, id)
@@ -256,7 +255,10 @@ class _Items:
     def result(self, kind: str, item: Json, id: str, at: int) -> None:
         text, attachments = tools.read_result(item, at)
         call_id = item.get("call_id", id if kind == "local_shell_call_output" else None)
-        self.conversation.ids.append(need(call_id, str, "input", at, "call_id"))
+        if call_id is None and item.get("name"):
+            self.conversation.open_calls = None  # It may answer any call of that name, or none.
+        else:
+            self.conversation.ids.append(need(call_id, str, "input", at, "call_id"))
         self.add_message(Message("tool", text, (), call_id, "", attachments, (at, 0)))
 
     def reference(self, id: str, at: int) -> None:
@@ -314,5 +316,5 @@ class _Items:
             )
         self.lone_reasoning = ""
 
-    def refuse(self, code: str, words: str, param: str = "input", own: str | None = None) -> None:
-        self.conversation.refusals.append(Refusal(code, words, param, own))
+    def refuse(self, code: str, words: str) -> None:
+        self.conversation.refusals.append(Refusal(code, words, "input"))

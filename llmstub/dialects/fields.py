@@ -1,0 +1,141 @@
+"""The types, ranges and enums of a request's fields, as a table that a dialect fills in.
+
+A field that the table lacks is accepted, whatever it holds.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from llmstub.core import jsontext
+from llmstub.core.text import shorten
+from llmstub.dialects.rules import Mistake
+from llmstub.dialects.shapes import At, Json, dotted
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    types: tuple[type, ...] = ()
+    """If there are none, any type will do."""
+    least: float | None = None
+    most: float | None = None
+    """It bounds a number, or the length of a text, an array or an object."""
+    values: Collection[str] = ()
+    members: Mapping[str, "Field"] = field(default_factory=dict)
+    variants: Mapping[str, "Field"] = field(default_factory=dict)
+    """By an object's ``type``, what more it must meet."""
+    item: "Field | None" = None
+    is_required: bool = False
+    may_be_null: bool = True
+
+
+def number(least: float | None = None, most: float | None = None) -> Field:
+    return Field((float, int), least, most)
+
+
+def integer(least: int | None = None, most: int | None = None) -> Field:
+    return Field((int,), least, most)
+
+
+def string(longest: int | None = None) -> Field:
+    return Field((str,), most=longest)
+
+
+def enum(*values: str) -> Field:
+    return Field((str,), values=values)
+
+
+def array(item: Field | None = None, longest: int | None = None) -> Field:
+    return Field((list,), most=longest, item=item)
+
+
+def holding(**members: Field) -> Field:
+    return Field((dict,), members=members)
+
+
+def by_type(**variants: Field) -> Field:
+    return Field((dict,), variants=variants)
+
+
+def required(shape: Field) -> Field:
+    return replace(shape, is_required=True)
+
+
+def not_null(shape: Field) -> Field:
+    return replace(shape, may_be_null=False)
+
+
+def or_string(shape: Field) -> Field:
+    return replace(shape, types=(*shape.types, str))
+
+
+ANYTHING = Field()
+BOOLEAN = Field((bool,))
+
+_WHAT_HAS_A_LENGTH: dict[type, str] = {str: "string", list: "array", dict: "object"}
+
+
+def mistakes_in(
+    value: object, table: Field, path: tuple[At, ...] = (), spell: Callable[[str], str] = str
+) -> list[Mistake]:
+    """``spell`` turns a key of the request into the table's spelling of it."""
+    checker = _Checker(spell)
+    checker.check(value, table, path)
+    return checker.mistakes
+
+
+class _Checker:
+    def __init__(self, spell: Callable[[str], str]) -> None:
+        self._spell = spell
+        self.mistakes: list[Mistake] = []
+
+    def check(self, value: Any, shape: Field, path: tuple[At, ...]) -> None:
+        kind = type(value)
+        if shape.types and kind not in shape.types:
+            is_whole_number = kind is float and value.is_integer() and int in shape.types
+            if not is_whole_number:
+                wanted = jsontext.KINDS[shape.types[0]]
+                self._add("wrong_type", value, path, wanted=wanted, noun=wanted.split()[-1])
+                return
+        if kind is str and shape.values and value not in shape.values:
+            *others, last = (f"'{known}'" for known in shape.values)
+            self._add("not_listed", value, path, others=", ".join(others), last=last)
+        elif (shape.least is not None or shape.most is not None) and shape.types:
+            self._check_bounds(value, shape, path)
+        if kind is dict:
+            self._check_members(value, shape, path)
+        elif kind is list and shape.item:
+            for index, item in enumerate(value):
+                self.check(item, shape.item, (*path, index))
+
+    def _check_bounds(self, value: Any, shape: Field, path: tuple[At, ...]) -> None:
+        if type(value) is str and shape.types[0] is not str:
+            return  # The bounds are those of the field's other type.
+        measured = _WHAT_HAS_A_LENGTH.get(type(value))
+        size = len(value) if measured else value
+        what = measured or ("decimal" if float in shape.types else "integer")
+        facts = {"least": shape.least, "most": shape.most, "size": size, "what": what}
+        if shape.least is not None and size < shape.least:
+            self._add("too_small", value, path, **facts)
+        elif shape.most is not None and size > shape.most:
+            self._add("too_long" if measured else "too_large", value, path, **facts)
+
+    def _check_members(self, value: Json, shape: Field, path: tuple[At, ...]) -> None:
+        if shape.variants and type(value.get("type")) is str and value["type"] in shape.variants:
+            self._check_members(value, shape.variants[value["type"]], path)
+        members = shape.members
+        if not members:
+            return
+        for key, inner in value.items():
+            member = members.get(self._spell(key))
+            if member and (inner is not None or not member.may_be_null):
+                self.check(inner, member, (*path, self._spell(key)))
+        for key, member in members.items():
+            if member.is_required and value.get(key) is None:
+                self._add("missing", None, (*path, key))
+
+    def _add(self, name: str, value: Any, path: tuple[At, ...], **facts: Any) -> None:
+        shown = value if type(value) is str else jsontext.dumps(value)
+        facts |= {"path": dotted(path), "dots": ".".join(map(str, path)), "key": path[-1]}
+        facts |= {"value": shorten(shown, 100), "got": jsontext.kind_of(value)}
+        self.mistakes.append((name, facts))

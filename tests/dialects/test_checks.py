@@ -1,0 +1,115 @@
+"""Each provider rule: that it fires in the provider's words, and that its neighbour passes."""
+
+import json
+
+import pytest
+from helpers import chat, codes, offering, result, send
+from hypothesis import given
+from hypothesis import strategies as st
+from rule_cases import HI, RULES, items, output
+from sdks import simplest
+
+from llmstub.core.kinds import PROVIDER_CODES
+from llmstub.dialects import DIALECTS
+from llmstub.dialects.rules import Checked
+from llmstub.engine.request import HttpRequest, parse_request
+
+CASES = [
+    pytest.param(d, *rule, id=f"{d}-{rule[0]}") for d, rules in RULES.items() for rule in rules
+]
+
+
+def path_for(dialect, body):
+    """Gemini's cases name their model in the body, which is where the others have it."""
+    path = simplest(dialect)[0]
+    return path.replace("/m:", f"/{body.get('model', 'm')}:")
+
+
+def parsed(dialect, body):
+    path = path_for(dialect, body)
+    return parse_request(HttpRequest("POST", path, body=json.dumps(body).encode()))
+
+
+@pytest.mark.parametrize(("dialect", "code", "wrong", "right", "words"), CASES)
+def test_a_rule_fires_and_its_nearest_valid_request_passes(
+    shared, dialect, code, wrong, right, words
+):
+    shared.load("reply:{}", strict=True, allow=["answer_impossible"])
+    refused = send(shared.url + path_for(dialect, wrong), wrong)
+    assert codes(shared.requests[-1].problems) == [code]
+    assert refused.status == (404 if "not persisted" in words else 400)
+    assert words in refused.json["error"]["message"]
+    assert send(shared.url + path_for(dialect, right), right).status == 200
+    assert shared.requests[-1].warnings == shared.requests[-1].problems == []
+
+
+def test_every_rule_has_a_case():
+    unfired = {(dialect, name) for dialect in DIALECTS for name in dialect.rules.wording}
+    for dialect, _, wrong, *_ in (case.values for case in CASES):
+        request = parsed(dialect, wrong)
+        checked = Checked(request.conversation, wrong, request.path, {})
+        for check in request.dialect.rules.checks:
+            unfired -= {(request.dialect, name) for name, _ in check(checked)}
+    assert sorted((type(dialect).__name__, name) for dialect, name in unfired) == []
+
+
+def places_in(value):
+    keys = range(len(value)) if type(value) is list else value if type(value) is dict else ()
+    for key in keys:
+        yield value, key
+        yield from places_in(value[key])
+
+
+@given(st.randoms())
+def test_no_wrong_value_makes_a_check_fail(random):
+    for dialect, _, wrong, *_ in (case.values for case in CASES):
+        body = json.loads(json.dumps(wrong))
+        holder, key = random.choice(list(places_in(body)))
+        holder[key] = random.choice([None, True, -1, 0.5, "", "{a}", [], [[]], [{}], {}, {"a": []}])
+        parsed(dialect, body).refusals()
+
+
+def test_every_code_has_a_case():
+    assert {rule[0] for rules in RULES.values() for rule in rules} == set(PROVIDER_CODES)
+
+
+def test_without_strict_it_is_a_warning_and_allow_waives_it(shared):
+    seen = []
+    for options in ({}, {"allow": ["tool_result_orphaned"], "strict": True}):
+        shared.load("reply:a", **options)
+        assert chat(shared, HI, result("a")).status == 200
+        seen.append(codes(shared.requests[-1].warnings + shared.requests[-1].problems))
+    assert seen == [["tool_result_orphaned"], []]
+
+
+def test_a_strict_refusal_is_the_providers_whole_envelope(shared):
+    shared.load("reply:a", strict=True)
+    error = chat(shared, HI, result("a")).json["error"]
+    assert {**error, "message": ""} == {
+        "message": "",
+        "type": "invalid_request_error",
+        "param": "messages.[1].role",
+        "code": None,
+    }
+
+
+def test_a_response_id_carries_its_open_calls_and_whether_it_was_stored(shared):
+    url, found = f"{shared.url}/v1/responses", []
+    for store, answered in ((True, True), (True, False), (False, True)):
+        shared.load("tool:f", "reply:a", allow=["tool_not_offered"])
+        first = send(url, items(store=store)).json
+        given = [output(first["output"][0]["call_id"])] if answered else []
+        send(url, json.dumps(items(*given, previous_response_id=first["id"])).encode())
+        found.append(codes(shared.requests[-1].warnings))
+    assert found == [[], ["tool_call_unanswered"], ["previous_response_unknown"]]
+
+
+def test_a_step_that_calls_a_tool_not_on_offer_is_a_warning_even_under_strict(shared):
+    shared.load("tool:search", strict=True)
+    assert chat(shared, tools=offering("fetch")).status == 200
+    assert shared.requests[-1].warnings == [
+        {
+            "code": "tool_not_offered",
+            "message": "The step calls the tool 'search'; the request offers fetch.",
+        }
+    ]
