@@ -2,24 +2,31 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote_plus
+from functools import lru_cache
+from urllib.parse import unquote, unquote_plus
 
 REDACTED = "[redacted]"
 
 # Gateways invent their own names (`helicone-auth`, `x-portkey-api-key`), so this errs wide.
-_SECRET_NAME = re.compile(
-    "auth|key|token|secret|passw|credential|cookie|signature|jwt|bearer|assertion|^(sig|code)$"
-)
+_SECRET_WORD = "auth|key|token|secret|passw|credential|cookie|signature|jwt|bearer|assertion"
+_SECRET_NAME = re.compile(f"{_SECRET_WORD}|^(sig|code)$")
 # These begin providers' keys, access tokens and a JWT. The second group may also begin a model's
 # name, which has no such long word in it.
 _KEY = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:c?sk-|AIza|ya29\.|eyJ)[\w.-]{8,}"
+    r"(?:(?<![A-Za-z0-9])|(?<=\\n))(?:(?:c?sk-|AIza|ya29\.|eyJ)[\w.-]{8,}"
     r"|(?:gsk_|xai-|pplx-|nvapi-|hf_|gh[opsu]_|AKIA)[A-Za-z0-9]{16}[\w-]*)"
 )
 _SCHEMES = ("bearer ", "basic ", "token ", "sk-")
-_BEARER = re.compile(r"(?i)\b(bearer )[\w.~+/=-]+")
-_USER_IN_URL = re.compile(r"(//)[^/\s\"]+(?=@)")
-_FRAGMENT = re.compile(r"(//[^#\s\"]{1,2000}#)[^\s\"]+")
+_AFTER_SCHEME = re.compile(
+    r"(?i)\b((?:bearer|basic|token|api-?key)\s+)(?=[a-z]*\d|\S{16})[\w.~+/=-]{8,}"
+)
+# This is a name and its value in any notation, also within quotes that are escaped.
+_AFTER_NAME = re.compile(
+    rf"""(?i)((?:{_SECRET_WORD})[\w.-]{{0,40}}[\\"']{{0,8}} ?[:=][\[\\"' ]{{0,8}})"""
+    r"(?!redacted])[\w.~+/=%-]{8,}"
+)
+_USER_IN_URL = re.compile(r"(/\\?/)[^/\s\"]+(?=@)")
+_FRAGMENT = re.compile(r"(#)[^\s\"]+")
 _PARAMETER = re.compile(r"([?&;, ]([\w%.-]{1,100})=)[^&;,\s\"']+")
 _JSON_MEMBER = re.compile(r'("([^"]{1,100})"\s*:\s*")(?:[^"\\]|\\.)+')
 
@@ -31,6 +38,13 @@ def is_credential(name: str) -> bool:
 def redact_keys(text: str) -> str:
     """The text without what has the shape of a key."""
     return _KEY.sub(REDACTED, text)
+
+
+def redact_text(text: str) -> str:
+    """The same, and without what its place shows to be secret, as in ``Bearer …`` or ``key=…``."""
+    for pattern in (_USER_IN_URL, _AFTER_SCHEME, _AFTER_NAME):
+        text = pattern.sub(rf"\1{REDACTED}", text)
+    return redact_keys(text)
 
 
 def redact_query(query: str) -> str:
@@ -75,19 +89,22 @@ def secrets_of(headers: Iterable[tuple[bytes, bytes]], path: str, query: str) ->
     return sorted(words, key=lambda word: (-len(word), word))
 
 
+@lru_cache(maxsize=64)  # A client sends nearly the same headers with every call.
 def _redact_value(value: str) -> str:
     """A gateway's settings may come as JSON, and a referrer or a proxy's target as a URL."""
     if value.lower().startswith(_SCHEMES):
         return REDACTED
     if len(value) < 11 and "=" not in value:
         return value
+    if "%" in value and redact_text(unquote(value)) != unquote(redact_text(value)):
+        return REDACTED
     if "//" in value:
-        value = _FRAGMENT.sub(rf"\1{REDACTED}", _USER_IN_URL.sub(rf"\1{REDACTED}", value))
+        value = _FRAGMENT.sub(rf"\1{REDACTED}", value)
     if "=" in value:
         value = _PARAMETER.sub(_redact_if_named, f" {value}")[1:]
     if '"' in value:
-        value = _BEARER.sub(rf"\1{REDACTED}", _JSON_MEMBER.sub(_redact_if_named, value))
-    return redact_keys(value)
+        value = _JSON_MEMBER.sub(_redact_if_named, value)
+    return redact_text(value)
 
 
 def _redact_if_named(found: re.Match[str]) -> str:

@@ -29,6 +29,10 @@ class Matchable(Protocol):
     def agent(self) -> str | None: ...
 
     @property
+    def is_whole(self) -> bool:
+        """Whether all of its body was kept, and can be read."""
+
+    @property
     def raw(self) -> str | None: ...
 
     @property
@@ -155,10 +159,17 @@ def _contains(subject: _Subject, text: str) -> Miss | None:
 def _not_contains(subject: _Subject, text: str) -> Miss | None:
     found = subject.find(text)
     if found is None:
-        return None
+        return _if_unread(subject, f"no {quote(text)}")
     start = found.index(text)
     passage = found[max(0, start - 40) : start + len(text) + 40]
     return lambda: f"wanted no {quote(text)}{subject.scope}; it is in {quote(passage)}"
+
+
+def _if_unread(subject: _Subject, wanted: str) -> Miss | None:
+    """A body that was not kept is no evidence that it lacked something."""
+    if subject.request.is_whole:
+        return None
+    return lambda: f"wanted {wanted}; its body could not be kept or read"
 
 
 def _regex(subject: _Subject, regex: str) -> Miss | None:
@@ -210,7 +221,7 @@ def _agent(subject: _Subject, name: str) -> Miss | None:
 
 def _has_tools(subject: _Subject, wanted: bool) -> Miss | None:
     if bool(subject.tool_names) == wanted:
-        return None
+        return None if wanted else _if_unread(subject, "no tools")
     return lambda: f"wanted {'tools' if wanted else 'no tools'}; {subject.offered}"
 
 

@@ -89,16 +89,17 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
     route, conversation = request.route, request.conversation
     assert route and conversation
     if route.respond:
-        return _respond(script, cursor, request, findings)
+        plan = json_plan(fastjson.dump_in_pieces(route.respond(conversation)))
+        return _unless_ruled(script, cursor, request, Decision(plan, findings))
     if refusal := _enforce(request.refusals(), script, findings):
         failure = Failure(
             None, refusal.status, refusal.message, refusal.param, refusal.provider_code
         )
         return refuse(request, failure, findings)
     if conversation.errand:
-        return _run_errand(
-            script, request, selector.bookmark_in_place(script, cursor, request), findings
-        )
+        bookmark = selector.bookmark_in_place(script, cursor, request)
+        errand = _run_errand(script, request, bookmark, findings)
+        return _unless_ruled(script, cursor, request, errand)
     if script.context_window:
         tokens = conversation.estimate_tokens()
         if tokens > script.context_window:
@@ -110,17 +111,18 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
     return _play(script, selection, request, findings)
 
 
-def _respond(
-    script: Script, cursor: Cursor, request: ParsedRequest, findings: Findings
+def _unless_ruled(
+    script: Script, cursor: Cursor, request: ParsedRequest, own: Decision
 ) -> Decision:
-    """Answer on a route that spends no step, where only a rule that names it has a say."""
-    route, conversation = request.route, request.conversation
-    assert route and route.respond and conversation
-    body = fastjson.dump_in_pieces(route.respond(conversation))
-    rule, counted = select.try_rules(script, cursor, request, naming=route.ending)
+    """``own`` answers a call that spends no step. Only a rule that names its route has a say."""
+    assert request.route
+    findings = own.findings
+    start = request.path.rstrip("/").removesuffix(request.route.ending)
+    generating = start + request.dialect.routes()[0].ending
+    rule, counted = select.try_rules(script, cursor, request, beside=generating)
     if rule is None:
         # The cursor is kept all the same, or a rule with a chance would get one roll for ever.
-        return Decision(json_plan(body), findings, cursor=counted)
+        return replace(own, cursor=counted)
     selection = Selection(script.all_rules[rule], counted, rule=rule)
     problems = select.unmet_demands(selection, request, {})
     if any(problem["code"] not in script.allow for problem in problems):
@@ -128,7 +130,10 @@ def _respond(
     written = selection.step.written
     step = as_played({key: value for key, value in written.items() if key in _DELIVERY_KEYS})
     stamp = make_stamp((script.seed, rule), None, [])
-    rendered = render_around(step, b"".join(body), stamp, request)
+    if not (step.status or step.error):
+        own.plan.render_rest()
+    body = b"".join(part for part in own.plan.parts if isinstance(part, bytes))
+    rendered = render_around(step, body, stamp, request)
     ignored = [key for key in written if key not in (*_DELIVERY_KEYS, *RULE_KEYS, "expect")]
     for sentence in [*rendered.unapplied, *(f"{key} has no meaning" for key in ignored)]:
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")

@@ -103,7 +103,8 @@ def parse_request(
         request.rejection = request.rejection or no_route(http)
     if http.defect or http.body is None:
         request.unparsed = http.body
-        request.is_whole = http.body is not None or not (http.defect and http.defect.status == 413)
+        # Of a client that left halfway, all that it did send is there.
+        request.is_whole = http.defect is None or http.defect.code == "request_incomplete"
     else:
         try:
             _read_body(request, http.body, max_body, exact_integers)

@@ -126,11 +126,12 @@ def _bookmark_in_place(script: Script, cursor: Cursor, request: ParsedRequest) -
 
 
 def try_rules(
-    script: Script, cursor: Cursor, request: Matchable, naming: str = ""
+    script: Script, cursor: Cursor, request: Matchable, beside: str = ""
 ) -> tuple[int | None, Cursor]:
     """The rule that plays, if one does, and the cursor with the rules' new counts.
 
-    With ``naming``, only those rules are tried whose ``path`` has that in it.
+    ``beside`` is given for a route that spends no step, and is the path of the one that does. Then
+    only those rules are tried whose ``path`` tells the two apart.
     """
     rules = script.all_rules
     if not rules:
@@ -141,7 +142,7 @@ def try_rules(
         matched, played = counts[index]
         if rule.times is not None and played >= rule.times:
             continue
-        if naming and not (rule.when and naming in rule.when.given.get("path", "")):
+        if beside and beside.startswith(rule.when.given.get("path", "") if rule.when else ""):
             continue
         if rule.when and not rule.when.matches(request):
             continue

@@ -65,6 +65,9 @@ class Script(ScriptKeys):
 
     def notes(self) -> Iterator[str]:
         """Sentences about what is valid, but seldom meant."""
+        for number, rule in enumerate(self.rules, 1):
+            if rule.when and rule.when.given.get("path", "").endswith("/models"):
+                yield f"Rule {number} will not play for the list of models; no script does."
         for sequence in self.sequences:
             if not sequence.steps or sequence.then != "last":
                 continue

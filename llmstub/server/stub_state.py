@@ -65,7 +65,7 @@ class StubState:
             cursor = decision.selection.cursor if decision.selection else decision.cursor
             cursor = cursor or self.writer.cursor
             try:
-                self.writer.append(entry, request.body_json, cursor, request.is_whole)
+                self.writer.append(entry, request.body_json, cursor)
             except Unavailable as error:
                 return _not_logged(request, error)
             return Call(entry.call, request, decision)
@@ -177,6 +177,7 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         query=request.http.query and redact_query(request.http.query),
         raw=request.raw,
         held=request.held,
+        unread=not request.is_whole,
     )
     if request.unparsed and entry.raw and "\ufffd" in entry.raw:
         entry.raw_base64 = base64.b64encode(request.unparsed).decode()

@@ -72,12 +72,14 @@ def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
     reached: dict[str, set[int | None]] = defaultdict(set)
     suspects: list[LogEntry] = []
     cursor = None
+    has_asked = False
     for entry in evidence.read_entries():
         calls += 1
         problem_count += len(entry.problems)
         if entry.load == state.load:
             reached[entry.agent or MAIN].add(entry.position)
             cursor = entry.next
+            has_asked = has_asked or entry.step is not None or entry.status != 200
         for listed, findings in ((problems, entry.problems), (warnings, entry.warnings)):
             room = _MOST_LISTED - len(listed)
             listed += [{"call": entry.call, **finding} for finding in findings[:room]]
@@ -85,7 +87,7 @@ def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
             suspects.append(entry)
     across_calls = [*stolen.stolen_steps(suspects, evidence.read_entries), *_unlogged(evidence)]
     if calls and not state.removed:
-        across_calls += _never_played(state, Cursor.from_json(cursor) if cursor else None)
+        across_calls += _never_played(state, has_asked, Cursor.from_json(cursor or [0, []]))
     warnings += [warning for warning in across_calls if warning["code"] not in state.allow]
 
     errors = [describe(problem) for problem in problems[:_MOST_DESCRIBED]]
@@ -125,12 +127,12 @@ def describe(finding: dict[str, Any]) -> str:
     return one_line(f"{where}{finding['code']}: {finding['message']}")
 
 
-def _never_played(state: LogState, cursor: Cursor | None) -> Iterator[dict[str, Any]]:
-    """``cursor`` is that of the script's last call, if it had one."""
-    if cursor is None and state.loaded and state.steps:
+def _never_played(state: LogState, has_asked: bool, cursor: Cursor) -> Iterator[dict[str, Any]]:
+    """``has_asked`` is whether a call wanted this script's answer, as an embedding does not."""
+    if not has_asked and state.steps:
         yield {"call": state.loaded, "code": "script_unplayed", "message": SCRIPT_UNPLAYED}
     for rule in state.awaited_rules:
-        if not (cursor and cursor.has_played(rule)):
+        if not cursor.has_played(rule):
             message = f"Rule {rule + 1} has times, and never played. Does any call match it?"
             yield {"call": state.loaded, "code": "rule_unplayed", "message": message}
 

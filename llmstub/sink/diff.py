@@ -11,7 +11,7 @@ from typing import Any
 from llmstub.core import jsontext, search
 from llmstub.core.conversation import Conversation, Message
 from llmstub.core.errors import Failed, UsageError
-from llmstub.core.text import count, quote
+from llmstub.core.text import count, one_line, quote
 from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
 from llmstub.sink.entry import LogEntry
@@ -99,7 +99,8 @@ def _message_json(message: Message) -> dict[str, Any]:
 def _listed(messages: Sequence[Message]) -> str:
     def one(message: Message) -> str:
         calls = ", ".join(call.name for call in message.tool_calls)
-        return f"{message.role}: {quote(message.text, 80) if message.text or not calls else calls}"
+        shown = quote(message.text, 80) if message.text or not calls else one_line(calls)
+        return f"{message.role}: {shown}"
 
     more = ", ..." if len(messages) > 3 else ""
     return f"{count(len(messages), 'message')} ({', '.join(map(one, messages[:3]))}{more})"

@@ -54,6 +54,7 @@ class LogEntry:
     query: str = ""
     raw: str | None = None
     raw_base64: str | None = None
+    unread: bool = False
     held: list[Any] | None = None
     body: Any = None
     line: bytes = b""
@@ -93,6 +94,8 @@ class LogEntry:
             keys["raw"] = self.raw
         if self.raw_base64:
             keys["raw_base64"] = self.raw_base64
+        if self.unread:
+            keys["unread"] = True
         if self.held is not None:
             keys["held"] = self.held
         return b'%b,"body":%b}\n' % (dumps(keys)[:-1], body)
@@ -118,6 +121,10 @@ class LogEntry:
         from llmstub.dialects.base import Target
 
         return conversation_of(Target(self.path, method=self.method, held=self.held), self.body)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.unread
 
     @property
     def is_turn(self) -> bool:

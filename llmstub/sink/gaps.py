@@ -31,10 +31,11 @@ def gaps_in(
         gaps.append(Gap(message, "Make room on the disk, and start again with --fresh."))
     removed = state.removed_calls - before.removed_calls
     is_older = since == "load" and state.load != (state.removed or {}).get("load")
-    if removed > 0 and not is_older and type(since) is not int:
+    # A new log counts from 0 again, so no other number is sure to leave the lost calls out.
+    if removed > 0 and not is_older and since != 0:
         message = f"The log was deleted or rotated with {count(removed, 'request')} in it"
         gaps.append(Gap(message, "--since 0 counts what is left."))
-    if bodies and (whole := state.whole_bodies_from) > first:
+    if bodies and (whole := state.whole_bodies_from) > max(first, before.whole_bodies_from):
         message = f"The body of call {whole - 1} could not be kept or read"
         gaps.append(Gap(message, f"`llmstub sink check` says why; --since {whole} leaves it out."))
     if endings and (whole := state.whole_endings_from) > first:

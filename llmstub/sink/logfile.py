@@ -19,7 +19,7 @@ class LogFile:
         try:
             self._mend(torn_path)
             self.last = self._last_entry()
-            self.calls: int = self.last["call"] + 1 if self.last else self._count_lines()
+            self.calls: int = self.last["call"] + 1 if self.last else self.count_lines()
         except BaseException:
             self._file.close()
             raise
@@ -89,6 +89,6 @@ class LogFile:
             end = start
         return None
 
-    def _count_lines(self) -> int:
+    def count_lines(self) -> int:
         with open(self._path, "rb") as file:
             return sum(1 for line in file if line.strip())

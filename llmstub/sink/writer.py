@@ -7,7 +7,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from llmstub.core import clock, jsontext
+from llmstub.core import clock, jsontext, limits
 from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.errors import Unavailable, reason
 from llmstub.core.fastjson import dumps
@@ -78,6 +78,8 @@ class Writer:
     ) -> None:
         """Make a script the current one. ``server`` is given when the stub starts."""
         script = jsontext.dumps(loaded.written, indent=1).encode() + b"\n"
+        if len(script) > limits.SCRIPT_BYTES:  # Indented, it could not be loaded.
+            script = jsontext.dumps(loaded.written).encode()
         try:
             if not server:
                 self._follow_log()
@@ -104,7 +106,10 @@ class Writer:
     def _started(self, server: dict[str, Any], cursor: Cursor, resumed: bool) -> LogState:
         """Lines may have been removed while no server was there to see it."""
         state, written = self.state, self._written
-        if (gone := written.calls - self.log.calls) > 0:
+        # The last line's number does not show that lines before it are gone.
+        left = self.log.count_lines() if self.log.size < written.size else self.log.calls
+        gone = written.calls - left
+        if gone > 0:
             state = state.after_removal(cursor, gone, written.problems)
             self._forget_removed_lines()
         if not resumed:
@@ -162,7 +167,7 @@ class Writer:
 
     # Lines
 
-    def append(self, entry: LogEntry, body: bytes, cursor: Cursor, is_whole: bool = True) -> None:
+    def append(self, entry: LogEntry, body: bytes, cursor: Cursor) -> None:
         """Number and write a line, and move to its cursor. On an error neither happens."""
         try:
             self._follow_log()
@@ -176,7 +181,7 @@ class Writer:
         self.problems += len(entry.problems)
         log, (_, _, problems, bodies_from, endings_from) = self.log, self._written
         problems += len(entry.problems)
-        bodies_from = bodies_from if is_whole else log.calls
+        bodies_from = bodies_from if entry.is_whole else log.calls
         self._save_written(Written(log.size, log.calls, problems, bodies_from, endings_from))
         if self.failure:
             self.can_write()

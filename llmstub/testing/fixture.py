@@ -26,8 +26,8 @@ from llmstub.testing.local import Local
 from llmstub.testing.stub import AttachedStub, StubWarning
 
 _UNSCRIPTED = {
-    strict: loader.from_steps(["reply:stub reply"], {"strict": True} if strict else {})
-    for strict in (False, True)
+    False: loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"]}),
+    True: loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"], "strict": True}),
 }
 _LINES_SHOWN = 200
 

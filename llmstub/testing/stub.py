@@ -158,9 +158,9 @@ class Stub:
         self._read_whole()
         return effects_in(self._events())
 
-    def _read_whole(self) -> None:
+    def _read_whole(self, bodies: bool = False) -> None:
         self._read()
-        for gap in gaps_in(self._reader, before=self._state_before):
+        for gap in gaps_in(self._reader, bodies=bodies, before=self._state_before):
             raise AssertionError(f"{gap.message}.")
 
     def _missing(self) -> int:
@@ -313,7 +313,7 @@ class Stub:
         """What changed between two calls; by default the last two of the conversation."""
         __tracebackhide__ = True
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
-        self._read_whole()
+        self._read_whole(bodies=True)
         try:
             return diff.compare(*diff.pick(self._entries, first, second))
         except Failed as error:
@@ -339,10 +339,11 @@ class AttachedStub(Stub):
 
     @property
     def is_unplayed(self) -> bool:
-        """Whether a script with steps was loaded and no call came."""
+        """Whether a script that awaits calls was loaded and no call came."""
         state = self._reader.state
         is_waived = "script_unplayed" in state.allow
-        return self.has_script and bool(state.steps) and not (self.has_calls or is_waived)
+        awaits_calls = bool(state.steps or state.awaited_rules)
+        return self.has_script and awaits_calls and not (self.has_calls or is_waived)
 
 
 def _wait(waiting: Waiting[T]) -> T:

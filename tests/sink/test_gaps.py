@@ -8,7 +8,7 @@ import sys
 
 import psutil
 import pytest
-from helpers import CHAT, assistant, begin, chat, chat_body, connect, rest_of, send, until
+from helpers import CHAT, assistant, begin, chat, chat_body, connect, rest_of, send, until, wire
 
 from llmstub import Stub
 from llmstub.sink import live, query
@@ -63,7 +63,7 @@ def test_a_late_call_does_not_reload_a_stopped_stub(cli, resume):
 
 
 @pytest.mark.parametrize("then", ["nothing", "kill", "resume"])
-@pytest.mark.parametrize("how", ["emptied", "cut short", "unwritten"])
+@pytest.mark.parametrize("how", ["emptied", "cut short", "trimmed", "unwritten"])
 def test_every_reader_knows_of_a_loss(cli, how, then):
     server = cli.serve("--step", "reply:b")
     watcher = Stub.connect(server.url)
@@ -73,13 +73,19 @@ def test_every_reader_knows_of_a_loss(cli, how, then):
         limit(server, resource.RLIMIT_FSIZE, size)
     chat(server, "secret")
     limit(server, resource.RLIMIT_FSIZE, resource.RLIM_INFINITY)
-    os.truncate(cli.log(), 0 if how == "emptied" else size)
+    if how == "trimmed":
+        cli.log().write_bytes(
+            cli.log().read_bytes().partition(b"\n")[2].replace(b"secret", b"public")
+        )
+    else:
+        os.truncate(cli.log(), 0 if how == "emptied" else size)
     if then != "nothing":
         server.process.kill()
         server.process.wait()
     if then == "resume":
         two_calls(cli.serve("--resume", "--port", server.url.rpartition(":")[2]))
     assert "cannot be told" in cli.inline(*NO_SECRET, code=3).err
+    assert "cannot be told" in cli.inline(*NO_SECRET, "--since", 1, code=3).err
     assert "cannot be told" in cli.inline("sink", "diff", "--expect-prefix", code=3).err
     assert "llmstub: warning" in cli.inline("sink", "show").err
     if then != "kill":
@@ -111,7 +117,9 @@ def test_a_new_run_owes_nothing_to_a_deleted_log(cli, flags):
     cli.inline("sink", "check")
 
 
-@pytest.mark.parametrize("why", ["too large", "too large unzipped", "unknown encoding"])
+@pytest.mark.parametrize(
+    "why", ["too large", "too large unzipped", "unknown encoding", "long head"]
+)
 def test_a_body_that_was_not_kept_may_have_had_the_text(cli, why):
     server = cli.serve("--step", "reply:a", "--max-body", 1)
     packed = gzip.compress(str(chat_body("secret" * 200_000)).encode())
@@ -119,6 +127,10 @@ def test_a_body_that_was_not_kept_may_have_had_the_text(cli, why):
         with connect(server) as client:
             client.sendall(f"POST {CHAT} HTTP/1.1\r\ncontent-length: 2000000\r\n\r\n".encode())
             assert b"413" in client.recv(20)
+    elif why == "long head":
+        with connect(server) as client:
+            client.sendall(wire(chat_body("secret"), headers=f"x: {'a' * 262_144}\r\n"))
+            assert b"431" in client.recv(20)
     else:
         encoding = "br" if why == "unknown encoding" else "gzip"
         send(server.url + CHAT, packed, headers={"content-encoding": encoding})
@@ -126,7 +138,16 @@ def test_a_body_that_was_not_kept_may_have_had_the_text(cli, why):
     for way in ([], ["--url", server.url]):
         assert "body of call 0" in cli.inline(*NO_SECRET, *way, code=3).err
         cli.inline(*NO_SECRET, *way, "--since", 1)
+        for absence in (["--not-contains", "secret"], ["--has-tools", "false"]):
+            assert cli.inline("sink", "read", *way, *absence).json["requests"] == 1
         cli.inline("sink", "read", *way, "--path", "/v1", "--expect-max", 2)
+
+
+def test_a_diff_in_python_minds_a_body_that_was_not_read(stub):
+    two_calls(server := stub())
+    send(server.url + CHAT, b"?", headers={"content-encoding": "br"})
+    with pytest.raises(AssertionError, match="body of call 2"):
+        server.diff()
 
 
 def test_a_local_read_waits_for_the_server_to_read_what_was_sent(cli, monkeypatch):

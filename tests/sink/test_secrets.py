@@ -31,6 +31,29 @@ def test_a_key_in_any_header_is_known_by_its_shape(shared, value, logged):
 
 
 @pytest.mark.parametrize(
+    "value",
+    [
+        f"Authorization: Bearer {OPAQUE}",
+        f"openai, bearer\t{OPAQUE}",
+        f"Api-Key {OPAQUE}",
+        f"{{'api_key': '{OPAQUE}'}}",
+        f'api_key="{OPAQUE}"',
+        f"api_key: {OPAQUE}",
+        json.dumps({"api_keys": [OPAQUE]}),
+        json.dumps({"h": f"Token {OPAQUE}"}),
+        json.dumps({"settings": json.dumps({"api_key": OPAQUE})}),
+        json.dumps({"note": f"first\n{KEY}"}),
+        f'{{"u": "https:\\/\\/ada:{OPAQUE}@example.com"}}',
+        f"Bearer%20{KEY}",
+        f"%7B%22api_key%22%3A%22{OPAQUE}%22%7D",
+    ],
+)
+def test_a_key_is_known_in_any_notation(shared, value):
+    send(shared.url + CHAT, chat_body(), headers={"x-config": value})
+    assert "Zq81" not in shared.requests[-1].headers["x-config"]
+
+
+@pytest.mark.parametrize(
     "target",
     [
         f"/{KEY}{CHAT}",
@@ -68,6 +91,14 @@ def test_an_id_cannot_forge_a_line_or_drive_the_terminal(cli, stub):
     for text in (str(failure.value), cli.inline("sink", "check", code=1).err):
         assert "x\\x1b[2J\\nllmstub: ok" in text
         assert "\x1b" not in text and "\nllmstub: ok" not in text
+
+
+def test_nor_can_the_name_of_a_tool_in_a_diff(stub):
+    server = stub("reply:a")
+    chat(server, "a", calling("x", name="f\x1b[2J\nllmstub: ok"))
+    chat(server, "a")
+    with pytest.raises(AssertionError, match=r"f\\x1b\[2J\\nllmstub: ok"):
+        server.diff().expect_prefix()
 
 
 @pytest.mark.parametrize("host", ["127.1", "LOCALHOST"])

@@ -1,5 +1,7 @@
 """A test that showed nothing says so."""
 
+from contextlib import nullcontext
+
 import pytest
 from helpers import chat, codes, offering, send
 from openai import OpenAI, RateLimitError
@@ -57,6 +59,23 @@ def test_a_script_that_no_call_came_for_is_told(cli, stub):
     chat(server := stub("reply:a"))
     server.load("reply:b")
     assert "script_unplayed" in cli.inline("sink", "check", "--fail-on-warning", code=1).err
+
+
+def test_an_embedding_does_not_play_a_script(stub):
+    for name, steps in (("mine", ["reply:a"]), ("default", [])):
+        server = stub(*steps, name=name)
+        send(f"{server.base_url}/embeddings", EMBEDDING)
+        with pytest.raises(AssertionError, match="script_unplayed") if steps else nullcontext():
+            server.check(fail_on_warning=True)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "path"),
+    [("/v1/embed", "/v1/embeddings"), ("/v1/responses/compact", "/v1/responses/compact")],
+)
+def test_a_rule_plays_on_any_route_that_spends_no_step(llmstub, prefix, path):
+    llmstub.load(rules=[{"when": {"path": prefix}, "times": 1, "error": "overloaded"}])
+    assert [send(llmstub.url + path, EMBEDDING).status for _ in range(2)] == [503, 200]
 
 
 def test_a_wait_can_leave_earlier_calls_out(llmstub):
