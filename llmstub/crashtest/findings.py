@@ -29,6 +29,9 @@ _REFUSALS = {
     "tool_call_unanswered": "resuming with no result for the tool that was running",
     "tool_result_orphaned": "saving a result without its call",
     "reasoning_orphaned": "saving the items of an answer one at a time",
+    "reasoning_missing": "saving an answer's calls or text without its reasoning",
+    "reasoning_altered": "trimming or encoding reasoning anew when it is saved",
+    "signature_missing": "saving an answer without its signature",
 }
 
 CODES = (*FINDINGS, *WARNINGS)

@@ -375,7 +375,7 @@ class Messages(Agent):
         body = {
             "model": "claude",
             "max_tokens": 99,
-            "tools": [{"name": name} for name in self.tools],
+            "tools": [{"name": name, "input_schema": {"type": "object"}} for name in self.tools],
         }
         body["messages"] = list(map(self.blocks, self.history))
         blocks = json.loads(post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body)[1])[
@@ -387,6 +387,29 @@ class Messages(Agent):
             for u in uses
         ]
         return {"role": "assistant", "content": blocks, "tool_calls": calls}
+
+
+class Contents(Agent):
+    """It speaks Gemini's dialect, whose calls are signed."""
+
+    def content(self, message):
+        if message["role"] == "assistant":
+            return {"role": "model", "parts": message["content"]}
+        if message["role"] == "user":
+            return {"role": "user", "parts": [{"text": message["content"]}]}
+        result = {"id": message["tool_call_id"], "name": "f", "response": {"r": message["content"]}}
+        return {"role": "user", "parts": [{"functionResponse": result}]}
+
+    def think(self):
+        tools = [{"functionDeclarations": [{"name": name} for name in self.tools]}]
+        body = {"contents": list(map(self.content, self.history)), "tools": tools}
+        url = os.environ["GEMINI_API_BASE"] + "/models/gemini:generateContent"
+        parts = json.loads(post(url, body)[1])["candidates"][0]["content"]["parts"]
+        calls = [
+            {"id": c["id"], "function": {"name": c["name"], "arguments": json.dumps(c["args"])}}
+            for c in filter(None, (part.get("functionCall") for part in parts))
+        ]
+        return {"role": "assistant", "content": parts, "tool_calls": calls}
 
 
 class Streaming(Agent):
@@ -515,6 +538,15 @@ class ArgumentsAltered(Agent):
 
     def report(self, call, text):
         super().report(call, "ok")
+
+
+class ThoughtSignatureDropped(Contents):
+    def load(self):
+        history = super().load()
+        for message in history:
+            for part in message["content"] if message["role"] == "assistant" else ():
+                part.pop("thoughtSignature", None)
+        return history
 
 
 class SignatureDropped(Messages):

@@ -81,6 +81,7 @@ def findings(result):
         "Service",
         "HeldHistory",
         "Messages",
+        "Contents",
         "Streaming",
     ],
 )
@@ -163,7 +164,18 @@ BUGS = {
         "0:after_effect:1",
     ),
     "ArgumentsAltered": ("0:saving:history.json#2", ["answer_altered"], '"B-1"', "0:waiting"),
-    "SignatureDropped": ("1:waiting", ["answer_altered"], "lacks the signature", "0:waiting"),
+    "SignatureDropped": (
+        "1:waiting",
+        ["exit_failed", "signature_missing", "script_unfinished"],
+        "without its signature",
+        "0:waiting",
+    ),
+    "ThoughtSignatureDropped": (
+        "1:waiting",
+        ["answer_altered"],
+        "lacks the signature",
+        "0:waiting",
+    ),
     "OldArgumentsDropped": ("2:waiting", ["answer_altered"], "is now '{}'", "0:waiting"),
     "TaskSentAgainBeforeContext": (
         "1:waiting",

@@ -126,6 +126,12 @@ def test_long_scripted_call_ids_make_no_long_id_and_are_still_followed(shared):
     assert found == [[], [], ["tool_call_unanswered"], ["tool_call_unanswered"]]
 
 
+@pytest.mark.parametrize("route", ["input_tokens", "compact"])
+def test_counting_and_compacting_need_no_input(shared, route):
+    shared.load("reply:a", strict=True)
+    assert send(f"{shared.url}/v1/responses/{route}", {"model": "m"}).status == 200
+
+
 LIMITS = {
     "chat": lambda most, stop: {"max_completion_tokens": most, "stop": stop},
     "responses": lambda most, stop: {"max_output_tokens": most},

@@ -74,6 +74,7 @@ def test_auto_reads_each_dialects_schema(llmstub):
     }
     lower = {
         "type": "json_schema",
+        "name": "n",
         "schema": {"required": ["n"], "properties": {"n": {"type": "integer"}}},
     }
     config = {"responseMimeType": "application/json", "responseSchema": upper}
@@ -130,7 +131,7 @@ def test_a_schema_that_auto_cannot_meet_is_a_problem_that_says_why(stub, name):
 
 @pytest.mark.parametrize("name", ["remote", "circular", "doubling", "huge"])
 def test_a_schema_that_cannot_be_checked_gives_no_warning(llmstub, name):
-    llmstub.load("tool:f")
+    llmstub.load("tool:f", allow=["tool_schema_invalid"])
     chat(
         llmstub,
         tools=[{"type": "function", "function": {"name": "f", "parameters": HOSTILE[name][0]}}],

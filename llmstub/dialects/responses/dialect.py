@@ -11,7 +11,13 @@ from llmstub.dialects.framing import Event, Framing, WebSocketFrames
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.responses.checks import RULES
 from llmstub.dialects.responses.readback import ResponsesReadback
-from llmstub.dialects.responses.request import ENCRYPTED, Echo, parse, parse_compaction
+from llmstub.dialects.responses.request import (
+    ENCRYPTED,
+    Echo,
+    parse,
+    parse_compaction,
+    parse_for_errand,
+)
 from llmstub.dialects.responses.socket import ResponsesSession
 from llmstub.dialects.responses.tools import Unnumbered, text_events
 
@@ -32,7 +38,7 @@ class Responses(openai.OpenAI):
     def routes(self) -> list[Route]:
         return [
             Route("/responses", self, parse, open_socket=ResponsesSession),
-            Route("/responses/input_tokens", self, parse, _count_tokens),
+            Route("/responses/input_tokens", self, parse_for_errand, _count_tokens),
             Route("/responses/compact", self, parse_compaction),
         ]
 

@@ -96,8 +96,14 @@ def parse(target: Target, body: Json) -> Conversation:
     return conversation
 
 
+def parse_for_errand(target: Target, body: Json) -> Conversation:
+    """Counting tokens and compacting need no input, and never stream."""
+    items = [] if body.get("input") is None else body["input"]
+    return parse(target, body | {"input": items, "stream": False})
+
+
 def parse_compaction(target: Target, body: Json) -> Conversation:
-    conversation = parse(target, body | {"stream": False})
+    conversation = parse_for_errand(target, body)
     conversation.errand = "compaction"
     kept = [
         {
