@@ -1,6 +1,6 @@
 """What a crash test can find, and what usually causes it. docs/crashtest.md has a row for each."""
 
-from llmstub.core.kinds import Finding
+from llmstub.core.kinds import PROVIDER_CODES, Finding
 from llmstub.core.text import one_line
 
 FINDINGS = {
@@ -41,8 +41,17 @@ def finding(code: str, message: str) -> Finding:
     return {"code": code, "message": one_line(message)}
 
 
-def with_cause(found: Finding) -> Finding:
-    cause = (FINDINGS | WARNINGS | _REFUSALS).get(found["code"], "")
-    if not cause:
-        return found
-    return finding(found["code"], f"{found['message']} The usual cause is {cause}.")
+def with_causes(findings: list[Finding]) -> list[Finding]:
+    """One finding can make another's usual cause unlikely."""
+    causes = FINDINGS | WARNINGS | _REFUSALS
+    codes = {found["code"] for found in findings}
+    if not codes.isdisjoint(PROVIDER_CODES):
+        causes["exit_failed"] = causes["script_unfinished"] = "a request that was refused"
+    if "effect_repeated" in codes:
+        causes["work_repeated"] = "a kill between an answer and its save"
+    return [
+        finding(found["code"], f"{found['message']} The usual cause is {causes[found['code']]}.")
+        if found["code"] in causes
+        else found
+        for found in findings
+    ]

@@ -13,7 +13,7 @@ from llmstub.core.kinds import Finding
 from llmstub.core.text import count
 from llmstub.crashtest import checks, points
 from llmstub.crashtest.attempt import Attempt
-from llmstub.crashtest.findings import WARNINGS, finding, with_cause
+from llmstub.crashtest.findings import WARNINGS, finding, with_causes
 from llmstub.crashtest.oracle import Oracle
 from llmstub.crashtest.points import EFFECT_MOMENTS, USUAL_SAVES, Point
 from llmstub.crashtest.recording import Recording
@@ -234,7 +234,7 @@ class _CrashTest:
             if may_vary and not self._trial.coverage.only:
                 return None
             found.insert(0, finding("point_not_reached", "The first run never came to this point."))
-        return self._verdict(attempt, point, list(map(with_cause, found)))
+        return self._verdict(attempt, point, with_causes(found))
 
     def _verdict(self, attempt: Attempt, point: Point | None, found: list[Finding]) -> RunResult:
         kept = _first_of_each_code(found)

@@ -167,7 +167,7 @@ BUGS = {
     "SignatureDropped": (
         "1:waiting",
         ["exit_failed", "signature_missing", "script_unfinished"],
-        "without its signature",
+        "a request that was refused",
         "0:waiting",
     ),
     "ThoughtSignatureDropped": (
