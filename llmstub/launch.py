@@ -107,13 +107,17 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
 
 
 def detach(settings: Settings, script: Script | None, announce: Announce) -> None:
+    answer = _swap(settings, script, swaps=True)
+    announce(answer or start_child(__name__, settings, script and script.written))
+
+
+def start_child(module: str, settings: Settings, more: Any) -> Answer:
+    """Run a module that calls ``run_as_child`` in the background, until it says that it listens."""
     import subprocess
 
-    if answer := _swap(settings, script, swaps=True):
-        return announce(answer)
     # The settings go through a pipe, so that no list of processes shows the token.
     child = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        [sys.executable, "-P", "-m", module],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -123,17 +127,17 @@ def detach(settings: Settings, script: Script | None, announce: Announce) -> Non
     )
     assert child.stdin and child.stdout
     with suppress(BrokenPipeError), child.stdin:
-        child.stdin.write(json.dumps([settings, script and script.written]).encode())
+        child.stdin.write(json.dumps([settings, more]).encode())
     with child.stdout:
         line = child.stdout.readline()
     if not line:
         raise Unavailable("The server ended before it listened.", "Without --detach it says why.")
-    answer = json.loads(line)
+    answer: Answer = json.loads(line)
     if not answer["ok"]:
         child.wait()
         raise getattr(errors, answer["kind"], Unavailable)(answer["error"], answer["hint"])
     child.returncode = 0  # It lives on; this stops Popen from warning about that.
-    return announce(answer)
+    return answer
 
 
 def _child_environment() -> dict[str, str]:
@@ -145,8 +149,9 @@ def _child_environment() -> dict[str, str]:
     return environment
 
 
-def _child() -> None:
-    fields, data = json.load(sys.stdin)
+def run_as_child(serve_with: Callable[[Settings, Any, Announce], None]) -> None:
+    """Serve with what ``start_child`` sent, and tell it how that began."""
+    fields, more = json.load(sys.stdin)
     settings = Settings(*fields)._replace(quiet=True)
 
     def announce(answer: Answer) -> None:
@@ -154,11 +159,15 @@ def _child() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
     try:
-        serve(settings, data and loader.from_data(data), True, announce)
+        serve_with(settings, more, announce)
     except LlmstubError as error:
         kind = type(error).__name__
         announce({"ok": False, "kind": kind, "error": error.message, "hint": error.hint})
 
 
+def _serve_detached(settings: Settings, script: Any, announce: Announce) -> None:
+    serve(settings, script and loader.from_data(script), True, announce)
+
+
 if __name__ == "__main__":
-    _child()
+    run_as_child(_serve_detached)
