@@ -6,6 +6,7 @@ repeated keys, and counts what aliases expand to before they can fill the memory
 
 import base64
 import io
+import re
 import warnings
 from typing import Any
 
@@ -22,6 +23,9 @@ _TAG = "tag:yaml.org,2002:"
 _TYPED = ("null", "bool", "int", "float")
 _AS_WRITTEN = ("str", "timestamp", "value", "merge", "map", "seq")
 _ALIAS_CHARACTERS = 4 * limits.SCRIPT_BYTES
+# This is how programs write a number. Those that follow YAML 1.1 leave texts such as 08540 and
+# 12e4 without quotes, which 1.2 would take for numbers.
+_WRITTEN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?")
 
 
 def parse_yaml(text: str, origin: str, foreign: bool) -> Document:
@@ -94,8 +98,10 @@ class _Builder:
             return [self.build(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
             return self.mapping(node, path)
-        if tag == "binary":
+        if tag in ("binary", "!binary"):  # The second is Ruby's.
             return base64.b64decode(node.value)
+        if self.foreign and tag in ("int", "float") and not _WRITTEN_NUMBER.fullmatch(node.value):
+            return node.value
         if tag not in _TYPED:
             # YAML leaves an escaped surrogate pair as two halves; JSON joins them.
             halves: bytes = node.value.encode("utf-16", "surrogatepass")
