@@ -1,15 +1,12 @@
 """``record`` and ``import``."""
 
 import os
-from urllib.parse import urlsplit
 
-from llmstub import launch
 from llmstub.cli import choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core.errors import UsageError
-from llmstub.record.importer import steps_from
+from llmstub.record.importer import calls_in
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.script import loader
 
 
 def _record_options(parser: Parser) -> None:
@@ -19,30 +16,29 @@ def _record_options(parser: Parser) -> None:
     parser.switch("--timing", "also record how long the answers took")
     choosing.server_options(parser)
     parser.switch("--fresh", "set the old log aside")
+    parser.switch("--detach", "return once it listens, and record in the background")
 
 
 def _record(args: Args) -> int:
-    from llmstub.record.relay import Relay, checked_upstream
-    from llmstub.server.process import Server
+    from llmstub.record import recorder
+    from llmstub.record.relay import checked_upstream
 
     # With no name, the recording would become what a bare `llmstub serve` plays.
     if not args.upstream or not (args.name or args.out):
         raise UsageError("record needs --name and --upstream.", f"As in: {RECORD.example}")
     upstream = checked_upstream(args.upstream)
-    settings = choosing.settings(args, fresh=args.fresh, owns_process=True)
-    file = ScriptFile(args.out or os.path.join("steps", f"{settings.name}.yaml"), args.force)
-    relay = Relay(upstream, file, args.timing, output.say)
-    server = Server(settings, loader.from_data({"then": "fail"}), relay)
-    address = urlsplit(upstream).netloc.replace("localhost", "127.0.0.1")
-    if address == urlsplit(server.registry.url).netloc:
-        raise UsageError("--upstream is the recorder's own address.")
-    file.save()
-    launch.until_stopped(server, lambda answer: output.emit(answer | {"out": file.path}))
+    settings = choosing.settings(args, fresh=args.fresh, detached=bool(args.detach))
+    out = args.out or os.path.join("steps", f"{settings.name}.yaml")
+    options = recorder.Options(upstream, out, bool(args.force), bool(args.timing))
+    if args.detach:
+        recorder.detach(settings, options, output.emit)
+    else:
+        recorder.serve(settings, options, output.say, output.emit)
     return 0
 
 
 def _import_options(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="messages, a request body or a cassette")
+    parser.add_argument("file", metavar="FILE", help="a cassette, HAR, log or conversation")
     parser.value("--out", "SCRIPT", "the script to write (required)")
     parser.switch("--force", "replace that file if it exists")
 
@@ -51,10 +47,15 @@ def _import(args: Args) -> int:
     if not args.out:
         raise UsageError("import needs --out.", f"As in: {IMPORT.example}")
     file = ScriptFile(args.out, args.force)
-    for order, step in enumerate(steps_from(args.file)):
-        file.put(order, step)
+    calls = calls_in(args.file)
+    for order, call in enumerate(calls):
+        file.put(order, call)
     file.save()
-    return output.result({"ok": True, "path": file.path, "steps": len(file)})
+    for call in calls:
+        for message in call.messages():
+            output.say(f"llmstub: warning: {message}")
+    left_out = [{"call": call.call, "what": what} for call in calls for what in call.phrases()]
+    return output.result({"ok": True, "path": file.path, "steps": len(file), "left_out": left_out})
 
 
 RECORD = Command(

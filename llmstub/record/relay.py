@@ -1,6 +1,7 @@
 """Passing calls on to the one upstream. This is the only module that makes an outbound call."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -17,7 +18,9 @@ from llmstub.engine.decide import Decision, Findings
 from llmstub.engine.plan import Plan
 from llmstub.engine.request import ParsedRequest
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.record.steps import Step, UpstreamAnswer, scrubbed
+from llmstub.record.steps import Recorded, Step, scrubbed
+from llmstub.record.unscripted import no_step_for
+from llmstub.record.upstream import UpstreamAnswer
 from llmstub.script.model import Script
 from llmstub.server.channel import Channel
 from llmstub.server.deliver import Delivery
@@ -35,6 +38,7 @@ _NOT_PASSED_ON = _ONE_HOP | {
 }
 # The client gave up first. Its replay must too, so the stall outlasts any usual timeout.
 _STALL: Step = {"hang": 3600}
+_VERSION = re.compile(r"v[0-9][a-z0-9.]*")
 
 
 def checked_upstream(url: str) -> str:
@@ -91,16 +95,12 @@ class Relay(Responder):
         request = call.request
         if not _is_passed_on(request):
             return super().deliver(call, delivery)
-        generates = request.route and not request.route.respond
-        is_step = generates and request.conversation and not request.conversation.errand
-        exchange = _Exchange(self, request, next(self._order) if is_step else None)
+        exchange = _Exchange(self, call, next(self._order))
         return exchange.run(self._upstream_request(request), delivery.channel)
 
     def _upstream_request(self, request: ParsedRequest) -> httpx.Request:
         http = request.http
-        path = http.path
-        if self._upstream.endswith("/v1") and path.startswith("/v1/"):
-            path = path.removeprefix("/v1")
+        path = _path_below(urlsplit(self._upstream).path, http.path)
         url = self._upstream + quote(path, safe="/:@") + (f"?{http.query}" if http.query else "")
         headers = [pair for pair in http.headers if pair[0] not in _NOT_PASSED_ON]
         # The upstream may use only those encodings that can be read here as well.
@@ -110,23 +110,49 @@ class Relay(Responder):
         return httpx.Request(http.method, url, headers=headers, content=http.body)
 
 
+def _path_below(base: str, path: str) -> str:
+    """The request's path without the version prefix that the upstream's path ends with already."""
+    above, below = base.split("/")[1:], path.split("/")[1:]
+    if not above or len(below) < 2 or not _VERSION.fullmatch(below[0]):
+        return path
+    if _VERSION.fullmatch(above[-1]):
+        return "/" + "/".join(below[1:])
+    for length in range(2, len(below)):
+        if above[-length:] == below[:length]:
+            return "/" + "/".join(below[length:])
+    return path
+
+
+def _left_out_whole(request: ParsedRequest) -> list[str] | None:
+    """What is left out with a call that gets no step, or None if it gets one."""
+    route, conversation = request.route, request.conversation
+    generates = route is not None and not route.respond and request.http.method != "OPTIONS"
+    if generates and conversation and not conversation.errand:
+        return None
+    if generates and not conversation and request.http.method == "POST":
+        return ["the whole call, as llmstub cannot read its request and would refuse it"]
+    return no_step_for(request.http.method, request.http.path)
+
+
 def _is_passed_on(request: ParsedRequest) -> bool:
     is_for_another_stub = request.rejection and request.rejection.code == "stub_unknown"
     return not (request.http.defect or is_for_another_stub)
 
 
 class _Exchange:
-    """One call to the upstream. ``order`` is its place in the script, if it becomes a step."""
+    """One call to the upstream. ``order`` is its place in the script."""
 
-    def __init__(self, relay: Relay, request: ParsedRequest, order: int | None) -> None:
+    def __init__(self, relay: Relay, call: Call, order: int) -> None:
         self._relay = relay
-        self._request = request
+        self._request = request = call.request
+        self._number = call.number
         self._order = order
+        self._left_out_whole = _left_out_whole(request)
         self._secrets = secrets_of(request.http.headers, request.http.path, request.http.query)
         self._answer: UpstreamAnswer | None = None
         self._began = time.monotonic()
         self._first_byte: float | None = None
-        self._saved: Step | None = None
+        self._saved: Recorded | None = None
 
     async def run(self, request: httpx.Request, channel: Channel) -> Ending:
         passing = asyncio.create_task(self._pass_on(request, channel))
@@ -163,7 +189,7 @@ class _Exchange:
     async def _stream(self, response: httpx.Response, channel: Channel) -> None:
         """The step is saved before the client can know that the answer is whole."""
         status, request = response.status_code, self._request
-        if request.conversation and self._order is not None:
+        if request.conversation and self._left_out_whole is None:
             self._answer = UpstreamAnswer(
                 request.dialect, request.conversation, status, response.headers
             )
@@ -186,17 +212,28 @@ class _Exchange:
             await channel.write(chunk)
 
     def _save(self, broke: Step | None = None) -> None:
-        if self._order is None or (broke and self._saved):
+        if broke and self._saved:
             return
-        step = scrubbed(self._answer.step(broke) if self._answer else broke, self._secrets)
-        if step == self._saved:
+        recorded = self._recorded(broke)._replace(call=self._number).without(self._secrets)
+        if recorded == self._saved or not (recorded.step or recorded.left_out):
             return
-        self._saved = step
+        said = self._saved.messages() if self._saved else []
+        self._saved = recorded
+        for message in recorded.messages():
+            if message not in said:
+                self._relay.say(f"llmstub: warning: {message}")
+        if recorded.step:
+            recorded = recorded._replace(step=recorded.step | self._timed(recorded.step))
         try:
-            self._relay.file.put(self._order, step | self._timed(step))
+            self._relay.file.put(self._order, recorded)
             self._relay.file.save()
         except LlmstubError as error:
             self._relay.say(f"Not recorded: {error.message}")
+
+    def _recorded(self, broke: Step | None) -> Recorded:
+        if self._left_out_whole is not None:
+            return Recorded(None, self._left_out_whole)
+        return self._answer.recorded(broke) if self._answer else Recorded(broke)
 
     def _timed(self, step: Step) -> Step:
         if not self._relay.timing or not self._answer or "after" in step:

@@ -7,10 +7,10 @@ replace the next.
 
 import os
 from contextlib import suppress
-from typing import Any
 
 from llmstub.core import jsontext, limits
 from llmstub.core.errors import ScriptError, Unavailable, UsageError, reason
+from llmstub.record.steps import Recorded, Step
 from llmstub.script import loader
 from llmstub.script.yamlfile import dump_yaml
 
@@ -23,7 +23,9 @@ class ScriptFile:
                 f"{path} already exists.", "Give another --out, or --force to replace it."
             )
         self._is_json = path.lower().endswith(".json")
-        self._steps: dict[int, bytes] = {}
+        self._calls: dict[int, bytes] = {}
+        """The step of each call, under the comments that say what it left out."""
+        self._with_step: set[int] = set()
         self._size = 0
         folder, name = os.path.split(self.path)
         self._spare_path = os.path.join(folder, f".{name}.{os.getpid()}.new")
@@ -33,24 +35,39 @@ class ScriptFile:
         self._written_as: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self._with_step)
 
-    def put(self, order: int, step: dict[str, Any]) -> None:
+    def put(self, order: int, call: Recorded) -> None:
         """Steps are kept in the order their calls came, whichever was answered first."""
+        data = (self._comments(call) + self._text(call.step)).encode()
+        size = self._size + _size_of(data) - _size_of(self._calls.get(order, b""))
+        if size > limits.SCRIPT_BYTES:
+            raise ScriptError(
+                f"With step {len(self) + 1} the script would pass the limit of "
+                f"{limits.SCRIPT_BYTES // limits.MB} MB, and could not be loaded.",
+                "Make several scripts of it.",
+            )
+        self._calls[order], self._size = data, size
+        if call.step:
+            self._with_step.add(order)
+        else:
+            self._with_step.discard(order)
+
+    def _comments(self, call: Recorded) -> str:
+        if self._is_json:
+            return ""
+        # YAML forbids some characters even in a comment, so only printable ones stay.
+        lines = ("".join(filter(str.isprintable, message)) for message in call.messages())
+        return "".join(f"# {line}\n" for line in lines)
+
+    def _text(self, step: Step | None) -> str:
+        if not step:
+            return ""
         try:
             loader.from_steps([step])
         except ScriptError as error:
             raise ScriptError(f"An answer cannot be made a step. {error.message}") from None
-        text = jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
-        data = text.encode()
-        size = self._size + _size_of(data) - _size_of(self._steps.get(order, b""))
-        if size > limits.SCRIPT_BYTES:
-            raise ScriptError(
-                f"With step {order + 1} the script would pass the limit of "
-                f"{limits.SCRIPT_BYTES // limits.MB} MB, and could not be loaded.",
-                "Make several scripts of it.",
-            )
-        self._steps[order], self._size = data, size
+        return jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
 
     def save(self) -> None:
         pieces = self._pieces()
@@ -67,9 +84,9 @@ class ScriptFile:
             os.remove(self._spare_path)
 
     def _pieces(self) -> list[bytes]:
-        steps = [self._steps[order] for order in sorted(self._steps)]
-        if not steps:
-            return [b'{"steps": [], "then": "fail"}\n']
+        steps = [self._calls[order] for order in sorted(self._calls) if self._calls[order]]
+        if not self._with_step:
+            return [*steps, b'{"steps": [], "then": "fail"}\n']
         if not self._is_json:
             return steps
         separated = [piece for step in steps for piece in (b",\n  ", step)]

@@ -17,22 +17,31 @@ _BOMS = (
 )
 
 
-def read_file(path: str, limit: int = limits.SCRIPT_BYTES, foreign: bool = False) -> Document:
+def read_file(path: str, limit: int = limits.SCRIPT_BYTES) -> Document:
+    return parse(read_bytes(path, limit), path, limit)
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    """It reads one byte past the limit, so that the caller can tell a file that is too large."""
     try:
         with open(path, "rb") as file:
-            raw = file.read(limit + 1)
+            return file.read(limit + 1)
     except OSError as error:
         raise ScriptError(f"Cannot read {path}: {reason(error)}.") from None
-    return parse(raw, path, limit, foreign)
 
 
-def parse(
-    raw: bytes, origin: str, limit: int = limits.SCRIPT_BYTES, foreign: bool = False
-) -> Document:
-    """A ``foreign`` file was written by another tool, whose YAML tags are read as plain data."""
+def parse(raw: bytes, origin: str, limit: int = limits.SCRIPT_BYTES) -> Document:
     if len(raw) > limit:
         raise ScriptError(f"{origin} is larger than the limit of {limit // limits.MB} MB.")
-    text = _decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return parse_text(text_of(raw, origin), origin)
+
+
+def text_of(raw: bytes, origin: str) -> str:
+    return _decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def parse_text(text: str, origin: str, foreign: bool = False) -> Document:
+    """A ``foreign`` file was written by another tool, whose YAML tags are read as plain data."""
     if not text.strip():
         raise ScriptError(f"{origin} is empty.")
     if text.lstrip().startswith("```"):

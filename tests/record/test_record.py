@@ -5,7 +5,9 @@ import json
 import socket
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
+import brotli
 import psutil
 import pytest
 from helpers import (
@@ -254,7 +256,8 @@ def test_import_reads_a_cassette(cli, shared):
         "{}",
         "plain words",
         '{"interactions": [{}]}',
-        '[{"role": "user", "content": "a"}]',
+        '{"a": 1}\n{"a": 2}\n',
+        "a,b\n1,2\n",
         b"\x89PNG",
     ],
 )
@@ -283,3 +286,58 @@ def test_a_recorder_takes_no_script_and_passes_on_what_it_cannot_read(cli):
         assert chat(record(cli, url)).body == odd
     assert recorded(cli) == [{"status": 200, "body": json.loads(odd)}]
     assert "is recording" in cli.inline("serve", "--name", "rec", "--step", "finish", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("base", "path", "passed_on"),
+    [
+        ("", CHAT, CHAT),
+        ("/v1beta", "/v1beta/models/m:generateContent", "/v1beta/models/m:generateContent"),
+        ("/api/v4", CHAT, "/api/v4/chat/completions"),
+        ("/v1beta/own", "/v1beta/own/chat/completions", "/v1beta/own/chat/completions"),
+        ("/v1/account/gateway", CHAT, f"/v1/account/gateway{CHAT}"),
+    ],
+)
+def test_a_version_prefix_is_not_doubled(cli, base, path, passed_on):
+    with answering(("200 OK", b"{}")) as (url, got):
+        send(record(cli, url + base).url + path, chat_body())
+    assert got[0].split()[1].decode() == passed_on
+
+
+def test_a_detached_recorder_says_in_a_file_what_it_left_out(cli):
+    message = {"content": "packed", "audio": {"data": "AAAA"}}
+    body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
+    answers = [
+        ("200 OK", b"{}"),
+        ("200 OK\r\ncontent-encoding: br", brotli.compress(body)),
+        ("200 OK\r\ncontent-encoding: gzip", gzip.compress(bytes(65 * 1024 * 1024), 1)),
+    ]
+    with answering(*answers) as (url, _):
+        words = ("record", "--name", "rec", "--upstream", url, "--detach", "--force")
+        started = cli(*words).json
+        for path in ("/model/m/converse", "/chat/completions", "/chat/completions"):
+            send(started["url"] + path, chat_body())
+    cli(*words, code=3)
+    said = [
+        "call 0: left out: POST …/converse, which llmstub does not serve",
+        "call 1: left out: the field 'audio' of the message",
+        "call 2: left out: the whole answer, as it unpacks to more than 64 MB",
+    ]
+    assert Path(started["messages"]).read_text().splitlines() == [
+        f"llmstub: warning: {line}" for line in said
+    ]
+    cli.inline("stop", "--name", "rec")
+    lines = Path(started["out"]).read_text().splitlines()
+    assert (lines[:3], lines[-1]) == (
+        [f"# {said[0]}", f"# {said[1]}", "- reply: packed"],
+        f"# {said[2]}",
+    )
+    assert len(recorded(cli)) == 1
+
+
+def test_a_recorder_names_on_stderr_a_call_that_a_replay_would_refuse(cli):
+    with answering(("200 OK", b"{}")) as (url, _):
+        recorder = record(cli, url)
+        send(recorder.url + CHAT, {"model": "m", "messages": [{"role": "narrator"}]})
+    assert b"call 0: left out: the whole call" in recorder.process.stderr.readline()
+    assert cli.inline("lint", "steps/rec.yaml").json["ok"]

@@ -1,0 +1,148 @@
+"""From the bytes that a provider answered with to their step. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from llmstub.core import jsontext, limits
+from llmstub.core.conversation import Conversation
+from llmstub.core.text import quote
+from llmstub.dialects.base import Dialect, Json
+from llmstub.dialects.framing import Framing
+from llmstub.dialects.readback import DONE
+from llmstub.dialects.reading import NO_STOP_REASON
+from llmstub.record import unpack
+from llmstub.record.failures import failed_call, failed_stream
+from llmstub.record.steps import UNREADABLE, Recorded, Step, step_of
+from llmstub.script.resolved import logged_step
+
+_MALFORMED: Step = {"fault": "malformed"}
+
+
+class UpstreamAnswer:
+    """An answer as it comes in, which can be made a step at any point."""
+
+    def __init__(
+        self, dialect: Dialect, conversation: Conversation, status: int, headers: Mapping[str, str]
+    ) -> None:
+        self._dialect = dialect
+        self._readback = dialect.readback
+        self._conversation = conversation
+        self._status = status
+        self._headers = headers
+        self._unpacker: unpack.Unpacker | None = None
+        self._unread = ""
+        """Why nothing is known of the body, if that is so."""
+        self._framing: Framing | None = None
+        self._body = b""
+        self._events: list[Json] = []
+        self._garbled = False
+        self.is_over = False
+        """The stream's last event, or an error, has come."""
+        encoding = headers.get("content-encoding", "").strip().lower()
+        if encoding in unpack.ENCODINGS:
+            self._unpacker = unpack.Unpacker(encoding, limits.BODY_MB * limits.MB)
+        elif encoding not in ("", "identity"):
+            self._unread = f"its encoding {quote(encoding, 40)} is not read"
+        self.add(b"")
+
+    def add(self, chunk: bytes) -> None:
+        if self._unread:
+            return
+        try:
+            self._body += self._unpacker.add(chunk) if self._unpacker else chunk
+        except unpack.Damaged:
+            self._garbled = True
+        except unpack.TooLarge:
+            self._unread = f"it unpacks to more than {limits.BODY_MB} MB"
+        if self._status == 200 and not self._framing:
+            content_type = self._headers.get("content-type", "")
+            self._framing = self._readback.framing_of(content_type, self._body)
+        if self._framing:
+            whole, self._body = self._framing.split(self._body)
+            for data in whole:
+                self._add_event(data)
+
+    def _add_event(self, data: bytes) -> None:
+        data = data.strip()
+        value = jsontext.loads_or(data)
+        if type(value) is dict:
+            self._events.append(value)
+            if self._readback.ends_stream(value) or self._readback.error_in(value):
+                self.is_over = True
+        elif self._readback.ends_stream(data):
+            self.is_over = True
+        elif data not in (b"", DONE):
+            self._garbled = True
+
+    def recorded(self, broke: Step | None = None) -> Recorded:
+        """``broke`` holds the keys for how the delivery ended, if not cleanly."""
+        if self._unread:
+            return Recorded(None, [f"the whole answer, as {self._unread}"])
+        if self._status != 200:
+            model = self._conversation.model
+            return failed_call(self._dialect, model, self._status, self._headers, self._body)
+        if not self._framing:
+            return self._plain(broke)
+        for data in self._framing.split_rest(self._body, ended_cleanly=not broke):
+            self._add_event(data)
+            self._body = b""
+        try:
+            return self._streamed(broke)
+        except UNREADABLE:
+            return _as_malformed("the events of the stream, which are not this API's")
+
+    def pieces(self, step: Step) -> int:
+        """How many pieces a replay will send, however the provider cut them."""
+        return self._dialect.count_pieces(logged_step(step).answer, self._conversation)
+
+    def _plain(self, broke: Step | None) -> Recorded:
+        if broke:
+            left_out = ["the part of the body that came before the break"] if self._body else []
+            return Recorded({**broke, "after": 0}, left_out)
+        if not self._body and not self._garbled:
+            return Recorded({"fault": "empty"})
+        body = jsontext.loads_or(self._body)
+        if body is None:
+            return _as_malformed("the body, which is not JSON")
+        as_it_came = {"status": 200, "body": body}
+        try:
+            if self._readback.error_in(body):
+                return Recorded(as_it_came)
+            answer, left_out = self._readback.read_answer(body)
+        except UNREADABLE:
+            what = "the meaning of a body that is not this API's: it is replayed as it came"
+            return Recorded(as_it_came, [what])
+        if not answer.usage:
+            answer = replace(answer, quirks=[*answer.quirks, "no_usage"])
+        return Recorded(step_of(answer), left_out)
+
+    def _streamed(self, broke: Step | None) -> Recorded:
+        readback = self._readback
+        if not self._events and not broke:
+            if self._garbled or self._body.strip():
+                return _as_malformed("the body, which has no event in it")
+            return Recorded({"fault": "empty"})
+        error = next(filter(None, map(readback.error_in, self._events)), None)
+        content = [event for event in self._events if not readback.error_in(event)]
+        answer, left_out = readback.read_answer(readback.assemble(content))
+        if not error and not self._garbled:
+            if self.is_over:
+                return Recorded(step_of(answer), left_out)
+            if not broke and any(map(readback.ends_answer, content)):
+                what = "that the stream closed without its last event: the replay sends one"
+                return Recorded(step_of(answer), [*left_out, what])
+        left_out = [what for what in left_out if what != NO_STOP_REASON]
+        ending = broke or {"fault": "truncate"}
+        if error:
+            kind, lost = failed_stream(self._dialect, self._conversation.model, error)
+            ending = {"error": kind}
+            left_out += lost
+        elif self._garbled:
+            ending = _MALFORMED
+            left_out.append("an event that is not JSON: the replay has one after the last piece")
+        step = step_of(replace(answer, usage=None))
+        return Recorded(step | ending | {"after": self.pieces(step)}, left_out)
+
+
+def _as_malformed(what: str) -> Recorded:
+    return Recorded(_MALFORMED, [f"{what}: it is replayed as the fault malformed"])
