@@ -83,6 +83,16 @@ def test_import_drops_a_query_key_that_an_error_quotes(cli):
     assert "The key [redacted] is not valid." in (cli.folder / "script.json").read_text()
 
 
+@pytest.mark.parametrize("quoted", [KEY, f"Bearer {OPAQUE}", f"/a?key={OPAQUE}", f"//u:{OPAQUE}@h"])
+def test_import_drops_a_key_that_only_the_error_has(cli, quoted):
+    request = {"method": "POST", "uri": f"https://example.com{CHAT}", "body": "{}"}
+    response = {"status": {"code": 418}, "body": {"string": f"Refused: {quoted}"}, "headers": {}}
+    cli.write("tape.json", {"interactions": [{"request": request, "response": response}]})
+    cli.inline("import", "tape.json", "--out", "script.json")
+    script = (cli.folder / "script.json").read_text()
+    assert "Refused: " in script and "Zq81" not in script
+
+
 def test_an_id_cannot_forge_a_line_or_drive_the_terminal(cli, stub):
     server = stub("reply:a", strict=True)
     chat(server, "a", calling("x\x1b[2J\nllmstub: ok"), "b")
