@@ -86,10 +86,15 @@ def add_text(message: Message, text: str, separator: str = "\n") -> None:
     if not isinstance(message.parts, list):
         message.parts = list(message.parts or [message.text])
     message.parts.append(text)
+    extend(message, "text", separator + text)
+
+
+def extend(message: Message, name: Literal["text", "reasoning", "signature"], more: str) -> None:
     # Only a string with no other reference grows in place. A copy would make this quadratic.
-    joined, message.text = message.text, ""
-    joined += separator + text
-    message.text = joined
+    text = getattr(message, name)
+    setattr(message, name, "")
+    text += more
+    setattr(message, name, text)
 
 
 def texts_of(message: Message) -> list[str]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 _CLAUDE = re.compile(r"claude-(opus|sonnet|haiku|fable|mythos)-(\d)(?:[-.](\d))?(?:$|[-@\[])")
 _OLD_CLAUDE = re.compile(r"claude-(\d)(?:-(\d))?-(opus|sonnet|haiku)")
-_GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?-(flash-lite|flash|pro)")
+# Its models for images and speech have rules of their own.
+_GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?-(?!.*(?:image|tts|audio|live))(flash-lite|[a-z]+)")
 _GPT = re.compile(r"gpt-(\d)(?:\.(\d))?o?(?:-(.*))?$")
 _O_SERIES = re.compile(r"o([134])(?:-(.*))?$")
 _DATE = re.compile(r"-?\d{4}-\d\d-\d\d$")

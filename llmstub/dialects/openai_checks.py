@@ -23,6 +23,7 @@ _EMPTY = "empty string. Expected a string with minimum length 1, but got an empt
 _MAX_TOOLS = 128
 _LONGEST_NAME = 128
 _LONGEST_ID = 64
+_FOREIGN_MODEL = re.compile(r"(?i)/|llama|qwen|mistral|deepseek|gemma|grok|kimi|glm|gpt-oss")
 _LOOKAROUND = re.compile(r"(?<!\\)\(\?<?[=!]")
 
 # These come from the API's specification, as the SDK's request types give it.
@@ -141,7 +142,11 @@ def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
 
 
 def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
+    # Other providers speak this API too, each with further values of its own.
+    is_foreign = not request.model.family and _FOREIGN_MODEL.search(request.conversation.model)
     for name, facts in fields.mistakes_in(request.body, table):
+        if name == "not_listed" and is_foreign:
+            continue
         yield name, facts | {"a": "a" if facts.get("what") == "string" else "an"}
     # Azure names the model in the path, and a stored prompt may name it too.
     is_named_elsewhere = "/deployments/" in request.path or request.body.get("prompt")

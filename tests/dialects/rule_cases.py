@@ -142,6 +142,7 @@ AFTER_OURS = {
     "content": "a",
 }
 THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
+ENCRYPTED = {**THOUGHT, "encrypted_content": "gAAAAreal"}
 SAID = {"type": "message", "id": "msg_1", "role": "assistant", "content": "a"}
 
 # The code, a request that breaks the rule, its nearest valid one, and words of the refusal.
@@ -200,6 +201,8 @@ RULES = {
         ("content_invalid", items(part("input_text", "assistant", text="a")), items(part("output_text", "assistant", text="a")), "Supported values are: 'output_text' and 'refusal'."),
         ("content_invalid", items(part("text", text="a")), items(part("input_text", text="a")), "Invalid value: 'text'."),
         ("reasoning_orphaned", items(THOUGHT, assistant("a"), HI), items({**THOUGHT, "id": None}, assistant("a"), HI), "without its required following item"),
+        ("reasoning_orphaned", items(ENCRYPTED, assistant("a"), HI), items(ENCRYPTED, assistant("a"), HI, store=False), "without its required following item"),
+        ("reasoning_missing", items({"id": "rs_1"}, SAID, store=False), items({"id": "rs_1"}, SAID), "Items are not persisted"),
         ("reasoning_missing", items(AFTER_OURS), items(OURS, AFTER_OURS), f"of type 'message' was provided without its required 'reasoning' item: '{OURS['id']}'."),
         ("reasoning_missing", items(THOUGHT, SAID, store=False), items({**THOUGHT, "encrypted_content": "gAAAAreal"}, SAID, store=False), "Item with id 'rs_1' not found. Items are not persisted"),
         ("reasoning_altered", items({**THOUGHT, "encrypted_content": "gAAAA" + SIGNED[:-4]}, SAID), items({**THOUGHT, "encrypted_content": "gAAAA" + signatures.sign(STAMP)}, SAID), "could not be verified"),
@@ -231,6 +234,9 @@ RULES = {
         ("tool_name_invalid", claude_tool(name="a.b"), claude_tool(name="a-b"), "tools.0.custom.name"),
         ("content_empty", claude(HI, assistant([]), HI), claude(user([]), HI, assistant([])), "messages.1: all messages must have non-empty content except"),
         ("content_empty", claude(user(" \n")), claude(user([TEXT, {**TEXT, "text": " "}, TEXT])), "must contain non-whitespace text"),
+        ("content_empty", claude(HI, assistant("\n"), HI), claude(HI, assistant("\n"), use("a"), used("a")), "must contain non-whitespace text"),
+        ("content_empty", claude(system=[{**TEXT, "text": ""}]), claude(system=""), "system: text content blocks must be non-empty"),
+        ("reasoning_altered", thought("Hm", signature=SIGNED), claude(*thought("Hm", signature=SIGNED)["messages"], assistant("a"), HI), "in the latest assistant message"),
         ("content_empty", claude(HI, use("a"), part("tool_result", tool_use_id="a", is_error=True)), claude(HI, use("a"), part("tool_result", tool_use_id="a")), "messages.2.content.0.tool_result: content cannot be empty if `is_error` is true"),
         ("content_invalid", claude(HI, part("tool_use", "assistant", id="a", name="f", input="{}"), used("a")), claude(HI, use("a"), used("a")), "messages.1.content.0.tool_use.input: Input should be a valid dictionary"),
         ("content_invalid", claude({"role": "system", "content": "a"}, HI), claude(HI, {"role": "system", "content": "a"}), "top-level 'system' parameter"),
@@ -295,6 +301,7 @@ RULES = {
         ("prefill_refused", gemini_part({"text": "a"}, "model", model="gemini-3.6-flash"), gemini_part({"text": "a"}, "model", model="gemini-3-flash-preview"), "ending with a model turn"),
         ("signature_missing", gemini("t", "s", "r", "c", "r", model="gemini-3-pro-preview"), gemini("t", "c", "r", "t", "sc", "rr", model="gemini-3-pro-preview"), "Function call is missing a thought_signature in functionCall parts."),
         ("signature_missing", gemini("t", "c", "r", model="gemini-3.5-flash"), gemini("t", "c", "r", model="gemini-2.5-flash"), "`default_api:f` , position 2."),
+        ("signature_missing", gemini("t", "c", "r", model="gemini-4-argon"), gemini("t", "c", "r", model="gemini-3-pro-image-preview"), "missing a thought_signature"),
         ("reasoning_altered", gemini_part({"text": "a", "thoughtSignature": SIGNED[:-4]}), gemini_part({"text": "a", "thought_signature": SIGNED}), "Corrupted thought signature."),
         ("parameter_invalid", configured(temperature=2.1), configured(temperature="2"), "generation_config.temperature: temperature must be in the range [0.0, 2.0]."),
         ("parameter_invalid", configured(maxOutputTokens=-1), configured(max_output_tokens=9.0), "max_output_tokens must be positive."),
@@ -317,7 +324,7 @@ for wrong, right, code, words in [
     ({"temperature": -1}, {"temperature": 0}, "parameter_invalid", "Invalid 'temperature': decimal below minimum value. Expected a value >= 0, but got -1 instead."),
     ({"top_logprobs": 21}, {"top_logprobs": 20.0}, "parameter_invalid", "integer above maximum value. Expected a value <= 20"),
     ({"top_p": "1"}, {"top_p": None}, "parameter_invalid", "Invalid type for 'top_p': expected a number, but got a string instead."),
-    ({"service_tier": "best"}, {"service_tier": "flex"}, "parameter_invalid", "Invalid value: 'best'. Supported values are: 'auto', "),
+    ({"service_tier": "best"}, {"service_tier": "best", "model": "llama-3"}, "parameter_invalid", "Invalid value: 'best'. Supported values are: 'auto', "),
     ({"prompt_cache_key": "a" * 65}, {"prompt_cache_key": "a" * 64}, "parameter_invalid", "Expected a string with maximum length 64, but got a string with length 65"),
 ]:  # fmt: skip
     RULES["chat"].append((code, chat_body() | wrong, chat_body() | right, words))

@@ -110,6 +110,12 @@ def test_a_response_has_no_usage_until_it_is_done_and_its_messages_have_a_phase(
     assert responses(shared).json["output"][0]["phase"] == "final_answer"
 
 
+def test_reasoning_has_other_encrypted_content_when_it_begins_than_when_it_is_done(shared):
+    shared.load(reply("a", reasoning="Hm."))
+    items = [event["item"] for event in responses(shared, stream=True).events if "item" in event]
+    assert items[0]["encrypted_content"] != items[1]["encrypted_content"]
+
+
 def test_long_scripted_call_ids_make_no_long_id_and_are_still_followed(shared):
     call_ids = ["a" * 60, "b" * 60]
     step = {"reasoning": "Hm.", "tools": [tool("f", id=call_id) for call_id in call_ids]}

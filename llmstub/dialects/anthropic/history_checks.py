@@ -60,6 +60,7 @@ WORDING = {
         "assistant message",
     ),
     "text_empty": Refusal("content_empty", "messages: text content blocks must be non-empty"),
+    "system_empty": Refusal("content_empty", "system: text content blocks must be non-empty"),
     "text_blank": Refusal(
         "content_empty", "messages: text content blocks must contain non-whitespace text"
     ),
@@ -148,9 +149,14 @@ def _history(request: Checked) -> Iterator[Mistake]:
             if block["type"] == "tool_result":
                 blocks += _with_paths(f"{where}.tool_result.content", block.get("content"))
             blocks.append((where, block))
+    # Older models drop the thinking of earlier turns unread, so only the latest must be intact.
+    latest = next((dict(turn.blocks) for turn in reversed(turns) if turn.role == "assistant"), {})
     for where, block in blocks:
         for name, facts in _block(block):
-            yield name, {"where": where, **facts}
+            if name != "thinking_edited" or where in latest:
+                yield name, {"where": where, **facts}
+    if any(block.get("text") == "" for block in objects(request.body.get("system"))):
+        yield "system_empty", {}
     if turns[-1].role == "assistant":
         yield from _prefill(turns[-1], request)
     before = [
@@ -167,7 +173,7 @@ def _turn(turn: _Turn, is_last: bool) -> Iterator[Mistake]:
     texts = [block["text"] for _, block in turn.blocks if block["type"] == "text"]
     if "" in texts:
         yield "text_empty", {}
-    elif texts and all(text.isspace() for text in texts):
+    elif len(texts) == len(turn.blocks) and all(text.isspace() for text in texts):
         yield "text_blank", {}
     if turn.role == "assistant" and turn.blocks[-1][1]["type"] in _THINKING:
         yield "thinking_last", {"at": turn.at}

@@ -13,6 +13,7 @@ from llmstub.core.conversation import (
     ToolKind,
     add_call,
     add_text,
+    extend,
 )
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import MODEL, Json, Target
@@ -104,8 +105,8 @@ def read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversatio
             add_call(message, ToolCall(call_id, name, arguments, (at, part)))
             conversation.ids.append(call_id)
         elif kind in ("thinking", "redacted_thinking"):
-            message.reasoning += text_or_empty(block.get("thinking"))
-            message.signature += text_or_empty(block.get("signature") or block.get("data"))
+            extend(message, "reasoning", text_or_empty(block.get("thinking")))
+            extend(message, "signature", text_or_empty(block.get("signature") or block.get("data")))
         else:
             message.attachments = (*message.attachments, attachment(kind, block))
 

@@ -191,7 +191,7 @@ def _thinking(request: Checked) -> Iterator[Mistake]:
         yield "no_minimal_thinking", {}
     if budget == 0 and model.tier == "pro" and model.version in ((2, 5), (3, 1)):
         yield "always_thinks", {}
-    if type(budget) is int and budget > 0 and model.version == (2, 5):
+    if type(budget) is int and budget > 0 and model.version == (2, 5) and model.tier in _BUDGETS:
         least, most = _BUDGETS[model.tier]
         if not least <= budget <= most:
             yield "budget_out_of_range", {"budget": budget, "least": least, "most": most}
@@ -236,7 +236,7 @@ def _signatures(request: Checked) -> Iterator[Mistake]:
     contents = listed(request.body["contents"])
     unsigned: list[Json] = []
     for message in request.conversation.messages:
-        if message.role == "user" and (message.text or not message.attachments):
+        if message.role == "user":
             unsigned.clear()
         for call in message.tool_calls[:1]:
             at, index = call.position

@@ -15,6 +15,7 @@ from llmstub.core.conversation import (
     ToolCall,
     add_call,
     add_text,
+    extend,
 )
 from llmstub.core.errors import BadRequest
 from llmstub.core.kinds import EMBEDDING_INPUT
@@ -129,7 +130,7 @@ def _read_content(content: Json, at: int, conversation: Conversation, waiting: _
     for index, part in enumerate(parts):
         path = ("contents", at, "parts", index)
         result, call = get(part, "functionResponse"), get(part, "functionCall")
-        message.signature += text_or_empty(get(part, "thoughtSignature"))
+        extend(message, "signature", text_or_empty(get(part, "thoughtSignature")))
         if result is not None:
             results.append(_result(need(result, dict, *path, "functionResponse"), at, waiting))
         elif call is not None:
@@ -143,7 +144,7 @@ def _read_content(content: Json, at: int, conversation: Conversation, waiting: _
         elif part.get("text") is not None:
             text = need(part["text"], str, *path, "text")
             if part.get("thought"):
-                message.reasoning += text
+                extend(message, "reasoning", text)
             else:
                 add_text(message, text, "\n" if role == "user" else "")
         elif kind := next((key for key in part if not key.startswith("thought")), None):

@@ -213,7 +213,7 @@ def _items(request: Checked) -> Iterator[Mistake]:
             yield from openai_checks.check_id(call_id, f"input[{at}].call_id")
         if kind == "message":
             yield from _parts(item, at)
-        elif kind == "reasoning":
+        elif kind == "reasoning" or (kind == "item_reference" and str(item_id).startswith("rs_")):
             yield from _reasoning(item, is_stored=request.body.get("store") is not False)
 
 

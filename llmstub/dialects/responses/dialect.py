@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import cast
 
-from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage, generated_id
+from llmstub.core.answer import CREATED, STAMP_LENGTH, Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation
 from llmstub.dialects import openai, signatures
 from llmstub.dialects.base import Json, Route
@@ -168,7 +168,12 @@ def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator
         empty, inner = tools.call_events(item, part.pieces, index)
         empty["status"] = "in_progress"
     elif part.kind == "reasoning":
-        empty, at = {"summary": []}, {**at, "summary_index": 0}
+        # The encrypted content of an item that has only begun is not yet the one to keep.
+        empty = {
+            "summary": [],
+            "encrypted_content": ENCRYPTED + signatures.sign(item["id"][-STAMP_LENGTH:], "…"),
+        }
+        at = {**at, "summary_index": 0}
         done = {**at, "text": answer.reasoning}
         inner = text_events("reasoning_summary_text", at, part.pieces, done)
         inner = _in_part("reasoning_summary_part", at, item["summary"][0], "text", inner)

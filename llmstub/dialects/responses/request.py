@@ -11,6 +11,7 @@ from llmstub.core.conversation import (
     ToolCall,
     add_call,
     add_text,
+    extend,
 )
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import openai
@@ -180,6 +181,8 @@ class _Items:
         self.offered = offered
         self.seen: set[str] = set()
         self.lone_reasoning = ""
+        self.is_self_contained = False
+        """The latest reasoning item came with its encrypted content."""
         self.run_by_provider: set[str] = set()
         self.answered: dict[str, str] = {}
 
@@ -211,10 +214,11 @@ class _Items:
         elif kind == "reasoning":
             parts = objects(item.get("summary")) or objects(item.get("content"))
             turn = self.turn(id, at)
-            texts = [turn.reasoning, *(text_or_empty(part.get("text")) for part in parts)]
-            turn.reasoning = "\n".join(filter(None, texts))
-            turn.signature += text_or_empty(item.get("encrypted_content"))
+            for text in filter(None, (text_or_empty(part.get("text")) for part in parts)):
+                extend(turn, "reasoning", f"\n{text}" if turn.reasoning else text)
+            extend(turn, "signature", text_or_empty(item.get("encrypted_content")))
             self.lone_reasoning = id
+            self.is_self_contained = bool(item.get("encrypted_content"))
         elif self.is_run_by_provider(item):
             self.turn(id, at)
         elif kind in tools.CALL_KINDS:
@@ -245,7 +249,8 @@ class _Items:
         if kind == "message":
             role = _ROLES[one_of(item.get("role"), _ROLES, "input", at, "role")]
         if role == "assistant":
-            if not id:  # The provider knows an answer's items by their ids alone.
+            # The provider pairs the items that it stored by their ids.
+            if not id and (self.conversation.options.store or not self.is_self_contained):
                 self.end_turn()
             turn = self.turn(id, at)
             add_text(turn, content(item.get("content"), "input", at, "content")[0])
