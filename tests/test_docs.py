@@ -54,7 +54,9 @@ def test_its_scripts_load_and_its_commands_succeed(cli, page):
 def test_the_python_examples_pass(pytester):
     code = {f"test_{page.stem}": "\n".join(blocks(page, "python")) for page in PAGES}
     pytester.makepyfile(**code)
-    run = pytester.runpytest_subprocess("-pno:hypothesispytest", "-Werror::llmstub.StubWarning")
+    run = pytester.runpytest_subprocess(
+        "-pno:hypothesispytest", "-Werror::llmstub.StubWarning", "--snapshot-update"
+    )
     run.assert_outcomes(passed="".join(code.values()).count("def test_"))
 
 

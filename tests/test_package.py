@@ -127,9 +127,11 @@ def test_the_wheel_serves_a_shipped_script_in_an_empty_folder(cli, tmp_path_fact
         capture_output=True,
     )
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
-        assert {"llmstub/py.typed", "llmstub/report/page.js", "llmstub/steps/default.yaml"} <= set(
-            wheel.namelist()
-        )
+        assert {
+            "llmstub/py.typed",
+            "llmstub/report/assets/run.js",
+            "llmstub/steps/default.yaml",
+        } <= set(wheel.namelist())
         wheel.extractall(dist)
     (dist / "llmstub/steps/qa-f31-tool.yaml").rename(dist / "llmstub/steps/only-in-the-wheel.yaml")
     server = cli.serve("--name", "only-in-the-wheel", env={"PYTHONPATH": str(dist)})

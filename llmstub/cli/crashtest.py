@@ -11,6 +11,7 @@ from llmstub.core import kinds, values
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote, shorten, suggest
 from llmstub.crashtest import findings
+from llmstub.crashtest.grid import report
 from llmstub.crashtest.junit import junit
 from llmstub.crashtest.points import USUAL_SAVES, Coverage, parse_point
 from llmstub.crashtest.results import RunResult
@@ -37,6 +38,7 @@ def _options(parser: Parser) -> None:
     parser.value("--verify", "CMD", "a check to run in the work folder afterwards", command_line)
     parser.many("--allow", "CODE", "waive a finding or warning")
     parser.value("--junit", "FILE", "also write the result as JUnit XML")
+    parser.value("--report", "FILE", "also write one HTML page with every point and its trace")
     parser.value("--timeout", "SECS", "how long one run may take (default: 60)", values.seconds)
     parser.value("--max-calls", "N", "how many calls a point may make (default: 1000)", positive)
     parser.value(
@@ -110,6 +112,8 @@ def _crashtest(args: Args) -> int:
     result = crashtest(trial, (lambda *_: None) if args.quiet else _progress)
     if args.junit:
         output.write_file(args.junit, junit(result))
+    if args.report:
+        output.write_file(args.report, report(result, trial.settings.name))
     if result.points:
         output.say(result.table())
     return output.result(result.to_json())

@@ -42,6 +42,13 @@ class ToolCall:
         return jsontext.loads_or(self.arguments)
 
 
+class Attachment(str):
+    """A part that is not text, as its type and a digest of it."""
+
+    image_url: str = ""
+    """For an image that the request holds, a ``data:`` URL of it."""
+
+
 @dataclass(slots=True)
 class Message:
     """One message of a request. Each tool result is a message of its own, in every dialect."""
@@ -65,6 +72,8 @@ class Message:
     """The ids of the answers whose text it holds or stands for."""
     is_reference: bool = field(default=False, repr=False, compare=False)
     """It stands for something that the provider stored, so its text is not all of it."""
+    is_error: bool = field(default=False, repr=False, compare=False)
+    """It is the result of a tool that failed, in a dialect that can say so."""
 
     @property
     def content(self) -> str:

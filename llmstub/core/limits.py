@@ -20,3 +20,4 @@ SCHEMA_STEPS = 20_000  # This many keywords of a request's schema are evaluated 
 SCHEMA_SECONDS = 1
 EFFECT_BYTES = 64 * 1024
 REGEX_SECONDS = 2
+LIVE_CALLS = 2000  # The live page opens with this many of the latest calls.

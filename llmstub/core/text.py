@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # A terminal acts on control characters and direction overrides, and lone surrogates cannot be
 # encoded. Newline and tab are left to the caller.
@@ -24,6 +24,12 @@ def shorten(text: str, limit: int = 200) -> str:
         return text
     head = limit * 2 // 3
     return f"{text[:head]} … {text[head - limit :]}"
+
+
+def shared_start(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many characters or items two sequences begin with alike."""
+    differing = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differing, min(len(a), len(b)))
 
 
 def quote(text: str, limit: int = 200) -> str:

@@ -47,6 +47,7 @@ class CrashResult:
     """Saves and effects that the unharmed runs both had, and their point's runs did not."""
     notes: list[str] = field(default_factory=list)
     """Sentences about what could not be checked."""
+    unharmed_runs: list[RunResult] = field(default_factory=list)
     unharmed: RunResult | None = None
     """The unharmed run, if it failed."""
     error: str = ""

@@ -160,6 +160,7 @@ class _CrashTest:
 
     def _passes(self, attempt: Attempt, error: str) -> bool:
         verdict = self._verdict(attempt, None, self._failures(attempt))
+        self._result.unharmed_runs.append(verdict)
         self._progress(verdict, 0, 0)
         if verdict.findings:
             messages = " ".join(found["message"] for found in verdict.findings)

@@ -14,6 +14,7 @@ from llmstub.dialects.framing import Event, Framing, ServerSentEvents
 from llmstub.dialects.readback import Readback
 from llmstub.dialects.rules import Rules
 from llmstub.dialects.shapes import Json as Json
+from llmstub.dialects.shapes import objects
 
 MODEL = "qa-stub"
 KEY = "llmstub-key"
@@ -122,6 +123,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def models(self) -> Json: ...
+
+    def tools_in_prompt(self, body: Json) -> list[Json]:
+        """The tools as the model is shown them. A deferred one is not, until a search finds it."""
+        tools = [tool for tool in objects(body.get("tools")) if not tool.get("defer_loading")]
+        return [{key: tool[key] for key in tool if key != "cache_control"} for tool in tools]
 
     # Answers
 

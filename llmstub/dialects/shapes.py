@@ -5,7 +5,7 @@ from hashlib import blake2b
 from typing import Any, TypeVar
 
 from llmstub.core import fastjson, jsontext
-from llmstub.core.conversation import Message
+from llmstub.core.conversation import Attachment, Message
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import quote
 
@@ -61,7 +61,22 @@ def one_of(value: Any, known: Collection[str], *path: At) -> str:
 def attachment(kind: str, part: dict[str, Any]) -> str:
     """A part that is not text, in a form that is short and tells two of them apart."""
     content = {key: value for key, value in part.items() if key != "cache_control"}
-    return f"{kind} {blake2b(fastjson.dumps(content), digest_size=4).hexdigest()}"
+    found = Attachment(f"{kind} {blake2b(fastjson.dumps(content), digest_size=4).hexdigest()}")
+    found.image_url = _image_url(part)
+    return found
+
+
+def _image_url(part: Json) -> str:
+    """Each API has its own way to hold an image."""
+    url = object_or_empty(part.get("image_url")).get("url") or part.get("image_url")
+    inline = object_or_empty(
+        part.get("source") or part.get("inlineData") or part.get("inline_data")
+    )
+    media_type = inline.get("media_type") or inline.get("mimeType") or inline.get("mime_type")
+    if text_or_empty(media_type).startswith("image/") and type(inline.get("data")) is str:
+        # Google's SDK writes base64 in the alphabet for URLs.
+        url = f"data:{media_type};base64,{inline['data'].replace('-', '+').replace('_', '/')}"
+    return url if type(url) is str and url.startswith("data:image/") else ""
 
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}

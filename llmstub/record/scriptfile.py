@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from llmstub.core import jsontext, limits
 from llmstub.core.errors import ScriptError, Unavailable, UsageError, reason
+from llmstub.core.text import shared_start
 from llmstub.record.steps import Recorded, Step
 from llmstub.script import loader
 from llmstub.script.yamlfile import dump_yaml
@@ -96,9 +97,7 @@ class ScriptFile:
         """Write from the first piece that the spare file lacks."""
         held = self._in_spare if os.path.exists(self._spare_path) else []
         self._in_spare = []
-        kept = 0
-        while kept < min(len(held), len(pieces)) and held[kept] == pieces[kept]:
-            kept += 1
+        kept = shared_start(held, pieces)
         with open(self._spare_path, "r+b" if kept else "wb") as file:
             file.seek(sum(map(len, pieces[:kept])))
             file.writelines(pieces[kept:])

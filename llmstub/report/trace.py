@@ -1,132 +1,190 @@
-"""A log as a trace: for each call only what is new in it, and what the stub answered.
+"""A log as a run: for each call only what is new in it, and what the stub answered."""
 
-Every text is stored once and referred to by number, so a trace grows with the conversation and not
-with the square of it.
-"""
-
-from typing import Any
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from llmstub.core import jsontext
-from llmstub.core.conversation import Message
+from llmstub.core.conversation import Conversation, Message
 from llmstub.core.text import shorten
+from llmstub.core.toolcalls import as_kind, full_name
+from llmstub.dialects import route_for
 from llmstub.report import words
+from llmstub.report.conversations import Before, Conversations
+from llmstub.report.model import Change, Event, MadeCall, Settings, Turn
+from llmstub.report.received import before_break
 from llmstub.script.resolved import logged_step
-from llmstub.sink.diff import Diff, Threads, canonical, compare
+from llmstub.sink.diff import Diff, canonical, compare, parameters_of
 from llmstub.sink.entry import LogEntry
 
-Turn = dict[str, Any]
+_LONGEST_BODY = 100_000
+
+
+class Added(NamedTuple):
+    turn: Turn
+    entry: LogEntry
 
 
 class Trace:
     def __init__(self) -> None:
-        self.texts: list[str] = []
-        self.turns: list[Turn] = []
-        self._numbers: dict[str, int] = {}
-        self._threads = Threads()
-        self._by_call: dict[int, Turn] = {}
-        self._tools: dict[str, dict[str, Any]] = {}
-        """By the id that the agent sent back, the tool calls that the stub made."""
+        self.turns: dict[int, Turn] = {}
+        self.touched: set[int] = set()
+        """The calls that later ones or events have added to. A view may empty it."""
+        self._conversations = Conversations()
+        self._early_endings: dict[int, Event] = {}
+        self._made: dict[tuple[int | None, str], tuple[int, MadeCall]] = {}
+        """By its conversation and the id that came back, each tool call and its call's number."""
 
-    def add(self, request: LogEntry) -> Turn:
-        resolved, conversation = logged_step(request.step), request.conversation
-        step, answer = resolved.step, resolved.answer
-        messages = conversation.messages if conversation else []
-        turn: Turn = {
-            **{key: getattr(request, key) for key in ("call", "at", "time", "path", "usage")},
-            "status": None if request.status == 200 else request.status,
-            "model": conversation.model if conversation else None,
-            "agent": request.agent,
-            "side": not request.is_turn,
-            "problems": request.problems,
-            "warnings": request.warnings,
-            "manner": words.manner(step) or (conversation and conversation.errand) or "",
-            "waits": bool(step.hang or step.hold),
-            "reasoning": self._text(answer.reasoning or ""),
-            "text": self._text(answer.text or ""),
-            "tools": [self._called(messages, call.name, call.arguments) for call in answer.calls],
-            "notes": [],
-        }
-        if request.is_turn and (before := self._threads.add(request)):
-            self._add_changes(turn, before, request, compare(before, request))
+    def read(self, entries: Iterable[LogEntry], events: list[Event]) -> Iterator[Added | Event]:
+        """Take in what is new, and yield it in order. An ending comes only if its call is old."""
+        marks: deque[Event] = deque()
+        for event in events:
+            if event.get("event") != "ended":
+                marks.append(event)
+            elif event["call"] in self.turns:
+                self.turns[event["call"]].ending = event
+                self.touched.add(event["call"])
+                yield event
+            else:
+                self._early_endings[event["call"]] = event
+        for entry in entries:
+            while marks and marks[0]["call"] <= entry.call:
+                yield self._mark(marks.popleft())
+            yield Added(self._add(entry), entry)
+        yield from map(self._mark, marks)
+
+    def _mark(self, event: Event) -> Event:
+        if event.get("event") in ("start", "kill"):
+            self._conversations.interrupted_before = event["call"]
+        return event
+
+    def _add(self, entry: LogEntry) -> Turn:
+        turn = self.turns[entry.call] = _turn(entry)
+        turn.ending = self._early_endings.pop(entry.call, None)
+        conversation = entry.conversation
+        if conversation is None:
+            sent = jsontext.dumps(entry.body) if entry.raw is None else entry.raw
+            turn.changes = [Change("added", Message("body", shorten(sent, _LONGEST_BODY)))]
+            return turn
+        route = route_for(entry.path)
+        generates = route is not None and route.respond is None
+        # A call that a rule failed is still its conversation's, which will most likely retry it.
+        is_side_call = not (entry.is_turn or (generates and turn.fails))
+        before = self._conversations.before(entry, is_side_call) if generates else None
+        if not is_side_call:
+            self._conversations.add(entry, turn, before)
+        if before:
+            self._add_changes(turn, before, compare(before.entry, entry), conversation)
         else:
-            turn["messages"] = [self._message(message, "added") for message in messages]
-        if request.conversation is None:
-            sent = jsontext.dumps(request.body) if request.raw is None else request.raw
-            turn["messages"] = [self._message(Message("body", shorten(sent, 100_000)), "added")]
-        self.turns.append(turn)
-        self._by_call[request.call] = turn
+            turn.changes = [Change("added", message) for message in conversation.messages]
+            parameters = {key: (None, value) for key, value in parameters_of(entry).items()}
+            turn.settings = Settings(list(conversation.tools), {}, parameters if generates else {})
         return turn
 
-    def _text(self, text: str) -> int:
-        if text not in self._numbers:
-            self._numbers[text] = len(self.texts)
-            self.texts.append(text)
-        return self._numbers[text]
-
-    def _called(self, messages: list[Message], name: str, arguments: str) -> dict[str, Any]:
-        meant = canonical(arguments)
-        calls = (call for message in messages for call in message.tool_calls)
-        times = 1 + sum(call.name == name and canonical(call.arguments) == meant for call in calls)
-        return {"name": name, "args": self._text(arguments), "times": times}
-
-    def _message(self, message: Message, mark: str) -> dict[str, Any]:
-        text = "\n".join(filter(None, (message.text, *(f"[{a}]" for a in message.attachments))))
-        shown: dict[str, Any] = {"role": message.role, "mark": mark, "text": self._text(text)}
-        if message.tool_calls:
-            calls = message.tool_calls
-            shown["tools"] = [{"name": c.name, "args": self._text(c.arguments)} for c in calls]
-        if tool := self._tools.get(message.tool_call_id or ""):
-            shown["tool"] = tool["name"]
-            if mark == "added" and "result" not in tool:
-                tool["result"], shown["attached"] = shown["text"], True
-        return shown
-
-    def _add_changes(self, turn: Turn, before: LogEntry, request: LogEntry, diff: Diff) -> None:
-        answered, added = self._by_call[before.call], diff.added
-        assert request.conversation is not None
-        calls = request.conversation.open_calls or ()
-        if added and self._is_echo(added[0], answered):
-            calls, added = added[0].tool_calls, added[1:]
-        self._tools |= {call.id: tool for call, tool in zip(calls, answered["tools"], strict=False)}
-        changed = list(diff.changed)
-        if diff.system:
-            changed.insert(
-                0, (Message("system", diff.system[0]), Message("system", diff.system[1]))
-            )
-        turn["messages"] = [
-            *(self._message(message, "lost") for message in diff.lost),
-            *(self._message(b, "changed") | {"was": self._text(a.text)} for a, b in changed),
-            *(self._message(message, "added") for message in added),
-            *(self._message(message, "duplicated") for message in diff.duplicated),
+    def _add_changes(
+        self, turn: Turn, before: Before, diff: Diff, conversation: Conversation
+    ) -> None:
+        number = before.turn.conversation
+        added = self._without_echo(diff.added, before.turn, conversation)
+        changes = [
+            *_system_change(diff),
+            *(Change("lost", message) for message in diff.lost),
+            *(Change("changed", new, old) for old, new in diff.changed),
+            *(Change("added", message) for message in added),
+            *(Change("duplicated", message) for message in diff.duplicated),
         ]
-        turn["diff"] = {
-            "from": before.call,
-            "kept": len(diff.kept),
-            "added": len(diff.added),
-            "lost": len(diff.lost),
-            "changed": len(diff.changed),
-            "duplicated": len(diff.duplicated),
-        }
-        turn["notes"] = notes(diff)
+        turn.changes = [self._paired(change, number) for change in changes]
+        turn.follows, turn.kept, turn.notes = before.turn.call, len(diff.kept), words.notes(diff)
+        turn.is_retry = diff.is_prefix and not (diff.added or diff.duplicated)
+        turn.is_reordered = diff.reordered
+        has_answer = bool(before.turn.answer.text or before.turn.answer.calls)
+        is_sent_back = conversation.partial or any(m.role == "assistant" for m in diff.added)
+        goes_on = diff.is_prefix and not turn.is_retry and turn.conversation is not None
+        turn.drops_answer = goes_on and has_answer and before.turn.is_answered and not is_sent_back
+        if turn.drops_answer:
+            turn.notes.append(f"the answer to call {before.turn.call} is not sent back")
+        new_tools = {*diff.tools.get("added", ()), *diff.tools.get("changed", ())}
+        tools = [t for t in conversation.tools if full_name(t.namespace, t.name) in new_tools]
+        turn.settings = Settings(tools, diff.tools, diff.parameters)
 
-    def _is_echo(self, message: Message, answered: Turn) -> bool:
-        """The stub's last answer, sent back as it was. It has been shown already."""
-        ours = [(tool["name"], canonical(self.texts[tool["args"]])) for tool in answered["tools"]]
-        theirs = [(call.name, canonical(call.arguments)) for call in message.tool_calls]
-        same_text = message.text.strip() == self.texts[answered["text"]].strip()
-        return message.role == "assistant" and same_text and ours == theirs
+    def _without_echo(
+        self, added: list[Message], answered: Turn, conversation: Conversation
+    ) -> list[Message]:
+        """The stub's last answer has been shown, if it comes back as it was. Its ids are noted."""
+        echoes = [message for message in added if message.role == "assistant"]
+        unclaimed = [made for made in answered.made_calls if not made.id]
+        pairs = list(zip(conversation.open_calls or (), unclaimed, strict=False))
+        for call in (call for message in echoes for call in message.tool_calls):
+            for made, scripted in zip(answered.made_calls, answered.answer.calls, strict=True):
+                is_same = canonical(as_kind(scripted, call.kind)) == canonical(call.arguments)
+                is_named = made.name in (call.name, full_name(call.namespace, call.name))
+                if is_same and is_named and not made.id:
+                    made.id = call.id
+                    pairs.append((call, made))
+                    break
+        for call, made in pairs:
+            made.id = call.id
+            self._made[answered.conversation, call.id] = answered.call, made
+            self.touched.add(answered.call)
+        calls = sum(len(message.tool_calls) for message in echoes)
+        text = "".join(message.text for message in echoes)
+        has_same_text = text.split() == (answered.answer.text or "").split()
+        if has_same_text and calls == len(pairs) == len(answered.made_calls):
+            return [message for message in added if message.role != "assistant"]
+        return added
+
+    def _paired(self, change: Change, conversation: int | None) -> Change:
+        found = self._made.get((conversation, change.message.tool_call_id or ""))
+        if found is None:
+            return change
+        call, made = found
+        is_paired = change.mark == "added" and made.result is None
+        if is_paired:
+            made.result = change.message
+            self.touched.add(call)
+        return change._replace(tool=made.name, is_paired=is_paired)
 
 
-def notes(diff: Diff) -> list[str]:
-    """What changed beside the messages."""
+def _turn(entry: LogEntry) -> Turn:
+    resolved, conversation = logged_step(entry.step), entry.conversation
+    answer = resolved.answer
+    earlier = [
+        (call.name, canonical(call.arguments))
+        for message in (conversation.messages if conversation and answer.calls else ())
+        for call in message.tool_calls
+    ]
+    made_calls = [
+        MadeCall(
+            call.name, call.arguments, 1 + earlier.count((call.name, canonical(call.arguments)))
+        )
+        for call in answer.calls
+    ]
+    played = ""
+    if entry.rule is not None:
+        played = f"rule {entry.rule + 1}"
+    elif entry.index is not None:
+        played = f"step {entry.index + 1}"
+    return Turn(
+        call=entry.call,
+        at=entry.at,
+        time=entry.time,
+        path=entry.path,
+        model=conversation.model if conversation else None,
+        agent=entry.agent,
+        status=entry.status,
+        usage=entry.usage,
+        problems=entry.problems,
+        warnings=entry.warnings,
+        played=played,
+        step=resolved.step,
+        errand=conversation.errand if conversation else None,
+        answer=answer,
+        before_break=before_break(entry, resolved.step, answer),
+        made_calls=made_calls,
+    )
 
-    def value(given: Any) -> str:
-        return "unset" if given is None else shorten(jsontext.dumps(given), 100)
 
-    said = [f"tools {how}: {', '.join(names)}" for how, names in diff.tools.items()]
-    said += [f"{key}: {value(old)} → {value(new)}" for key, (old, new) in diff.parameters.items()]
-    if diff.reordered:
-        said.append("the kept messages are in another order")
-    if diff.partial:
-        said.append("the history is left with the provider, so only this call's own input is seen")
-    return said
+def _system_change(diff: Diff) -> Iterator[Change]:
+    if diff.system:
+        old, new = (Message("system", text) for text in diff.system)
+        yield Change("changed", new, old) if new.text else Change("lost", old)

@@ -1,15 +1,16 @@
 """``sink show`` and ``sink diff`` for a terminal. What an agent sent stays text."""
 
-from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
-from llmstub.core.conversation import Message
-from llmstub.core.text import count, printable, shorten
+from llmstub.core.answer import Answer
+from llmstub.core.text import count, printable, shared_start, shorten
 from llmstub.report import words
-from llmstub.report.trace import Trace, Turn, notes
+from llmstub.report.follow import Follower
+from llmstub.report.model import Change, Event, MadeCall, Turn, content_of, difference
+from llmstub.report.received import error_body, received
+from llmstub.report.trace import Added
 from llmstub.sink.diff import Diff
-from llmstub.sink.reader import Reader, Since
+from llmstub.sink.reader import Since
 from llmstub.sink.source import Source
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
@@ -37,8 +38,7 @@ class Style:
 
     def change(self, label: str, old: str, new: str) -> Iterator[str]:
         """Two long texts are shown from near where they first differ."""
-        differ = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-        skip = 0 if self._full else max(0, next(differ, min(len(old), len(new))) - 80)
+        skip = 0 if self._full else max(0, shared_start(old, new) - 80)
         for name, text in ((label, new), ("  was", old)):
             yield self.row(name, f"… {text[skip:]}" if skip else text, "yellow")
 
@@ -47,81 +47,73 @@ class Transcript:
     """Each call of ``lines`` tells what has happened since the one before."""
 
     def __init__(self, source: Source, since: Since, style: Style) -> None:
-        self.reader = Reader(source, since, on_restart=self._start_over)
+        self._follower = Follower(source, since)
+        self.reader = self._follower.reader
         self._style = style
-        self._trace = Trace()
-        self._events_shown = 0
-        self._has_started_over = False
-
-    def _start_over(self) -> None:
-        self._trace = Trace()
-        self._events_shown = 0
-        self._has_started_over = True
 
     def lines(self) -> Iterator[str]:
-        events = self.reader.source.events()
-        if len(events) < self._events_shown:
-            self.reader.restart()
-        requests = self.reader.read()
-        if self._has_started_over:
-            self._has_started_over = False
+        trace = self._follower.trace
+        news = self._follower.news()
+        if trace is not self._follower.trace:
             yield self._style.paint("── the log starts over ──", "cyan")
-        first = self.reader.first_call()
-        news = [event for event in events[self._events_shown :] if event["call"] >= first]
-        self._events_shown = len(events)
-        ended = {event["call"]: event for event in news if event.get("event") == "ended"}
-        marks = deque(event for event in news if event.get("event") != "ended")
-        for request in requests:
-            while marks and marks[0]["call"] <= request.call:
-                yield self._mark(marks.popleft())
-            yield from self._turn(self._trace.add(request), ended.pop(request.call, None))
-        for call, event in ended.items():
-            yield f"{self._style.paint(f'call {call}', 'bold')}  {words.ending(event)}"
-        yield from map(self._mark, marks)
-
-    def _mark(self, event: dict[str, Any]) -> str:
-        return self._style.paint(f"── {words.event(event)} ──", "cyan")
-
-    def _turn(self, turn: Turn, ended: dict[str, Any] | None) -> Iterator[str]:
-        style, texts = self._style, self._trace.texts
-        facts = [turn["at"], turn["path"], turn["model"]]
-        if turn["agent"]:
-            facts.append(f"agent {turn['agent']}")
-        if turn["side"]:
-            facts.append("side call")
-        if diff := turn.get("diff"):
-            facts.append(f"{diff['kept']} kept from call {diff['from']}")
-        heading = style.paint(shorten("  ".join(filter(None, facts)), 300), "dim")
-        yield style.paint(f"call {turn['call']}", "bold") + f"  {heading}"
-        for shown in turn["messages"]:
-            mark, text = shown["mark"], texts[shown["text"]]
-            role = f"{shown['role']} {shown['tool']}" if "tool" in shown else shown["role"]
-            calls = (f"{tool['name']} {texts[tool['args']]}" for tool in shown.get("tools", ()))
-            said = "\n".join(filter(None, (text, *calls)))
-            if mark == "changed":
-                yield from style.change(f"changed {role}", texts[shown["was"]], said)
+        for item in news:
+            if isinstance(item, Added):
+                yield from self._turn(item.turn)
+            elif item.get("event") == "ended":
+                yield from self._late_ending(item)
             else:
-                yield style.row(role if mark == "added" else f"{mark} {role}", said, _MARKS[mark])
-        yield from (style.row("note", note, "yellow") for note in turn["notes"])
-        yield from self._answer(turn)
+                yield self._style.paint(f"── {words.event(item)} ──", "cyan")
+
+    def _late_ending(self, event: Event) -> Iterator[str]:
+        turn = self._follower.trace.turns[event["call"]]
+        got, _, ended = received(turn)
+        yield f"{self._style.paint(f'call {turn.call}', 'bold')}  {ended}"
+        if turn.waits:
+            yield from self._answer(got, turn.made_calls, "→", "green")
+
+    def _turn(self, turn: Turn) -> Iterator[str]:
+        style = self._style
+        facts = [turn.at, turn.path, turn.model, turn.played, words.about(turn)]
+        heading = style.paint(shorten("  ".join(filter(None, facts)), 300), "dim")
+        yield style.paint(f"call {turn.call}", "bold") + f"  {heading}"
+        for change in turn.changes:
+            yield from self._change(change)
+        yield from (style.row("note", note, "yellow") for note in turn.notes)
+        if manner := words.manner_of(turn):
+            yield style.row("→", manner, "green")
+        if turn.step.body is not None:
+            yield style.row("→ body", error_body(turn), "green")
+        got, unsent, ended = received(turn)
+        yield from self._answer(got, turn.made_calls, "→", "green")
         if ended:
-            yield style.row("ended", words.ending(ended))
-        elif turn["waits"]:
-            yield style.row("ended", "not yet, or the stub was killed")
-        for kind, colour in (("problem", "red"), ("warning", "yellow")):
-            for finding in turn[f"{kind}s"]:
+            yield style.row("ended", ended)
+        if unsent:
+            yield from self._answer(unsent, [], "meant", "dim")
+        for kind, colour, findings in (
+            ("problem", "red", turn.problems),
+            ("warning", "yellow", turn.warnings),
+        ):
+            for finding in findings:
                 yield style.row(kind, f"{finding['code']}: {finding['message']}", colour)
 
-    def _answer(self, turn: Turn) -> Iterator[str]:
-        style, texts = self._style, self._trace.texts
-        if manner := turn["manner"] or (turn["status"] and f"status {turn['status']}"):
-            yield style.row("→", manner, "green")
-        for key, label in (("reasoning", "→ reasoning"), ("text", "→ reply")):
-            if texts[turn[key]]:
-                yield style.row(label, texts[turn[key]], "green")
-        for tool in turn["tools"]:
-            again = f"  (the same call {tool['times']} times now)" if tool["times"] > 1 else ""
-            yield style.row("→ tool", f"{tool['name']} {texts[tool['args']]}{again}", "green")
+    def _change(self, change: Change) -> Iterator[str]:
+        message, role = change.message, change.whose
+        if change.was:
+            yield from self._style.change(f"changed {role}", *difference(change.was, message))
+        else:
+            label = role if change.mark == "added" else f"{change.mark} {role}"
+            yield self._style.row(label, content_of(message), _MARKS[change.mark])
+
+    def _answer(
+        self, answer: Answer, made_calls: list[MadeCall], sign: str, colour: str
+    ) -> Iterator[str]:
+        for label, text in (("reasoning", answer.reasoning), ("reply", answer.text)):
+            if text:
+                yield self._style.row(f"{sign} {label}", text, colour)
+        for index, call in enumerate(answer.calls):
+            times = made_calls[index].times if made_calls else 1
+            again = f"  (the same call {times} times now)" if times > 1 else ""
+            yield self._style.row(f"{sign} tool", f"{call.name} {call.arguments}{again}", colour)
 
 
 def diff_lines(diff: Diff, style: Style) -> Iterator[str]:
@@ -133,16 +125,8 @@ def diff_lines(diff: Diff, style: Style) -> Iterator[str]:
     if diff.system:
         yield from style.change("changed system", *diff.system)
     for old, new in diff.changed:
-        yield from style.change(f"changed {new.role}", _content(old, True), _content(new, True))
+        yield from style.change(f"changed {new.role}", *difference(old, new))
     for mark, messages in groups.items():
         for message in messages:
-            yield style.row(f"{mark} {message.role}", _content(message), _MARKS[mark] or "green")
-    yield from (style.row("note", note, "yellow") for note in notes(diff))
-
-
-def _content(message: Message, with_ids: bool = False) -> str:
-    lines = [message.text]
-    for call in message.tool_calls:
-        lines.append(f"{call.name} {call.arguments}" + (f" ({call.id})" if with_ids else ""))
-    lines += [f"[{attachment}]" for attachment in message.attachments]
-    return "\n".join(filter(None, lines))
+            yield style.row(f"{mark} {message.role}", content_of(message), _MARKS[mark] or "green")
+    yield from (style.row("note", note, "yellow") for note in words.notes(diff))

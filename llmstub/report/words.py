@@ -1,15 +1,28 @@
-"""The few words that the console, the transcript and the page all use."""
+"""The few words that the console and the views of a run all use."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from llmstub.core import jsontext
 from llmstub.core.text import count, shorten
+from llmstub.report.model import Turn
 from llmstub.script.resolved import ResolvedStep
 from llmstub.script.schema import Step
+
+if TYPE_CHECKING:
+    from llmstub.sink.diff import Diff
 
 ENDINGS = {
     "answered": "answered",
     "client_left": "the client hung up",
     "dropped": "dropped when the stub stopped",
+}
+FAULTS = {
+    "reset": "the connection was reset",
+    "cut": "the connection was cut",
+    "truncate": "the body ended too soon",
+    "malformed": "what came next was not JSON",
+    "empty": "with an empty body",
+    "error_in_200": "with an error in place of the answer",
 }
 
 
@@ -25,6 +38,40 @@ def manner(step: Step) -> str:
     if step.refusal is not None:
         words.append("refusal")
     return ", ".join(words)
+
+
+def manner_of(turn: Turn) -> str:
+    status = "" if turn.status == 200 else f"status {turn.status}"
+    return manner(turn.step) or status or turn.errand or ""
+
+
+def about(turn: Turn) -> str:
+    """How a call stands to those before it."""
+    facts = [f"agent {turn.agent}"] if turn.agent else []
+    if turn.conversation is None:
+        facts.append("side call")
+    if turn.is_retry:
+        facts.append(f"the same messages as call {turn.follows}")
+    elif turn.follows is not None:
+        facts.append(f"{turn.kept} kept from call {turn.follows}")
+    elif turn.conversation and turn.conversation > 1:
+        facts.append(f"starts conversation {turn.conversation}")
+    return ", ".join(facts)
+
+
+def notes(diff: "Diff") -> list[str]:
+    """What changed beside the messages."""
+
+    def value(given: Any) -> str:
+        return "unset" if given is None else shorten(jsontext.dumps(given), 100)
+
+    said = [f"tools {how}: {', '.join(names)}" for how, names in diff.tools.items()]
+    said += [f"{key}: {value(old)} → {value(new)}" for key, (old, new) in diff.parameters.items()]
+    if diff.reordered:
+        said.append("the kept messages are in another order")
+    if diff.partial:
+        said.append("the history is left with the provider, so only this call's own input is seen")
+    return said
 
 
 def step(resolved: ResolvedStep) -> str:

@@ -37,7 +37,7 @@ def parse(raw: bytes, origin: str, limit: int = limits.SCRIPT_BYTES) -> Document
 
 
 def text_of(raw: bytes, origin: str) -> str:
-    return _decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def parse_text(text: str, origin: str, foreign: bool = False) -> Document:
@@ -59,7 +59,7 @@ def parse_text(text: str, origin: str, foreign: bool = False) -> Document:
     return parse_yaml(text, origin, foreign)
 
 
-def _decode(raw: bytes, origin: str) -> str:
+def decode(raw: bytes, origin: str) -> str:
     encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), None)
     if encoding is None and b"\0" in raw[:2]:
         encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"

@@ -15,7 +15,8 @@ from starlette.routing import Route
 
 from llmstub.core import clock, fastjson, jsontext, limits, names
 from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
-from llmstub.report.page import LivePage
+from llmstub.report.live import LivePage
+from llmstub.report.page import ask_for_token
 from llmstub.script import files, library, loader
 from llmstub.server import guard
 from llmstub.server.channel import HttpChannel, Receive, Scope, Send
@@ -28,6 +29,7 @@ from llmstub.sink.source import LocalSource, blocks
 from llmstub.sink.state import LogState
 
 _LINES = "application/x-ndjson"
+_PAGE_HEADERS = {"cache-control": "no-store", "x-frame-options": "DENY"}
 _STATUSES = ((UsageError, 400), (NotFound, 404), (Failed, 409), (LlmstubError, 503))
 
 
@@ -37,6 +39,14 @@ def _json(value: Any, status: int = 200) -> Response:
 
 def _failure(status: int, message: str, hint: str) -> Response:
     return _json({"ok": False, "error": message, "hint": hint}, status)
+
+
+def _refusal(request: Request, status: int, message: str, hint: str) -> Response:
+    is_the_page = request.scope["path"].rstrip("/") == "/_llmstub"
+    if status == 401 and is_the_page and "text/html" in request.headers.get("accept", ""):
+        html = ask_for_token(was_wrong=bool(request.query_params.get("token")))
+        return HTMLResponse(html, status, _PAGE_HEADERS)
+    return _failure(status, message, hint)
 
 
 def _name(request: Request) -> str:
@@ -87,7 +97,9 @@ class ControlApp:
         scope = {**scope, "path": path, "root_path": "", **extras}
         refused = guard.refusal(Request(scope), self.registry)
         try:
-            await (_failure(*refused) if refused else self._app)(scope, receive, send)
+            await (_refusal(Request(scope), *refused) if refused else self._app)(
+                scope, receive, send
+            )
         except Exception:
             logging.getLogger("llmstub").exception("A control route failed: %r", path)
         finally:
@@ -191,13 +203,12 @@ class ControlApp:
         name = Parameters(request, "stub", "token").text("stub") or self.registry.settings.name
         stubs = sorted(self.registry.stubs)
         html = await asyncio.to_thread(self.live.page, self._source(name), stubs)
-        headers = {"cache-control": "no-store", "x-frame-options": "DENY"}
-        return HTMLResponse(html, headers=headers)
+        return HTMLResponse(html, headers=_PAGE_HEADERS)
 
     async def trace(self, request: Request) -> Response:
         source, seen = self._source(_name(request)), Parameters(request, "seen").text("seen")
-        data = await asyncio.to_thread(self.live.data, source, sorted(self.registry.stubs), seen)
-        return Response(data, 200 if data else 204, media_type="application/json")
+        data = await asyncio.to_thread(self.live.news, source, sorted(self.registry.stubs), seen)
+        return Response(data, headers=_PAGE_HEADERS, media_type="application/json")
 
 
 def _raw(file: IO[bytes]) -> Iterator[bytes]:

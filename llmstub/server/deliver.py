@@ -20,6 +20,8 @@ class Delivery:
         self.channel = channel
         self.took_time = False
         """Whether it played a plan that could not be sent at once."""
+        self.has_started = False
+        """Whether it has begun to send the answer of such a plan."""
         self._waits = waits
         self._owns_process = owns_process
         self._ending: Ending = "answered"
@@ -34,6 +36,7 @@ class Delivery:
         if plan.before:
             self._ending = await self.wait(plan.before)
         if plan.status and self._ending == "answered":
+            self.has_started = True
             await channel.start(plan.status, plan.headers.items())
             await self._write_body(plan)
         if self._ending != "answered":

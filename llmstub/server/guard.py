@@ -31,6 +31,7 @@ def refusal(request: Request, registry: StubRegistry) -> tuple[int, str, str] | 
     scheme, _, given = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":  # A browser cannot send a header with the page's address.
         given = request.query_params.get("token", "") if path == "/_llmstub" else ""
+        given = given.replace(" ", "+")  # A token has no space, so that was a plus in the address.
     if hmac.compare_digest(given.encode(errors="replace"), token.encode()):
         return None
     hint = "Give the server's token with --token or LLMSTUB_TOKEN, or as a bearer token."

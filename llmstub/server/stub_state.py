@@ -125,7 +125,8 @@ class StubState:
             epoch, call, began = in_flight
             if epoch == self.writer.state.epoch:
                 seconds = round(clock.monotonic() - began, 3)
-                self.writer.note("ended", call, how=ending, seconds=seconds)
+                started = delivery.has_started
+                self.writer.note("ended", call, how=ending, seconds=seconds, started=started)
 
     def close(self, unloaded: bool) -> None:
         for delivery in list(self._in_flight):
@@ -172,6 +173,7 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         problems=decision.findings.problems,
         warnings=decision.findings.warnings,
         waived=decision.findings.waived,
+        stamp=decision.stamp,
         status=decision.plan.status,
         headers=request.headers,
         query=request.http.query and redact_query(request.http.query),

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -14,6 +14,7 @@ from llmstub.core.errors import Failed, UsageError
 from llmstub.core.text import count, one_line, quote
 from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
+from llmstub.sink.cache import first_spoiler
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.spool import Spool
 
@@ -37,8 +38,16 @@ class Diff:
     """A call refers to a history that it does not hold, so what was lost cannot be told."""
     system: tuple[str, str] | None = None
     tools: dict[str, list[str]] = field(default_factory=dict)
-    """Names under ``added``, ``removed`` and ``changed``."""
+    """Names under ``added``, ``removed``, ``changed`` and ``reordered``."""
     parameters: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    _find_spoiler: Callable[[], str | None] = field(default=lambda: None, repr=False, compare=False)
+
+    def expect_cacheable(self) -> None:
+        """Raise AssertionError at the first difference that would spoil a prompt cache."""
+        if spoiler := self._find_spoiler():
+            raise AssertionError(
+                f"Call {self.b} cannot use all that call {self.a} cached: {spoiler}."
+            )
 
     def expect_prefix(self) -> None:
         """Raise AssertionError unless ``b`` begins with all of ``a``'s messages."""
@@ -148,7 +157,9 @@ class Threads:
         """The call before this one in its conversation."""
         conversation = request.conversation
         assert conversation is not None
-        opening = next((hash(_key(m)) for m in conversation.messages if m.role == "user"), None)
+        opening = next(
+            (hash(message_key(m)) for m in conversation.messages if m.role == "user"), None
+        )
         before = self.latest
         if self.latest and opening != self._latest_opening:
             self._by_opening[self._latest_opening] = self._set_aside.append(self.latest)
@@ -165,12 +176,18 @@ def compare(a: LogEntry, b: LogEntry) -> Diff:
     old, new = _conversation(a), _conversation(b)
     # Two calls that go on from the same response can be compared by their own input.
     same_base = old.earlier_turns and old.ids[:1] == new.ids[:1] and new.partial
-    diff = Diff(a.call, b.call, partial=(old.partial or new.partial) and not same_base)
+    tools = _tool_changes(old, new)
+    diff = Diff(
+        a.call,
+        b.call,
+        partial=(old.partial or new.partial) and not same_base,
+        tools=tools,
+        _find_spoiler=lambda: first_spoiler(a, b, tools),
+    )
     (old_system, before), (new_system, after) = split_system(old), split_system(new)
     if old_system != new_system:
         diff.system = old_system, new_system
-    diff.tools = _tool_changes(old, new)
-    first, second = _parameters(a), _parameters(b)
+    first, second = parameters_of(a), parameters_of(b)
     diff.parameters = {
         key: (first.get(key), second.get(key))
         for key in first | second
@@ -197,7 +214,7 @@ def split_system(conversation: Conversation) -> tuple[str, list[Message]]:
     return "\n".join(message.text for message in system), conversation.messages[len(system) :]
 
 
-def _key(message: Message) -> Hashable:
+def message_key(message: Message) -> Hashable:
     """What a message means. Reasoning is left out: clients drop it from a history as they like."""
     calls = [(c.id, c.namespace, c.name, canonical(c.arguments)) for c in message.tool_calls]
     return message.role, message.text, message.tool_call_id, *calls, *message.attachments
@@ -210,7 +227,7 @@ def canonical(arguments: str) -> str:
 
 
 def _align(before: list[Message], after: list[Message], diff: Diff) -> None:
-    old, new = list(map(_key, before)), list(map(_key, after))
+    old, new = list(map(message_key, before)), list(map(message_key, after))
     diff.is_prefix = new[: len(old)] == old
     if diff.is_prefix:
         diff.kept = after[: len(old)]
@@ -278,10 +295,13 @@ def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
         "removed": [name for name in before if name not in after],
         "changed": [name for name in after if before.get(name, after[name]) != after[name]],
     }
+    kept = [name for name in after if name in before]
+    if kept != [name for name in before if name in after]:
+        changes["reordered"] = kept
     return {key: names for key, names in changes.items() if names}
 
 
-def _parameters(request: LogEntry) -> dict[str, Any]:
+def parameters_of(request: LogEntry) -> dict[str, Any]:
     content = spoken_by(request.path, "", {}).content_keys
     others = {key: value for key, value in request.body.items() if key not in content}
     return {**others, "model": _conversation(request).model}

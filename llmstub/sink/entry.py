@@ -24,6 +24,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "v": (int,),
     "position": (int,),
     "agent": (str,),
+    "stamp": (str,),
     "held": (list,),
     "waived": (list,),
 }
@@ -44,6 +45,7 @@ class LogEntry:
     position: int | None = None
     rule: int | None = None
     agent: str | None = None
+    stamp: str = ""
     usage: Any = None
     problems: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
@@ -81,7 +83,7 @@ class LogEntry:
             keys["position"] = self.position
         if self.rule is not None:
             keys["rule"] = self.rule
-        for key in ("agent", "usage", "problems", "warnings", "waived"):
+        for key in ("agent", "stamp", "usage", "problems", "warnings", "waived"):
             if value := getattr(self, key):
                 keys[key] = value
         if self.status != 200:

@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO, Any, Protocol
@@ -34,6 +35,10 @@ class LocalSource:
         self.files = files
         self.name = files.name
         self.where = files.log
+        self._events: list[dict[str, Any]] = []
+        self._event_lines = b""
+        """The lines that those were read from."""
+        self._reading_events = threading.Lock()
 
     def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
         state = self.files.read_state()
@@ -73,11 +78,19 @@ class LocalSource:
         return live.catch_up(self.files.read_state())
 
     def events(self) -> list[dict[str, Any]]:
+        """Only new lines are parsed, because a view that follows a log asks again and again."""
         try:
             with open(self.files.events, "rb") as file:
-                return [event for line in file if (event := whole_line(line))]
+                lines = file.read()
         except OSError:
             return []
+        with self._reading_events:
+            if not lines.startswith(self._event_lines):
+                self._events, self._event_lines = [], b""
+            *whole, unfinished = lines[len(self._event_lines) :].split(b"\n")
+            self._events += filter(None, map(whole_line, whole))
+            self._event_lines = lines.removesuffix(unfinished)
+            return [*self._events, *filter(None, [whole_line(unfinished)])]
 
 
 def blocks(file: IO[bytes]) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import warnings
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeVar
 
@@ -17,6 +17,7 @@ from llmstub.core.errors import Failed, NotFound, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count as counted
 from llmstub.dialects import environment
+from llmstub.report.snapshot import snapshot
 from llmstub.script import loader
 from llmstub.script.loader import FilePath, GivenStep
 from llmstub.server.process import Server
@@ -316,6 +317,16 @@ class Stub:
         self._read_whole(bodies=True)
         try:
             return diff.compare(*diff.pick(self._entries, first, second))
+        except Failed as error:
+            raise AssertionError(error.message) from None
+
+    def snapshot(self, scrub: str | Sequence[str] = ()) -> str:
+        """The run as short, stable text. What a regex of ``scrub`` matches becomes a label."""
+        __tracebackhide__ = True
+        self._read_whole(bodies=True)
+        try:
+            regexes = [scrub] if isinstance(scrub, str) else scrub
+            return snapshot(self._entries, self._events(), regexes)
         except Failed as error:
             raise AssertionError(error.message) from None
 

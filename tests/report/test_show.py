@@ -3,7 +3,9 @@
 import os
 import pty
 
-from helpers import begin, chat, offering, result, user
+from helpers import begin, chat, chat_body, offering, rest_of, result, user
+
+from llmstub import fault, hold
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 
@@ -57,7 +59,7 @@ def test_follow_tails_the_log_in_colour_on_a_terminal(cli, stub):
             assert text.encode() in b"".join(terminal.readline() for _ in range(3))
 
 
-def test_a_report_stores_each_message_once(cli, stub):
+def test_a_report_stores_each_message_once_as_text_and_once_as_json(cli, stub):
     server, history = stub(), [user("the one task </script>")]
     for number in range(50):
         history += [chat(server, *history).message, user(f"message {number}.")]
@@ -65,4 +67,24 @@ def test_a_report_stores_each_message_once(cli, stub):
     page = (cli.folder / "ci/trace.html").read_text()
     assert [
         page.count(text) for text in ("the one task", "message 7.", "stub reply", "</script>")
-    ] == [1, 1, 1, 2]
+    ] == [2, 2, 2, 2]
+
+
+def test_show_tells_what_the_agent_got_of_a_broken_or_held_answer(cli, stub):
+    server = stub(fault("cut", reply="one two three four"), hold(reply="never"))
+    with begin(server, chat_body(stream=True)) as client:
+        rest_of(client)
+    with begin(server, chat_body(stream=True)):
+        server.wait_for(count=2)
+    server.wait_for_hangup()
+    shown = [" ".join(line.split()) for line in cli.inline("sink", "show").out.splitlines()]
+    assert "the same messages as call 0" in shown[7]
+    assert [line.partition(" after")[0] for line in shown[3:7] + shown[8:]] == [
+        "→ fault cut",
+        "→ reply one two",
+        "ended the connection was cut",
+        "meant reply one two three four",
+        "→ hold default",
+        "ended the client hung up",
+        "meant reply never",
+    ]

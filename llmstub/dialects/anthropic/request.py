@@ -93,6 +93,7 @@ def read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversatio
             call_id = need(block.get("tool_use_id"), str, *path, "tool_use_id")
             text, attachments = content(block.get("content"), *path, "content")
             messages.append(Message("tool", text, (), call_id, "", attachments, (at, part)))
+            messages[-1].is_error = block.get("is_error") is True
             conversation.ids.append(call_id)
             continue
         message = current()

@@ -164,7 +164,9 @@ def _result(result: Json, at: int, waiting: _OpenCalls) -> Message:
     # A text result must be wrapped in an object here; unwrapped, it reads as in other dialects.
     wrapped = len(values) == 1 and type(values[0]) is str
     text = values[0] if wrapped else fastjson.dumps(response).decode()
-    return Message("tool", text, tool_call_id=call_id or f"{name}#{at}", position=(at, 0))
+    message = Message("tool", text, tool_call_id=call_id or f"{name}#{at}", position=(at, 0))
+    message.is_error = bool(object_or_empty(response).get("error"))
+    return message
 
 
 def _tools(group: Json, at: int) -> Iterator[Tool]:

@@ -1,0 +1,177 @@
+"""``sink show``, ``diff``, ``snapshot`` and ``report``."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from llmstub.cli import address, output
+from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.sink import refuse_the_log, since_option
+from llmstub.core import clock, values
+from llmstub.core.errors import UsageError
+from llmstub.report import page
+from llmstub.report.page_data import Texts
+from llmstub.report.snapshot import changes_from, snapshot
+from llmstub.report.transcript import Style, Transcript, diff_lines
+from llmstub.script import files
+from llmstub.sink import diff
+from llmstub.sink.gaps import gaps_in
+from llmstub.sink.reader import Reader, Since
+from llmstub.sink.source import Source
+
+
+def _show_options(parser: Parser) -> None:
+    address.options(parser)
+    since_option(parser)
+    parser.switch("--follow", "go on as calls come, until Ctrl-C")
+    parser.switch("--full", "shorten no text")
+
+
+def _show(args: Args) -> int:
+    style = Style(output.wants_colour(), args.full)
+    transcript = Transcript(address.source(args), args.since, style)
+    output.lines(transcript.lines())
+    _mind_gaps(transcript.reader, is_verdict=False)
+    while args.follow:
+        clock.sleep(0.1)
+        output.lines(transcript.lines())
+    return 0
+
+
+def _mind_gaps(reader: Reader, is_verdict: bool) -> None:
+    for gap in gaps_in(reader, bodies=True):
+        if is_verdict:
+            raise gap.error("what changed")
+        output.say(f"llmstub: warning: {gap.message}.")
+
+
+def _caught_up(source: Source, since: Since, is_verdict: bool) -> Reader:
+    """A reader at the start of a log whose gaps have been told."""
+    source.catch_up()
+    reader = Reader(source, since)
+    reader.skip_to_end()
+    _mind_gaps(reader, is_verdict)
+    reader.restart()
+    return reader
+
+
+def _diff_options(parser: Parser) -> None:
+    parser.add_argument("calls", nargs="*", metavar="A B", help="two calls (default: the last two)")
+    address.options(parser)
+    since_option(parser)
+    parser.switch("--all", "compare every call with the one before it")
+    parser.switch("--json", "print the result as JSON")
+    parser.switch("--full", "shorten no text")
+    parser.switch("--expect-prefix", "exit 1 unless B begins with all of A's messages")
+    parser.switch("--expect-no-duplicates", "exit 1 if B repeats a user message or tool result")
+    parser.switch("--expect-cacheable", "exit 1 if B would miss the prompt cache that A filled")
+
+
+def _diff(args: Args) -> int:
+    if len(args.calls) not in ((0,) if args.all else (0, 2)):
+        raise UsageError("Give two call numbers, or --all, or neither for the last two.")
+    a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
+    is_verdict = args.expect_prefix or args.expect_no_duplicates or args.expect_cacheable
+    reader = _caught_up(address.source(args), args.since, is_verdict)
+    calls = diff.pairs(reader.read()) if args.all else [diff.pick(reader.read(), a, b)]
+    as_json: list[dict[str, Any]] = []
+    unmet: list[str] = []
+    last, is_partial = None, False
+    # A diff holds both calls' messages, so each is done with before the next is made.
+    for old, new in calls:
+        if old is None:
+            continue
+        changes = diff.compare(old, new)
+        last, is_partial = changes.b, is_partial or changes.partial
+        if args.expect_prefix:
+            unmet += _complaints(changes.expect_prefix)
+        if args.expect_no_duplicates:
+            unmet += _complaints(changes.expect_no_duplicates)
+        # Two agents of the script are not expected to share a prompt.
+        if args.expect_cacheable and (old.agent == new.agent or not args.all):
+            unmet += _complaints(changes.expect_cacheable)
+        if args.json:
+            as_json.append(diff.as_json(changes))
+        else:
+            output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
+    if last is None:
+        raise diff.too_few_calls()
+    result: dict[str, Any] = {"ok": True}
+    if args.json:
+        result |= {"diffs": as_json} if args.all else as_json[0]
+    if unmet:
+        result |= {"ok": False, "error": "\n".join(unmet), "hint": "`llmstub sink show` has more."}
+    if last < reader.state.start and not args.calls:
+        result["note"] = "These calls are from before the stub last started."
+    elif args.expect_no_duplicates and is_partial:
+        result["note"] = "A repeat of older history that is left with the provider cannot be seen."
+    return output.result(result, on_stdout=args.json)
+
+
+def _complaints(expect: Callable[[], None]) -> list[str]:
+    try:
+        expect()
+    except AssertionError as error:
+        return [str(error)]
+    return []
+
+
+def _snapshot_options(parser: Parser) -> None:
+    address.options(parser)
+    since_option(parser, "default: the last start without --resume")
+    parser.many("--scrub", "REGEX", "also put a label in place of what this matches")
+    parser.value("--check", "FILE", "exit 1 with a diff unless the snapshot is as in this file")
+    parser.switch("--update", "write the snapshot to that file instead")
+
+
+def _snapshot(args: Args) -> int:
+    if args.update and args.check is None:
+        raise UsageError("--update needs --check FILE.")
+    source = address.source(args)
+    reader = _caught_up(source, "run" if args.since is None else args.since, is_verdict=True)
+    events = [event for event in source.events() if event["call"] >= reader.first_call()]
+    text = snapshot(reader.read(), events, args.scrub or ())
+    if args.check is None:
+        sys.stdout.buffer.write(text.encode())
+        return 0
+    refuse_the_log(args.check, source, "--check")
+    if args.update:
+        return output.result({"ok": True, "path": output.write_file(args.check, text.encode())})
+    result: dict[str, Any] = {"ok": True, "path": os.path.abspath(args.check)}
+    if not os.path.exists(args.check):
+        error = f"There is no snapshot {args.check} yet."
+        return output.result(result | {"ok": False, "error": error, "hint": "--update writes it."})
+    saved = files.decode(Path(args.check).read_bytes(), args.check)
+    if changes := changes_from(saved, text, args.check):
+        error = f"This run differs from its snapshot.\n{changes}"
+        hint = "If that is meant, add --update. --scrub REGEX hides what differs in every run."
+        result |= {"ok": False, "error": error, "hint": hint}
+    return output.result(result)
+
+
+def _report_options(parser: Parser) -> None:
+    address.options(parser)
+    since_option(parser)
+    parser.value("--out", "FILE", "where to write the page (default: NAME.html)")
+
+
+def _report(args: Args) -> int:
+    source = address.source(args)
+    path = f"{source.name}.html" if args.out is None else args.out
+    refuse_the_log(path, source, "--out")
+    texts = Texts()
+    run = page.run_of(source, args.since, texts)
+    path = output.write_file(path, page.render([run], texts).encode())
+    return output.result({"ok": True, "path": path, "requests": len(run["turns"])})
+
+
+SHOW = Command(_show_options, _show, "llmstub sink show --name qa-f31-tool --follow")
+DIFF = Command(_diff_options, _diff, "llmstub sink diff --name qa-f31-tool 0 1 --expect-prefix")
+REPORT = Command(
+    _report_options, _report, "llmstub sink report --name qa-f31-tool --out trace.html"
+)
+SNAPSHOT = Command(
+    _snapshot_options, _snapshot, "llmstub sink snapshot --name qa-f31-tool --check run.snap"
+)

@@ -1,0 +1,224 @@
+// One run: its totals and findings, the list of its calls, and moving about in that.
+const MOST_FINDINGS_ON_TOP = 10;
+
+let run = null;
+let drawn = new Map();
+let hit = -1;
+
+// `prefix` begins the address of each of its calls.
+function openRun(data, prefix) {
+  run = { name: data.name, prefix, turns: new Map(), marks: [], gaps: [] };
+  view.opened.clear();
+  drawn = new Map();
+  addToRun(data);
+}
+
+function addToRun(data) {
+  for (const turn of data.turns) run.turns.set(turn.call, turn);
+  run.marks.push(...data.marks);
+  run.gaps = data.gaps;
+  run.began = run.turns.values().next().value?.time;
+  const turns = [...run.turns.values()];
+  drawTotals(turns);
+  drawFindings(turns);
+  drawConversations(turns);
+  drawCalls();
+}
+
+const isFinding = (mark) => "code" in mark;
+
+function drawTotals(turns) {
+  const sum = (of) => turns.reduce((total, turn) => total + of(turn), 0);
+  const marked = (kind) => run.marks.filter((mark) => mark.kind === kind).length;
+  const models = [...new Set(turns.map((turn) => turn.model).filter(Boolean))];
+  const last = turns.findLast((turn) => turn.conversation) ?? turns.at(-1);
+  const totals = [
+    marked("finding") && ["Findings", marked("finding"), "red"],
+    ["Model", models.slice(0, 3).join(", ").slice(0, 120) || "none"],
+    ["Calls", turns.length],
+    ["Tool calls", sum((turn) => turn.got.calls.length)],
+    marked("effect") && ["Effects", marked("effect")],
+    ["Tokens in", sum((turn) => turn.usage?.[0] ?? 0)],
+    ["Tokens out", sum((turn) => turn.usage?.[1] ?? 0)],
+    ["Ended with", last?.outcome ?? "no call yet"],
+    !marked("finding") && ["Problems", sum((turn) => turn.problems.length), "red"],
+    ["Warnings", sum((turn) => turn.warnings.length) + marked("warning"), "amber"],
+  ];
+  byId("totals").replaceChildren(...totalsOf(totals));
+  byId("name").textContent = run.name;
+  document.title = `${run.name} · llmstub`;
+}
+
+function totalsOf(totals) {
+  return totals.filter(Boolean).map(([name, value, colour]) => {
+    const shown = typeof value === "number" ? amount(value) : visible(value);
+    return el("div", "", el("dt", "", name), el("dd", value ? colour : "", shown));
+  });
+}
+
+// What a crash test found comes first. One that is about no call leads to the kill.
+function drawFindings(turns) {
+  const kill = run.marks.some((mark) => mark.kind === "kill") ? "kill" : null;
+  const found = run.marks.filter(isFinding).map(({ kind, code, words, about }) => ({
+    code,
+    message: words,
+    colour: kind === "finding" ? "red" : "amber",
+    place: run.turns.has(about) ? `call-${about}` : kill,
+  }));
+  const told = new Set(found.map((finding) => finding.code));
+  for (const turn of turns) {
+    const problems = turn.problems.filter((problem) => !told.has(problem.code));
+    found.push(...problems.map((problem) => ({ ...problem, colour: "red", place: `call-${turn.call}` })));
+  }
+  const items = found.slice(0, MOST_FINDINGS_ON_TOP).map(({ code, message, colour, place }) =>
+    el("li", colour, el("b", "code", code), " ", el("span", "text", visible(message)), " ",
+      place && link(`#${run.prefix}${place}`, "", `Go to ${place === "kill" ? "the kill" : place.replace("-", " ")}`)));
+  const more = found.length - items.length;
+  if (more) items.push(el("li", "red", `… and ${more} more.`));
+  if (page.live?.firstCall) {
+    items.push(el("li", "dim", `The calls before ${page.live.firstCall} are left out; llmstub sink report has all.`));
+  }
+  replaceIfChanged(byId("findings"), [...run.gaps.map((gap) => el("li", "red", gap)), ...items]);
+}
+
+// Replacing them needlessly would take the focus, or close an open list.
+function replaceIfChanged(parent, children) {
+  const text = (nodes) => nodes.map((node) => node.textContent).join("\n");
+  if (text([...parent.children]) !== text(children)) parent.replaceChildren(...children);
+}
+
+function drawConversations(turns) {
+  const names = new Map();
+  for (const { agent, conversation } of turns) {
+    if (agent) names.set(`agent ${agent}`, `Agent ${agent}`);
+    names.set(String(conversation), conversation ? `Conversation ${conversation}` : "Side calls");
+  }
+  const select = byId("conversations");
+  const chosen = names.has(select.value) ? select.value : "";
+  replaceIfChanged(select, [["", "All calls"], ...names].map(([value, name]) => new Option(name, value)));
+  select.value = chosen;
+  select.hidden = names.size < 2;
+}
+
+function isShown(turn) {
+  const chosen = byId("conversations").value;
+  if (chosen && ![String(turn.conversation), `agent ${turn.agent}`].includes(chosen)) return false;
+  if (isPressed("flagged") && !turn.badges.length) return false;
+  return !view.wanted || textsOf(turn).some((text) => view.wanted.test(text));
+}
+
+function divider(mark) {
+  const node = el("div", `divider ${mark.colour}`, el("span", "text", visible(mark.words)));
+  if (mark.kind === "kill") node.id = "kill";
+  return node;
+}
+
+// The card of a call that has not changed is kept, and the focus is put back on one that has.
+function drawCalls() {
+  const turns = [...run.turns.values()].filter(isShown);
+  const marks = run.marks.filter((mark) => !isFinding(mark) && !view.wanted);
+  const focused = document.activeElement.dataset?.key;
+  const nodes = new Map();
+  let next = 0;
+  const addMarksUpTo = (call) => {
+    for (; next < marks.length && marks[next].call <= call; next++) {
+      nodes.set(marks[next], drawn.get(marks[next]) ?? divider(marks[next]));
+    }
+  };
+  for (const turn of turns) {
+    addMarksUpTo(turn.call);
+    nodes.set(turn, drawn.get(turn) ?? card(run, turn));
+  }
+  addMarksUpTo(Infinity);
+  drawn = nodes;
+  arrange(byId("calls"), new Set(nodes.values()));
+  if (focused && document.activeElement === document.body) {
+    document.querySelector(`[data-key="${focused}"]`)?.focus({ preventScroll: true });
+  }
+  const isNarrowed = view.wanted || turns.length < run.turns.size;
+  byId("found").textContent = isNarrowed ? `${turns.length} of ${counted(run.turns.size, "call")}` : "";
+}
+
+function arrange(parent, nodes) {
+  for (const node of [...parent.children]) if (!nodes.has(node)) node.remove();
+  let next = parent.firstElementChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextElementSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+// Moving about
+
+const allCards = () => [...document.querySelectorAll(".call")];
+const topOfView = () => document.querySelector("nav").getBoundingClientRect().bottom;
+
+function isInView(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return bottom > topOfView() + 16 && top < innerHeight;
+}
+
+// The call that the reader is at: the one with the current hit or the focus, or else the top one.
+function currentCard() {
+  const marked = [document.querySelector("mark.current"), document.activeElement];
+  const cards = marked.map((node) => node?.closest(".call")).filter(Boolean);
+  return [...cards, ...allCards()].find(isInView);
+}
+
+// Every card is drawn anew, and the reader's call stays where it is on the screen.
+function redraw() {
+  const before = scrollY > 0 || hit >= 0 ? currentCard() : null;
+  const top = before?.getBoundingClientRect().top;
+  drawn = new Map();
+  hit = -1;
+  drawCalls();
+  const after = before && byId(before.id);
+  if (!after) return;
+  scrollBy(0, after.getBoundingClientRect().top - top);
+  if (!isInView(after)) after.scrollIntoView();
+}
+
+function moveToCall(by, selector = ".call") {
+  const cards = allCards();
+  const focused = document.activeElement.closest(".call");
+  const isAtFocus = focused && isInView(focused);
+  let at = cards.indexOf(isAtFocus ? focused : cards.find(isInView));
+  // With no call chosen, the first step forwards is to the first one whose heading is in view.
+  if (!isAtFocus && by > 0 && at >= 0 && isInView(cards[at].firstElementChild)) at--;
+  const ahead = by > 0 ? cards.slice(at + 1) : cards.slice(0, Math.max(at, 0)).reverse();
+  const summary = ahead.find((node) => node.matches(selector))?.firstElementChild;
+  summary?.focus({ preventScroll: true });
+  summary?.scrollIntoView({ block: "start" });
+}
+
+function moveToHit(by) {
+  const hits = [...document.querySelectorAll("main mark")];
+  if (!hits.length) return;
+  hits[hit]?.classList.remove("current");
+  hit = (Math.max(hit, by > 0 ? -1 : 0) + by + hits.length) % hits.length;
+  hits[hit].classList.add("current");
+  hits[hit].scrollIntoView({ block: "center" });
+  const calls = counted(allCards().length, "call");
+  byId("found").textContent = `hit ${hit + 1} of ${hits.length}, in ${calls}`;
+}
+
+function search(text) {
+  view.wanted = text ? patternFor(text) : null;
+  redraw();
+  if (text) moveToHit(1);
+}
+
+// `id` is that of a call or of the kill. What would hide it is switched off.
+function goTo(id) {
+  if (!byId(id)) {
+    byId("search").value = byId("conversations").value = "";
+    byId("flagged").setAttribute("aria-pressed", false);
+    search("");
+  }
+  const node = byId(id);
+  if (node?.matches(".call")) {
+    node.open = true;
+    node.firstElementChild.focus({ preventScroll: true });
+  }
+  node?.scrollIntoView();
+}

@@ -1,0 +1,134 @@
+// Text from the log: folding it, and marking hits and differences in it.
+// Everything from the log becomes a text node. No script of the page may set innerHTML.
+"use strict";
+const FOLD_CHARACTERS = 420;
+const FOLD_LINES = 6;
+const CONTEXT_CHARACTERS = 60;
+const MOST_HITS_IN_A_TEXT = 200;
+
+const page = JSON.parse(document.getElementById("data").textContent);
+
+// What the reader has done. It outlives the cards, which are drawn anew when their call changes.
+const view = {
+  wanted: null,
+  opened: new Map(),
+};
+
+const byId = (id) => document.getElementById(id);
+const isPressed = (id) => byId(id).getAttribute("aria-pressed") === "true";
+const amount = (n) => (n < 10000 ? n.toLocaleString("en") : `${(n / 1000).toFixed(1)}k`);
+const counted = (n, noun) => `${amount(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+function el(tag, classes, ...children) {
+  const node = document.createElement(tag);
+  if (classes) node.className = classes;
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+function link(href, classes, ...children) {
+  return Object.assign(el("a", classes, ...children), { href });
+}
+
+// A direction override would turn around the text that follows it, so it is spelt out.
+function visible(text) {
+  return text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`);
+}
+
+// A search also finds its text as JSON spells it, as in the arguments of a call.
+function patternFor(text) {
+  const spellings = new Set([JSON.stringify(text).slice(1, -1), text]);
+  const escaped = [...spellings].map((spelling) => spelling.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  return new RegExp(`(${escaped.join("|")})`, "i");
+}
+
+function highlighted(text) {
+  if (!view.wanted) return [visible(text)];
+  const parts = text.split(view.wanted).map(visible);
+  const rest = parts.splice(2 * MOST_HITS_IN_A_TEXT).join("");
+  return [...parts.map((part, at) => (at % 2 ? el("mark", "", part) : part)), rest];
+}
+
+// The nearest place at or before `index` that is not inside a character or an emoji.
+function boundary(text, index) {
+  if (index >= text.length) return text.length;
+  const start = Math.max(0, index - 40);
+  const near = new Intl.Segmenter().segment(text.slice(start, index + 40));
+  return start + near.containing(Math.max(0, index) - start).index;
+}
+
+// `draw(isWhole)` gives the nodes of the text, and `key` names it among all the texts of the run.
+function foldable(key, text, classes, draw) {
+  const body = el("div", `text ${classes}`);
+  const button = el("button", "more");
+  button.dataset.key = key;
+  const show = (isWhole) => {
+    body.replaceChildren(...draw(isWhole));
+    button.textContent = isWhole ? "Fold" : `Show all ${amount(text.length)} characters`;
+    button.setAttribute("aria-expanded", isWhole);
+    button.onclick = () => {
+      const top = body.getBoundingClientRect().top;
+      view.opened.set(key, !isWhole);
+      show(!isWhole);
+      // The start of the text stays where it is, unless folding leaves it out of sight.
+      scrollBy(0, body.getBoundingClientRect().top - top);
+      if (isWhole) body.scrollIntoView({ block: "nearest" });
+    };
+  };
+  show(Boolean(view.wanted?.test(text)) || (view.opened.get(key) ?? isPressed("unfold")));
+  return el("div", "", body, button);
+}
+
+function folded(key, text, classes = "") {
+  const lines = text.slice(0, boundary(text, FOLD_CHARACTERS)).split("\n");
+  const start = lines.slice(0, FOLD_LINES).join("\n");
+  if (text.length < start.length + 40) return el("div", `text ${classes}`, ...highlighted(text));
+  return foldable(key, text, classes, (isWhole) => highlighted(isWhole ? text : `${start}…`));
+}
+
+// A text folded to the part in which it differs from another. `tag` marks that part.
+function differing(key, text, other, tag, classes) {
+  const shorter = Math.min(text.length, other.length);
+  let same = 0;
+  while (same < shorter && text[same] === other[same]) same++;
+  let sameAtEnd = 0;
+  while (sameAtEnd < shorter - same && text.at(-1 - sameAtEnd) === other.at(-1 - sameAtEnd)) sameAtEnd++;
+  const from = boundary(text, same);
+  let to = text.length - sameAtEnd;
+  while (boundary(text, to) !== to) to++;
+  const first = boundary(text, Math.max(0, from - CONTEXT_CHARACTERS));
+  const last = boundary(text, Math.min(to + CONTEXT_CHARACTERS, from + FOLD_CHARACTERS));
+  const draw = (isWhole) => {
+    const [start, end] = isWhole ? [0, text.length] : [first, last];
+    return [
+      start > 0 ? "…" : "",
+      ...highlighted(text.slice(start, from)),
+      el(tag, "", ...highlighted(text.slice(from, Math.min(to, end)))),
+      ...highlighted(text.slice(Math.min(to, end), end)),
+      end < text.length ? "…" : "",
+    ];
+  };
+  if (first === 0 && last === text.length) return el("div", `text ${classes}`, ...draw(true));
+  return foldable(key, text, classes, draw);
+}
+
+// JSON is indented as text, because parsing it would round large numbers.
+function indented(json) {
+  let depth = 0;
+  const newLine = () => `\n${"  ".repeat(depth)}`;
+  return json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\[\]|\{\}|[{}[\],:]|\s+/g, (token) => {
+    if (token === "{" || token === "[") depth++;
+    if (token === "}" || token === "]") depth = Math.max(0, depth - 1);
+    if ("{[,".includes(token)) return token + newLine();
+    if (token === "}" || token === "]") return newLine() + token;
+    return token === ":" ? ": " : token.trim();
+  });
+}
+
+function indentedIfLong(text) {
+  try {
+    return text.length > 200 && typeof JSON.parse(text) === "object" ? indented(text) : text;
+  } catch {
+    return text;
+  }
+}

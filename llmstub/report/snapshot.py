@@ -1,0 +1,122 @@
+"""A run as short, stable text, to be kept beside a test and compared line by line."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from llmstub.core import jsontext
+from llmstub.core.conversation import Tool
+from llmstub.core.errors import Failed
+from llmstub.core.text import one_line, printable
+from llmstub.core.toolcalls import full_name
+from llmstub.report import words
+from llmstub.report.labels import Labels
+from llmstub.report.model import Change, Event, Turn, content_of, difference
+from llmstub.report.trace import Added, Trace
+from llmstub.sink.entry import LogEntry
+
+# A text of this length or more is written only the first time.
+_WORTH_A_REFERENCE = 200
+
+
+def snapshot(entries: Iterable[LogEntry], events: list[Event], scrub: Sequence[str] = ()) -> str:
+    """Each conversation stands whole, because the order of calls between two is chance."""
+    writer = _Writer(Labels(scrub))
+    turns = [item.turn for item in Trace().read(entries, events) if isinstance(item, Added)]
+    if not turns:
+        raise Failed("The stub got no call, so there is nothing to take a snapshot of.")
+    turns.sort(key=lambda turn: (not turn.conversation, turn.agent or "", turn.conversation or 0))
+    lines = []
+    for number, (_, group) in enumerate(groupby(turns, lambda turn: turn.conversation), 1):
+        calls = list(group)
+        whose = f" of the agent {calls[0].agent}" if calls[0].agent else ""
+        title = f"conversation {number}" if calls[0].conversation else "side calls"
+        lines.append(f"# {title}{whose}")
+        for position, turn in enumerate(calls, 1):
+            lines += writer.lines(turn, f"{title}, call {position}")
+    return "\n".join(lines) + "\n"
+
+
+class _Writer:
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+        self._place = ""
+        self._written: dict[tuple[str, str], str] = {}
+        """Where each long text stands."""
+
+    def lines(self, turn: Turn, place: str) -> Iterator[str]:
+        self._place = place
+        retry = ", a retry" if turn.is_retry else ""
+        yield f"## {place.rpartition(', ')[2]}{retry}: {one_line(self._labels.put_in(turn.path))}"
+        for key, values in sorted(turn.settings.parameters.items()):
+            old, new = ("unset" if value is None else _json(value) for value in values)
+            if not self._labels.are_alike(old, new):
+                yield from self._block(f"parameter {key}", new)
+        for how in ("removed", "reordered"):
+            if names := turn.settings.tool_changes.get(how):
+                yield from self._block(f"tools {how}", ", ".join(names))
+        for tool in turn.settings.tools:
+            yield from self._block(f"offers {full_name(tool.namespace, tool.name)}", _tool(tool))
+        for change in turn.changes:
+            yield from self._change(change)
+        if turn.is_reordered:
+            yield "(the earlier messages are in another order)"
+        if turn.drops_answer:
+            yield "(the last answer is not sent back)"
+        answer = [words.manner_of(turn), turn.answer.text]
+        answer += [f"{call.name} {call.arguments}" for call in turn.answer.calls]
+        if any(answer):
+            yield from self._block("answer", "\n".join(filter(None, answer)))
+
+    def _change(self, change: Change) -> Iterator[str]:
+        message, label = change.message, change.whose
+        if change.was is None:
+            mark = "" if change.mark == "added" else f"{change.mark} "
+            yield from self._block(mark + label, content_of(message))
+            return
+        old, new = difference(change.was, message)
+        if self._labels.are_alike(old, new):
+            return
+        yield f"changed {one_line(label)}:"
+        changes = difflib.unified_diff(self._lines(old), self._lines(new), n=0, lineterm="")
+        yield from (f"  {line}" for line in list(changes)[2:] if not line.startswith("@@"))
+
+    def _block(self, label: str, text: str) -> Iterator[str]:
+        """Further lines are indented, so no text can pass for a line of the snapshot."""
+        label, lines = one_line(self._labels.put_in(label)), self._lines(text)
+        key = label, "\n".join(lines)
+        if len(key[1]) >= _WORTH_A_REFERENCE and key in self._written:
+            yield f"{label}: (as in {self._written[key]})"
+            return
+        self._written[key] = self._place
+        if len(lines) == 1:
+            yield f"{label}: {lines[0]}".rstrip()
+        else:
+            yield f"{label}:"
+            yield from (f"  {line}" if line else "" for line in lines)
+
+    def _lines(self, text: str) -> list[str]:
+        """An editor would strip a space at the end of a line, so that is spelt out."""
+        lines = printable(self._labels.put_in(text)).split("\n")
+        return [re.sub(r"\s\Z", lambda found: f"\\u{ord(found[0]):04x}", line) for line in lines]
+
+
+def _json(value: Any) -> str:
+    """Long values get a line for each part, so that a small change gives a small diff."""
+    text = jsontext.dumps(value, spaced=True)
+    return text if len(text) <= 80 else jsontext.dumps(value, indent=1)
+
+
+def _tool(tool: Tool) -> str:
+    schema = "" if tool.schema is None else _json(tool.schema)
+    return "\n".join(filter(None, ("(strict)" if tool.strict else "", tool.description, schema)))
+
+
+def changes_from(saved: str, new: str, name: str) -> str:
+    """A unified diff, which is empty if the snapshots are the same."""
+    old_lines, new_lines = (
+        text.replace("\r\n", "\n").rstrip().split("\n") for text in (saved, new)
+    )
+    return "\n".join(difflib.unified_diff(old_lines, new_lines, name, "this run", n=2, lineterm=""))

@@ -1,0 +1,67 @@
+"""`sink diff --expect-cacheable` and `Diff.expect_cacheable`."""
+
+import pytest
+from helpers import assistant, calling, chat, offering, result, send, user
+
+MARK = {"cache_control": {"type": "ephemeral"}}
+TOOLS = offering("f", "g")
+HISTORY = [
+    {"role": "system", "content": "It is 10:00."},
+    user("a"),
+    calling("x", arguments='{"n":1}'),
+    result("x"),
+]
+MORE = [assistant("b"), user("c")]
+
+
+def replaced(index, message):
+    return [*HISTORY[:index], message, *HISTORY[index + 1 :], *MORE]
+
+
+@pytest.mark.parametrize(
+    ("messages", "more", "words"),
+    [
+        (HISTORY + MORE, {"tools": TOOLS[::-1]}, "tools were reordered (g, f)"),
+        (HISTORY + MORE, {"tools": TOOLS[:1]}, "tools were removed (g)"),
+        (HISTORY + MORE, {"model": "n"}, "the model went from 'm' to 'n'"),
+        (replaced(0, {"role": "system", "content": "It is 10:01."}), {"tools": []}, "tools were"),
+        (
+            replaced(0, {"role": "system", "content": "It is 10:01."}),
+            {},
+            "the system prompt went from 'It is 10:00.' to",
+        ),
+        (HISTORY[1:] + MORE, {}, "the system prompt has given its place"),
+        (replaced(2, calling("x", arguments='{"n": 1}')), {}, "message 2 went from"),
+        (replaced(3, result("x", "[cleared]")), {}, "message 3 went from 'done' to '[cleared]'"),
+    ],
+)
+def test_the_first_difference_that_spoils_the_cache_is_named(cli, stub, messages, more, words):
+    server = stub("reply:b")
+    chat(server, *HISTORY, tools=TOOLS)
+    chat(server, *messages, **{"tools": TOOLS, **more})
+    assert words in cli.inline("sink", "diff", "--expect-cacheable", code=1).err
+    with pytest.raises(AssertionError, match="Call 1 cannot use all that call 0 cached"):
+        server.diff().expect_cacheable()
+
+
+def test_moved_marks_deferred_tools_other_parameters_and_another_question_do_not(cli, stub):
+    url = f"{stub('reply:b').url}/v1/messages"
+    tool, text = {"name": "f", "input_schema": {"type": "object"}}, {"type": "text", "text": "a"}
+    body = {"model": "m", "max_tokens": 9, "system": "s"}
+    send(url, body | {"tools": [tool | MARK], "messages": [user([text | MARK])]})
+    deferred = tool | {"name": "g", "defer_loading": True}
+    send(url, body | {"tools": [tool, deferred], "messages": [user("a"), *MORE], "max_tokens": 8})
+    send(url, body | {"tools": [tool], "messages": [user("another question")]})
+    cli.inline("sink", "diff", "--all", "--expect-cacheable")
+
+
+def test_a_held_history_counts_only_if_the_call_goes_on_from_the_one_before(stub):
+    server = stub("reply:b")
+    url, body = f"{server.url}/v1/responses", {"model": "m", "instructions": "s", "input": "a"}
+    previous = {"previous_response_id": send(url, body).json["id"]}
+    for more in (previous, previous | {"instructions": "t"}, {"conversation": "c"}):
+        send(url, body | more)
+    server.diff(0, 1).expect_cacheable()
+    for call, words in ((2, "the system prompt"), (3, "left with the provider")):
+        with pytest.raises(AssertionError, match=words):
+            server.diff(0, call).expect_cacheable()
