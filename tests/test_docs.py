@@ -3,6 +3,10 @@
 On each page in turn: a `yaml` block is linted, and saved if its first line is `# FILE`; the `sh`
 blocks run as one script; the `python` blocks run under pytest. A `shell` block is not run, as it
 installs something or needs an engine or a provider.
+
+The tutorial is followed block by block instead, in an empty folder. A block whose first line is
+`# FILE` is saved there, or applied to that file if it is a `diff`. An `sh` block must succeed,
+unless it ends in `# exits N`. A `text` block is part of the last one's output; `...` marks a cut.
 """
 
 import os
@@ -22,14 +26,31 @@ from llmstub.crashtest import findings, points
 from llmstub.script import schema
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+REFERENCE = [page for page in PAGES if page != TUTORIAL]
 
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text())
 
 
+def environment():
+    return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def is_part_of(printed, shown):
+    pieces = [re.escape(" ".join(piece.split())) for piece in shown.split("...")]
+    return re.search(".*".join(pieces), " ".join(printed.split()))
+
+
+def patched(text, diff):
+    old, new = ("".join(re.findall(rf"(?m)^[ {sign}](.*\n)", diff)) for sign in "-+")
+    assert text.count(old) == 1, old
+    return text.replace(old, new)
+
+
 def having(*languages):
-    pages = [page for page in PAGES if any(blocks(page, language) for language in languages)]
+    pages = [page for page in REFERENCE if any(blocks(page, language) for language in languages)]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
@@ -42,17 +63,46 @@ def test_its_scripts_load_and_its_commands_succeed(cli, page):
         if not shutil.which("curl"):
             pytest.skip("the examples need curl")
         (cli.folder / "examples").symlink_to(ROOT / "examples")
-        env = {
-            **os.environ,
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        }
         subprocess.run(
-            ["sh", "-eux", "-c", commands], cwd=cli.folder, env=env, check=True, timeout=300
+            ["sh", "-eux", "-c", commands],
+            cwd=cli.folder,
+            env=environment(),
+            check=True,
+            timeout=300,
         )
 
 
+def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path):
+    printed = ""
+    for language, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", TUTORIAL.read_text()):
+        if named := re.match(r"# (\S+\.\w+)\n", block):
+            file = tmp_path / named[1]
+            file.write_text(patched(file.read_text(), block) if language == "diff" else block)
+        elif language == "sh":
+            done = subprocess.run(
+                ["sh", "-euc", f"exec 2>&1\n{block}"],
+                cwd=tmp_path,
+                env=environment(),
+                stdout=subprocess.PIPE,
+                encoding="utf-8",
+                timeout=300,
+            )
+            printed = done.stdout
+            exits = re.search(r"# exits (\d+)$", block)
+            assert done.returncode == (int(exits[1]) if exits else 0), printed
+        elif language == "text":
+            assert is_part_of(printed, block), printed
+        else:
+            assert language == "shell", f"Nothing runs this block:\n{block}"
+
+
+def test_the_readme_opens_with_output_that_the_tutorial_checks():
+    shown = blocks(PAGES[0], "text")[0].splitlines()
+    assert [line for line in shown if line.removeprefix("$ ") not in TUTORIAL.read_text()] == []
+
+
 def test_the_python_examples_pass(pytester):
-    code = {f"test_{page.stem}": "\n".join(blocks(page, "python")) for page in PAGES}
+    code = {f"test_{page.stem}": "\n".join(blocks(page, "python")) for page in REFERENCE}
     pytester.makepyfile(**code)
     run = pytester.runpytest_subprocess("-pno:hypothesispytest", "-Werror::llmstub.StubWarning")
     run.assert_outcomes(passed="".join(code.values()).count("def test_"))
