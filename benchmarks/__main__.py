@@ -21,6 +21,7 @@ PARTS = {
     "growth": growth.tenfold,
     "fixture": fixture.cost,
     "report": logs.report,
+    "live": logs.live_page,
     "crashtest": crashtest.cost,
 }
 DEFAULT = list(PARTS)

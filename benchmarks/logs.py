@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from urllib.request import ProxyHandler, build_opener
 
 from benchmarks import bodies
 from benchmarks.servers import LLMSTUB, Row, peak_megabytes, post, running, timed
@@ -81,3 +84,30 @@ def report(folder: Path) -> Iterator[Row]:
     ]
     result = f"{seconds:.1f} s; a log of {sizes[0]:.0f} MB makes a page of {sizes[1]:.1f} MB"
     yield "`sink report`, one conversation of 1,000 calls", result, "", None
+
+
+def live_page(folder: Path) -> Iterator[Row]:
+    """The log is copied from one real line, as 200,000 real calls would take minutes."""
+    log = folder / ".llmstub/default.jsonl"
+    with running("llmstub", folder):
+        pass
+    line = log.read_bytes()
+    log.write_bytes(b"".join(line.replace(b'"call":0,', b'"call":%d,' % n) for n in range(200_000)))
+    with running("llmstub", folder) as server, ThreadPoolExecutor(1) as pool:
+        url = f"http://127.0.0.1:{server.port}/_llmstub/stubs/default/trace?seen="
+
+        def poll(seen: str) -> str:
+            with build_opener(ProxyHandler({})).open(url + seen) as answer:
+                return str(json.load(answer)["live"]["seen"])
+
+        seen, stalls = "", []
+        for _ in range(21):
+            polling, slowest = pool.submit(poll, seen), 0.0
+            while not (slowest and polling.done()):
+                began = time.perf_counter()
+                post(server.port, bodies.fresh(bodies.small()))
+                slowest = max(slowest, time.perf_counter() - began)
+            seen = polling.result()
+            stalls.append(slowest * 1000)
+    result = f"{median(stalls[1:]):.0f} ms in a poll; {stalls[0]:.0f} ms while it opens"
+    yield "the slowest call beside the live page, 200,000 calls", result, "", None

@@ -56,7 +56,8 @@ def _stable_names(oracle: Oracle) -> Callable[[Effect], str]:
 
 def _repeated(name: str, times: int, unharmed: int) -> Finding:
     message = (
-        f"The effect {quote(name, 120)} happened {count(times, 'time')}; unharmed, {unharmed}."
+        f"The effect {quote(name, 120)} happened {count(times, 'time')}, against "
+        f"{unharmed} in an unharmed run."
     )
     return finding("effect_repeated", message)
 
@@ -69,7 +70,10 @@ def _missing(
     times: int,
     least: int,
 ) -> Finding:
-    message = f"The effect {quote(name, 120)} happened {count(times, 'time')}; unharmed, {least}."
+    message = (
+        f"The effect {quote(name, 120)} happened {count(times, 'time')}, against "
+        f"{least} in an unharmed run."
+    )
     excused = sum(
         any(not _has_same_results(oracle, run, call) for call in _running(oracle, effect))
         for effect in expected

@@ -51,7 +51,7 @@ class _Writer:
         retry = ", a retry" if turn.is_retry else ""
         yield f"## {place.rpartition(', ')[2]}{retry}: {one_line(self._labels.put_in(turn.path))}"
         for key, values in sorted(turn.settings.parameters.items()):
-            old, new = ("unset" if value is None else _json(value) for value in values)
+            old, new = ("unset" if value is None else _json(_sorted(value)) for value in values)
             if not self._labels.are_alike(old, new):
                 yield from self._block(f"parameter {key}", new)
         for how in ("removed", "reordered"):
@@ -107,6 +107,13 @@ def _json(value: Any) -> str:
     """Long values get a line for each part, so that a small change gives a small diff."""
     text = jsontext.dumps(value, spaced=True)
     return text if len(text) <= 80 else jsontext.dumps(value, indent=1)
+
+
+def _sorted(value: Any) -> Any:
+    """Some languages give a map's keys another order in every run."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return list(map(_sorted, value)) if isinstance(value, list) else value
 
 
 def _tool(tool: Tool) -> str:

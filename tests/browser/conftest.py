@@ -26,7 +26,7 @@ def browser():
 def page(browser):
     with browser.new_context(viewport={"width": 1000, "height": 700}) as context:
         page, trouble = context.new_page(), []
-        page.on("pageerror", trouble.append)
+        page.on("pageerror", lambda error: trouble.append(error))
         page.on(
             "console", lambda message: "Policy" in message.text and trouble.append(message.text)
         )

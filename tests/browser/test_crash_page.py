@@ -44,4 +44,5 @@ def test_a_finding_leads_to_its_call_and_a_held_answer_is_not_shown_as_sent(repo
     page.locator("#findings li", has_text="messages_lost").get_by_role("link").click()
     expect(page.locator("#call-3 > summary")).to_be_focused()
     expect(page.locator("#call-3 > summary")).to_contain_text("4 lost")
+    expect(page.locator("#call-3 > summary")).to_contain_text("messages_lost")
     expect(page.locator("#call-2 .label", has_text="reply")).to_have_text(["meant reply"])

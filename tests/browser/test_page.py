@@ -208,7 +208,8 @@ def test_show_all_and_j_keep_the_place(long_report):
     page.evaluate("document.getElementById('call-25').scrollIntoView()")
     text = row(page, 25, "result")
     before = top_of(text)
-    page.click("#call-25 .more")
+    page.focus("#call-25 .more")
+    page.keyboard.press("Enter")
     assert abs(top_of(text) - before) < 2
     page.evaluate("document.getElementById('call-10').scrollIntoView()")
     page.keyboard.type("jj")

@@ -63,6 +63,16 @@ def kinds(entry):
     return [item.get("type") for item in entry["body"]["input"]]
 
 
+def test_two_runs_of_codex_in_different_folders_give_one_snapshot(play, cli):
+    scrubs = ["--scrub", r"(?i)wall.time\D+[\d.e-]+", "--scrub", r'"chunk_id":"\w+"']
+    check = ["sink", "snapshot", *scrubs, "--check", cli.folder / "codex.snap"]
+    for folder, flags in (("one", ["--update"]), ("two/deeper", [])):
+        cli.folder = cli.folder / folder
+        cli.folder.mkdir(parents=True)
+        play("codex")
+        cli.inline(*check, *flags)
+
+
 @either_advance
 @either_provider
 @pytest.mark.parametrize(("script", "model"), [("codex", ""), ("codex-gpt-5.5", "gpt-5.5")])

@@ -117,6 +117,12 @@ function findingsOf(turn) {
   ];
 }
 
+// A call also has a badge for each finding of a crash test that is about it.
+function badgesOf(run, turn) {
+  const findings = run.findings.filter((mark) => mark.about === turn.call);
+  return [...new Map([...turn.badges, ...findings.map((mark) => [mark.code, "red"])])];
+}
+
 function heading(run, turn) {
   const facts = [
     turn.played,
@@ -128,7 +134,7 @@ function heading(run, turn) {
   return el("summary", "",
     el("b", "", `Call ${turn.call}`),
     el("span", "dim", visible([turn.about, isPathWorthShowing && turn.path].filter(Boolean).join(" · "))),
-    ...turn.badges.map(([text, colour]) => badge(text, colour)),
+    ...badgesOf(run, turn).map(([text, colour]) => badge(text, colour)),
     el("span", "dim end", facts.filter(Boolean).join(" · ")));
 }
 
@@ -148,7 +154,7 @@ function card(run, turn) {
     requestPanel(run, turn),
   ]);
   node.id = `call-${turn.call}`;
-  node.classList.toggle("flagged", turn.badges.length > 0);
+  node.classList.toggle("flagged", badgesOf(run, turn).length > 0);
   return node;
 }
 

@@ -3,7 +3,7 @@ function cellOf(cell) {
   const moment = visible(cell.at.replace(/^[^:]*:/, ""));
   if (cell.run === null) return el("div", "cell dim", el("b", "", moment), "not reached");
   const colour = cell.findings.length ? "red" : "green";
-  const verdict = cell.findings.length ? `✗ ${cell.findings.join(", ")}` : "✓ passed";
+  const verdict = cell.findings.length ? `✗\u00a0${cell.findings.join(", ")}` : "✓ passed";
   return link(`#run-${cell.run}`, `cell ${colour}`, el("b", "", moment), el("span", "", verdict),
     cell.warnings.length > 0 && el("span", "amber", cell.warnings.join(", ")));
 }

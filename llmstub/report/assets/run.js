@@ -15,7 +15,8 @@ function openRun(data, prefix) {
 
 function addToRun(data) {
   for (const turn of data.turns) run.turns.set(turn.call, turn);
-  run.marks.push(...data.marks);
+  run.marks = run.marks.concat(data.marks);
+  run.findings = run.marks.filter((mark) => mark.kind === "finding");
   run.gaps = data.gaps;
   run.began = run.turns.values().next().value?.time;
   const turns = [...run.turns.values()];
@@ -103,7 +104,7 @@ function drawConversations(turns) {
 function isShown(turn) {
   const chosen = byId("conversations").value;
   if (chosen && ![String(turn.conversation), `agent ${turn.agent}`].includes(chosen)) return false;
-  if (isPressed("flagged") && !turn.badges.length) return false;
+  if (isPressed("flagged") && !badgesOf(run, turn).length) return false;
   return !view.wanted || textsOf(turn).some((text) => view.wanted.test(text));
 }
 
