@@ -121,8 +121,12 @@ def take_apart(
         )
         for tool in conversation.tools
     }
-    skipped = (*request.dialect.content_keys, *request.dialect.delivery_keys)
-    given = {key: value for key, value in request.body.items() if key not in skipped}
+    dialect = request.dialect
+    given = {
+        key: value
+        for key, value in dialect.parameters_in(request.body).items()
+        if key not in dialect.delivery_keys
+    }
     parameters = {
         path: neutral(value) if isinstance(value, str) else value
         for path, value in _leaves(given | {"model": conversation.model}, "")

@@ -1,27 +1,45 @@
 """One package for each provider's API. Nothing else knows a provider's names, and none does I/O."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.anthropic.dialect import Anthropic
+from llmstub.dialects.anthropic.vertex import ClaudeOnVertex
 from llmstub.dialects.base import Dialect, Route, Target
+from llmstub.dialects.bedrock.claude import ClaudeOnBedrock
+from llmstub.dialects.bedrock.dialect import Converse
 from llmstub.dialects.chat.dialect import Chat
+from llmstub.dialects.completions.dialect import Completions
 from llmstub.dialects.gemini.dialect import Gemini
+from llmstub.dialects.ollama.dialect import Ollama
 from llmstub.dialects.responses.dialect import Responses
 
 # Chat is last, as it is what a caller is taken to speak when nothing says otherwise.
-DIALECTS: tuple[Dialect, ...] = (Anthropic(), Gemini(), Responses(), Chat())
+DIALECTS: tuple[Dialect, ...] = (
+    Anthropic(),
+    ClaudeOnVertex(),
+    ClaudeOnBedrock(),
+    Converse(),
+    Gemini(),
+    Ollama(),
+    Responses(),
+    Completions(),
+    Chat(),
+)
 
 ROUTES = [route for dialect in reversed(DIALECTS) for route in dialect.routes()]
 ROUTE_LIST = ", ".join(f"POST …{route.ending}" for route in ROUTES) + ", GET …/models"
+_LONGEST_FIRST = sorted(ROUTES, key=lambda route: -len(route.ending))
 
 
+@lru_cache(maxsize=64)
 def route_for(path: str) -> Route | None:
     """Routes match by their ending, so any provider's or gateway's prefix works."""
     path = path.rstrip("/")
-    for route in ROUTES:
+    for route in _LONGEST_FIRST:
         if path.endswith(route.ending):
             return route
     return None

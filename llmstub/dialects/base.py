@@ -65,6 +65,8 @@ class Route(NamedTuple):
     parse: Callable[[Target, Json], Conversation]
     respond: Callable[[Conversation], Json] | None = None
     """For a route that spends no step, this gives its answer. A long array may be an iterator."""
+    respond_to_rule: Callable[[Conversation, str], Json] | None = None
+    """It is given if a rule's ``reply`` means something on such a route."""
     open_socket: Callable[[], SocketSession] | None = None
     """It is given if the route also takes a WebSocket."""
 
@@ -91,7 +93,7 @@ class Dialect(ABC):
     """Error bodies are laid out as the provider's are, because litellm matches them as text."""
     request_id_header = "x-request-id"
     content_keys: Collection[str]
-    """The keys of a request that hold messages and tools. A diff calls the rest parameters."""
+    """The keys of a request that hold messages and tools."""
     delivery_keys: Collection[str] = ("stream", "stream_options", "stream_id", "type", "generate")
     """The keys that say how the answer is to come. A retry may change those."""
     own_quirks: Collection[str] = ("whole_tool_calls", "text_after_tools")
@@ -118,11 +120,15 @@ class Dialect(ABC):
             return None
         return self.model(name.rstrip("/")) if name else self.models()
 
-    @abstractmethod
-    def model(self, name: str) -> Json: ...
+    def model(self, name: str) -> Json | None:
+        return None
 
-    @abstractmethod
-    def models(self) -> Json: ...
+    def models(self) -> Json | None:
+        return None
+
+    def parameters_in(self, body: Json) -> Json:
+        """All of a request but its messages and tools."""
+        return {key: value for key, value in body.items() if key not in self.content_keys}
 
     def tools_in_prompt(self, body: Json) -> list[Json]:
         """The tools as the model is shown them. A deferred one is not, until a search finds it."""
@@ -166,6 +172,10 @@ class Dialect(ABC):
             message = failure.message or status_phrases.get(failure.status, "Error")
             row = ErrorRow(failure.status, self.error_type(failure.status), message, failure.code)
         return row.status, self.envelope(row, failure)
+
+    def error_headers(self, status: int) -> dict[str, str]:
+        """Headers by which its clients tell one error from another."""
+        return {}
 
     def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         """What ends a stream after ``sent`` events, of which ``first`` was to be the first."""

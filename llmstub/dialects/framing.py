@@ -81,6 +81,20 @@ class JsonArray(Framing):
         return [fastjson.dumps(item) for item in items if type(item) is dict]
 
 
+class JsonLines(Framing):
+    content_type = "application/x-ndjson"
+
+    def frame(self, event: Event, is_first: bool) -> bytes:
+        return event.encoded() + b"\n"
+
+    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
+        *lines, rest = received.split(b"\n")
+        return lines, rest
+
+    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
+        return [rest] if ended_cleanly else []
+
+
 class WebSocketFrames(Framing):
     content_type = "application/json"
     is_splittable = False

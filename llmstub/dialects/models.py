@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _CLAUDE = re.compile(r"claude-(opus|sonnet|haiku|fable|mythos)-(\d)(?:[-.](\d))?(?:$|[-@\[])")
+_ON_BEDROCK = re.compile(r"^(?:[a-z-]+\.)?anthropic\.")
 _OLD_CLAUDE = re.compile(r"claude-(\d)(?:-(\d))?-(opus|sonnet|haiku)")
 # Its models for images and speech have rules of their own.
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?-(?!.*(?:image|tts|audio|live))(flash-lite|[a-z]+)")
@@ -30,6 +31,7 @@ class Model(NamedTuple):
 @lru_cache(maxsize=64)
 def known_model(name: str) -> Model:
     """A name with a gateway's prefix is unknown, as a gateway mends what its providers refuse."""
+    name = _ON_BEDROCK.sub("", name)
     if found := _CLAUDE.match(name):
         return Model("claude", (int(found[2]), int(found[3] or 0)), found[1])
     if found := _OLD_CLAUDE.match(name):

@@ -170,19 +170,24 @@ def _tool_name(tool: Json) -> str:
     return text_or_empty((object_or_empty(tool.get(kind)) or tool).get("name")) or kind
 
 
-def parse_embeddings(target: Target, body: Json) -> Conversation:
-    given = body.get("input")
+def texts_or_tokens(given: Any, key: str) -> list[str]:
+    """One input or several, each a text or a list of tokens."""
     if type(given) not in (str, list):
-        raise wrong(given, "a string or an array", "input")
+        raise wrong(given, "a string or an array", key)
     is_one_input = type(given) is str or (given and _is_tokens(given))
     inputs: Any = [given] if is_one_input else given
     if not 1 <= len(inputs) <= limits.EMBEDDING_INPUTS:
-        message = f"Invalid 'input': expected between 1 and {limits.EMBEDDING_INPUTS} items."
-        raise BadRequest(message, "input")
-    messages = []
-    for at, item in enumerate(inputs):
-        text = " ".join(map(str, item)) if _is_tokens(item) else need(item, str, "input", at)
-        messages.append(Message(EMBEDDING_INPUT, text))
+        message = f"Invalid '{key}': expected between 1 and {limits.EMBEDDING_INPUTS} items."
+        raise BadRequest(message, key)
+    return [
+        " ".join(map(str, item)) if _is_tokens(item) else need(item, str, key, at)
+        for at, item in enumerate(inputs)
+    ]
+
+
+def parse_embeddings(target: Target, body: Json) -> Conversation:
+    texts = texts_or_tokens(body.get("input"), "input")
+    messages = [Message(EMBEDDING_INPUT, text) for text in texts]
     model = model_of(target, body)
     usual = 3072 if model.endswith("-large") else 1536
     dimensions = between(body.get("dimensions"), usual, limits.EMBEDDING_DIMENSIONS, "dimensions")

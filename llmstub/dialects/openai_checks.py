@@ -57,7 +57,7 @@ def unsupported(message: str, param: str, code: str | None = None) -> Refusal:
     return Refusal("parameter_unsupported", message, param, code)
 
 
-_FIELD_WORDING = {
+FIELD_WORDING = {
     "missing": Refusal(
         "parameter_missing",
         "Missing required parameter: '{path}'.",
@@ -118,7 +118,7 @@ def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
     name = f"{function}.name"
     too_long = _TOO_LONG.format(path=name, what="string", a="a", most=_LONGEST_NAME, size="{size}")
     worded = {
-        **_FIELD_WORDING,
+        **FIELD_WORDING,
         "tool_name_invalid": Refusal(
             "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
         ),

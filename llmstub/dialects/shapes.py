@@ -72,6 +72,10 @@ def _image_url(part: Json) -> str:
     inline = object_or_empty(
         part.get("source") or part.get("inlineData") or part.get("inline_data")
     )
+    if type(part.get("image")) is dict:
+        image = part["image"]
+        data = object_or_empty(image.get("source")).get("bytes")
+        inline = {"media_type": f"image/{image.get('format')}", "data": data}
     media_type = inline.get("media_type") or inline.get("mimeType") or inline.get("mime_type")
     if text_or_empty(media_type).startswith("image/") and type(inline.get("data")) is str:
         # Google's SDK writes base64 in the alphabet for URLs.

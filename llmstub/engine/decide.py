@@ -115,9 +115,10 @@ def _unless_ruled(
     script: Script, cursor: Cursor, request: ParsedRequest, own: Decision
 ) -> Decision:
     """``own`` answers a call that spends no step. Only a rule that names its route has a say."""
-    assert request.route
+    route, conversation = request.route, request.conversation
+    assert route and conversation
     findings = own.findings
-    start = request.path.rstrip("/").removesuffix(request.route.ending)
+    start = request.path.rstrip("/").removesuffix(route.ending)
     generating = start + request.dialect.routes()[0].ending
     rule, counted = select.try_rules(script, cursor, request, beside=generating)
     if rule is None:
@@ -128,13 +129,18 @@ def _unless_ruled(
     if any(problem["code"] not in script.allow for problem in problems):
         return fail_test(request, problems, findings)
     written = selection.step.written
-    step = as_played({key: value for key, value in written.items() if key in _DELIVERY_KEYS})
+    keys = (*_DELIVERY_KEYS, "reply") if route.respond_to_rule else _DELIVERY_KEYS
+    step = as_played({key: value for key, value in written.items() if key in keys})
+    if route.respond_to_rule and step.reply:
+        own.plan = json_plan(
+            fastjson.dump_in_pieces(route.respond_to_rule(conversation, step.reply))
+        )
     stamp = make_stamp((script.seed, rule), None, [])
     if not (step.status or step.error):
         own.plan.render_rest()
     body = b"".join(part for part in own.plan.parts if isinstance(part, bytes))
     rendered = render_around(step, body, stamp, request)
-    ignored = [key for key in written if key not in (*_DELIVERY_KEYS, *RULE_KEYS, "expect")]
+    ignored = [key for key in written if key not in (*keys, *RULE_KEYS, "expect")]
     for sentence in [*rendered.unapplied, *(f"{key} has no meaning" for key in ignored)]:
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
     return Decision(rendered.plan, findings, selection, resolve(step))

@@ -99,5 +99,9 @@ def failure_plan(dialect: Dialect, failure: Failure, more_headers: Mapping[str, 
     if failure.kind == "bad_gateway":
         return plain_plan(502, BAD_GATEWAY, more_headers, "text/html")
     status, body = dialect.error(failure)
-    headers = {dialect.request_id_header: failure.request_id, **more_headers}
+    headers = {
+        dialect.request_id_header: failure.request_id,
+        **dialect.error_headers(status),
+        **more_headers,
+    }
     return plain_plan(status, jsontext.dumps(body, indent=dialect.error_indent).encode(), headers)

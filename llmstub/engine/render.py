@@ -128,9 +128,10 @@ class _Renderer:
         status, body = self.step.status, self.step.body
         if status is None or body is None:
             return failure_plan(self.dialect, self._failure(), self.scripted_headers)
+        headers = self.dialect.error_headers(status) | self.headers
         if not isinstance(body, str):
-            return plain_plan(status, fastjson.dumps(body), self.headers)
-        return plain_plan(status, body.encode(errors="replace"), self.headers, _content_type(body))
+            return plain_plan(status, fastjson.dumps(body), headers)
+        return plain_plan(status, body.encode(errors="replace"), headers, _content_type(body))
 
     def _unapplied_quirks(self) -> Iterator[str]:
         answer = self.answer

@@ -46,12 +46,13 @@ class Conversations:
         """The first call after the latest kill or restart."""
         self._tips: OrderedDict[int, _Tip] = OrderedDict()
         self._spool = Spool()
+        self._last_outline = _Outline(0, [], None, 0)
 
     def before(self, entry: LogEntry, only_if_extended: bool = False) -> Before | None:
         """The call that this one goes on from."""
         conversation = entry.conversation
         assert conversation
-        outline = _outline(conversation)
+        outline = self._last_outline = _outline(conversation)
         ids = " ".join(conversation.ids[-_REMEMBERED:])
         best, best_fit = None, None
         for tip in self._tips.values():
@@ -69,8 +70,7 @@ class Conversations:
         return Before(best.turn, found if isinstance(found, LogEntry) else self._spool[found])
 
     def add(self, entry: LogEntry, turn: Turn, before: Before | None) -> None:
-        """Make a call the latest of its conversation, or of a new one."""
-        assert entry.conversation
+        """Make the call that ``before`` was last asked about the latest of its conversation."""
         if before is None:
             self.count += 1
         turn.conversation = number = (before and before.turn.conversation) or self.count
@@ -78,7 +78,7 @@ class Conversations:
         latest = next(reversed(self._tips.values()), None)
         if latest and isinstance(latest.entry, LogEntry):
             latest.entry = self._spool.append(latest.entry)
-        outline = _outline(entry.conversation)
+        outline = self._last_outline
         self._tips[number] = _Tip(turn, outline, entry.stamp, entry.position is not None, entry)
         if len(self._tips) > _REMEMBERED:
             self._tips.popitem(last=False)

@@ -302,6 +302,5 @@ def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
 
 
 def parameters_of(request: LogEntry) -> dict[str, Any]:
-    content = spoken_by(request.path, "", {}).content_keys
-    others = {key: value for key, value in request.body.items() if key not in content}
+    others = spoken_by(request.path, "", {}).parameters_in(request.body)
     return {**others, "model": _conversation(request).model}

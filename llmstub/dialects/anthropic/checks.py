@@ -165,8 +165,6 @@ def _fields(request: Checked) -> Iterator[Mistake]:
         if name == "not_listed":
             facts["choices"] = " or ".join(filter(None, (facts["others"], facts["last"])))
         yield ("out_of_range" if facts.get("most") else name), facts
-    if not body.get("model"):
-        yield "missing", {"dots": "model"}
     for key in _FOREIGN_FIELDS:
         if key in body:
             yield "foreign_field", {"key": key}
@@ -179,7 +177,8 @@ def _thinking(request: Checked) -> Iterator[Mistake]:
     thinking = object_or_empty(body.get("thinking"))
     kind, budget = thinking.get("type"), thinking.get("budget_tokens")
     if kind == "enabled":
-        is_interleaved = "interleaved-thinking" in request.headers.get("anthropic-beta", "")
+        betas = f"{request.headers.get('anthropic-beta')} {body.get('anthropic_beta')}"
+        is_interleaved = "interleaved-thinking" in betas
         limit = demands.max_tokens
         if type(budget) is int and limit and budget >= limit and not is_interleaved:
             yield "budget_too_large", {}
@@ -266,6 +265,21 @@ def _answer_schema(request: Checked) -> Iterator[Mistake]:
                 yield "answer_bounded", {"where": where, "kind": node["type"], "key": key}
 
 
-RULES = rules.Rules(
-    (_fields, _thinking, _for_the_model, _tools, _answer_schema, *history_checks.CHECKS), _WORDING
-)
+def _model_is_named(request: Checked) -> Iterator[Mistake]:
+    if not request.body.get("model"):
+        yield "missing", {"dots": "model"}
+
+
+def version_is_named(request: Checked) -> Iterator[Mistake]:
+    """A cloud has the model in its path, and wants the API's version in the body."""
+    if not request.body.get("anthropic_version"):
+        yield "missing", {"dots": "anthropic_version"}
+
+
+def rules_with(own_check: rules.Check) -> rules.Rules:
+    """``own_check`` is for what differs between the places that serve this API."""
+    shared = (_fields, _thinking, _for_the_model, _tools, _answer_schema, *history_checks.CHECKS)
+    return rules.Rules((own_check, *shared), _WORDING)
+
+
+RULES = rules_with(_model_is_named)

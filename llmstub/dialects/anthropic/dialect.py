@@ -65,7 +65,7 @@ class Anthropic(Dialect):
     def routes(self) -> list[Route]:
         return [
             Route("/messages", self, parse),
-            Route("/messages/count_tokens", self, parse_history, _count_tokens),
+            Route("/messages/count_tokens", self, parse_history, count_tokens),
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
@@ -122,7 +122,7 @@ class Anthropic(Dialect):
         return [Event(self.error(failure)[1], "error")]
 
 
-def _count_tokens(conversation: Conversation) -> Json:
+def count_tokens(conversation: Conversation) -> Json:
     return {"input_tokens": conversation.estimate_tokens()}
 
 

@@ -186,12 +186,12 @@ def _block(block: Json) -> Iterator[Mistake]:
     elif kind == "tool_result" and block.get("is_error") is True and not block.get("content"):
         yield "error_empty", {}
     elif kind == "thinking":
-        yield from _signature(block)
+        yield from check_signature(block)
     elif kind == "image":
         yield from _image(object_or_empty(block.get("source")))
 
 
-def _signature(block: Json) -> Iterator[Mistake]:
+def check_signature(block: Json) -> Iterator[Mistake]:
     signature = text_or_empty(block.get("signature"))
     if not signature:
         yield ("signature_empty" if block.get("signature") == "" else "signature_absent"), {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from llmstub.core.answer import CREATED, Answer, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation
-from llmstub.dialects import openai
+from llmstub.dialects import moderations, openai
 from llmstub.dialects.base import Json, Route
 from llmstub.dialects.chat.checks import RULES
 from llmstub.dialects.chat.readback import ChatReadback
@@ -22,6 +22,9 @@ class Chat(openai.OpenAI):
         return [
             Route("/chat/completions", self, parse),
             Route("/embeddings", self, openai.parse_embeddings, openai.respond_embeddings),
+            Route(
+                "/moderations", self, moderations.parse, moderations.respond, moderations.respond
+            ),
         ]
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:

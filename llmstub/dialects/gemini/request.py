@@ -1,7 +1,6 @@
 """Reading a request to Gemini, which takes every field name in camelCase and in snake_case."""
 
 import re
-from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -20,6 +19,7 @@ from llmstub.core.conversation import (
 from llmstub.core.errors import BadRequest
 from llmstub.core.kinds import EMBEDDING_INPUT
 from llmstub.dialects.base import MODEL, Json, Target
+from llmstub.dialects.open_calls import OpenCalls
 from llmstub.dialects.shapes import (
     At,
     attachment,
@@ -61,36 +61,6 @@ def _text(content: Any, *path: At) -> str:
     return "\n".join(text_or_empty(part.get("text")) for part in parts)
 
 
-class _OpenCalls:
-    """The calls of one turn that await a result. Taking one takes as long in any order."""
-
-    def __init__(self) -> None:
-        self._open: OrderedDict[int, ToolCall] = OrderedDict()
-        self._by_id: dict[str, deque[int]] = defaultdict(deque)
-        self._by_name: dict[str, deque[int]] = defaultdict(deque)
-        self._added = 0
-
-    def __len__(self) -> int:
-        return len(self._open)
-
-    def add(self, call: ToolCall) -> None:
-        self._open[self._added] = call
-        self._by_id[call.id].append(self._added)
-        self._by_name[call.name].append(self._added)
-        self._added += 1
-
-    def clear(self) -> None:
-        self._open.clear()
-
-    def take(self, call_id: str, name: str) -> ToolCall | None:
-        """Gemini pairs by count, so a result takes the call it names or else the next one."""
-        for numbers in (self._by_id[call_id], self._by_name[name]):
-            while numbers:
-                if call := self._open.pop(numbers.popleft(), None):
-                    return call
-        return self._open.popitem(last=False)[1] if self._open else None
-
-
 def parse(target: Target, body: Json) -> Conversation:
     if target.path.endswith(":countTokens"):
         body = optional(get(body, "generateContentRequest"), body, "generateContentRequest")
@@ -106,7 +76,7 @@ def parse(target: Target, body: Json) -> Conversation:
     if body.get("contents") is None:
         raise BadRequest(_NO_CONTENTS)
     contents = listed(body["contents"], "contents")
-    waiting = _OpenCalls()
+    waiting = OpenCalls()
     for at, content in enumerate(contents):
         _read_content(content, at, conversation, waiting)
     conversation.tools = [
@@ -117,7 +87,7 @@ def parse(target: Target, body: Json) -> Conversation:
     return conversation
 
 
-def _read_content(content: Json, at: int, conversation: Conversation, waiting: _OpenCalls) -> None:
+def _read_content(content: Json, at: int, conversation: Conversation, waiting: OpenCalls) -> None:
     role = _ROLES[one_of(content.get("role") or "user", _ROLES, "contents", at, "role")]
     parts = listed(content.get("parts"), "contents", at, "parts")
     messages = conversation.messages
@@ -155,7 +125,7 @@ def _read_content(content: Json, at: int, conversation: Conversation, waiting: _
         messages.append(message)
 
 
-def _result(result: Json, at: int, waiting: _OpenCalls) -> Message:
+def _result(result: Json, at: int, waiting: OpenCalls) -> Message:
     call_id, name = text_or_empty(result.get("id")), text_or_empty(result.get("name"))
     if call := waiting.take(call_id, name):
         call_id = call.id

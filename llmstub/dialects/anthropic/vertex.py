@@ -1,0 +1,23 @@
+"""Claude's Messages on Vertex AI, where the path names the model."""
+
+from llmstub.core.conversation import Conversation
+from llmstub.dialects.anthropic import checks, request
+from llmstub.dialects.anthropic.dialect import Anthropic, count_tokens
+from llmstub.dialects.base import MODEL, Json, Route, Target
+
+
+class ClaudeOnVertex(Anthropic):
+    rules = checks.rules_with(checks.version_is_named)
+    variables = {"ANTHROPIC_VERTEX_BASE_URL": "{url}/v1"}
+
+    def routes(self) -> list[Route]:
+        return [
+            Route(":rawPredict", self, _parse),
+            Route(":streamRawPredict", self, _parse),
+            Route("/count-tokens:rawPredict", self, request.parse_history, count_tokens),
+        ]
+
+
+def _parse(target: Target, body: Json) -> Conversation:
+    model = target.path.rpartition(":")[0].rpartition("/")[2] or MODEL
+    return request.parse(target, body | {"model": model})

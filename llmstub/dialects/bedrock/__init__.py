@@ -1,0 +1,1 @@
+"""Amazon Bedrock: Converse, and Claude's Messages on its ``invoke`` routes."""

@@ -1,0 +1,48 @@
+"""Claude's Messages on Bedrock's ``invoke`` routes, with Bedrock's errors and framing."""
+
+from collections.abc import Collection, Iterator
+
+from llmstub.core.conversation import Conversation
+from llmstub.core.errors import BadRequest
+from llmstub.dialects.anthropic import checks, request
+from llmstub.dialects.anthropic.dialect import Anthropic
+from llmstub.dialects.anthropic.readback import AnthropicReadback
+from llmstub.dialects.base import Json, Route, Target
+from llmstub.dialects.bedrock import service
+from llmstub.dialects.bedrock.eventstream import Chunks
+from llmstub.dialects.framing import Framing
+from llmstub.dialects.rules import Checked, Mistake
+
+
+def _envelope(checked: Checked) -> Iterator[Mistake]:
+    yield from checks.version_is_named(checked)
+    for key in ("model", "stream"):
+        if key in checked.body:
+            yield "foreign_field", {"key": key}
+
+
+class _Readback(AnthropicReadback):
+    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
+        return Chunks() if "eventstream" in content_type or start[:1] == b"\0" else None
+
+    def error_in(self, data: Json) -> Json | None:
+        return service.error_in(data)
+
+
+class ClaudeOnBedrock(service.Bedrock, Anthropic):
+    rules = checks.rules_with(_envelope)
+    readback = _Readback()
+    variables = {"ANTHROPIC_BEDROCK_BASE_URL": "{url}"}
+
+    def routes(self) -> list[Route]:
+        return [Route("/invoke", self, _parse), Route("/invoke-with-response-stream", self, _parse)]
+
+    def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
+        return Chunks()
+
+
+def _parse(target: Target, body: Json) -> Conversation:
+    if "messages" not in body:
+        raise BadRequest("messages: Field required. On this route llmstub reads only Claude's API.")
+    is_stream = target.path.rstrip("/").endswith("-stream")
+    return request.parse(target, body | {"model": service.model_in(target), "stream": is_stream})

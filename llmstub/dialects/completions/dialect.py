@@ -1,0 +1,107 @@
+"""The legacy Completions: a prompt in, a text out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llmstub.core import limits
+from llmstub.core.answer import CREATED, Answer, generated_id
+from llmstub.core.conversation import Conversation, Demands, Message
+from llmstub.dialects import openai, openai_checks
+from llmstub.dialects.base import Json, Route, Target
+from llmstub.dialects.completions.readback import CompletionsReadback
+from llmstub.dialects.fields import array, holding, integer, or_string, string
+from llmstub.dialects.framing import Event
+from llmstub.dialects.rules import Checked, Mistake, Rules
+from llmstub.dialects.shapes import between, integer_or_none, object_or_empty, optional, texts_in
+
+_FIELDS = holding(
+    **openai_checks.FIELDS,
+    best_of=integer(0, 20),
+    logprobs=integer(0, 5),
+    max_tokens=integer(0),
+    stop=or_string(array(string(), longest=4)),
+)
+_WORDED = ("missing", "wrong_type", "not_listed", "too_small", "too_large", "too_long")
+
+
+def _check_fields(request: Checked) -> Iterator[Mistake]:
+    # Here a prompt is no stored one, which could name the model.
+    return openai_checks.check_fields(
+        request._replace(body=request.body | {"prompt": None}), _FIELDS
+    )
+
+
+class Completions(openai.OpenAI):
+    rules = Rules((_check_fields,), {name: openai_checks.FIELD_WORDING[name] for name in _WORDED})
+    readback = CompletionsReadback()
+    content_keys = ("prompt",)
+    own_quirks = ()
+
+    def routes(self) -> list[Route]:
+        return [Route("/completions", self, _parse)]
+
+    def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        text, reason = answer.text or "", _finish_reason(answer)
+        choices = [_choice(index, text, reason) for index in range(conversation.choices)]
+        return _body(stamp, conversation, choices) | _usage(answer)
+
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        pieces = [piece for part in answer.parts if part.kind == "text" for piece in part.pieces]
+        for index in range(conversation.choices):
+            for piece in pieces:
+                yield Event(_body(stamp, conversation, [_choice(index, piece)]), is_piece=True)
+        for index in range(conversation.choices):
+            yield Event(_body(stamp, conversation, [_choice(index, "", _finish_reason(answer))]))
+        include_usage = conversation.options
+        if include_usage and answer.usage:
+            yield Event(_body(stamp, conversation, []) | _usage(answer))
+        yield Event(b"[DONE]")
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        if answer.calls or answer.reasoning:
+            yield "only text can be sent here, and no tool call or reasoning"
+
+
+def _parse(target: Target, body: Json) -> Conversation:
+    """Each prompt of a batch is a user message, and gets the same text."""
+    prompts = openai.texts_or_tokens(body.get("prompt"), "prompt")
+    conversation = Conversation(openai.model_of(target, body))
+    conversation.messages = [
+        Message("user", text, position=(at, 0)) for at, text in enumerate(prompts)
+    ]
+    each = between(body.get("n"), 1, limits.CHOICES, "n")
+    conversation.choices = between(each * len(prompts), 1, limits.CHOICES, "prompt")
+    conversation.stream = optional(body.get("stream"), False, "stream")
+    conversation.options = object_or_empty(body.get("stream_options")).get("include_usage") is True
+    # Unlike the newer APIs, this one stops after 16 tokens unless it is told otherwise.
+    limit = integer_or_none(body.get("max_tokens", 16))
+    conversation.demands = Demands(
+        max_tokens=limit or None, stop_sequences=texts_in(body.get("stop"))
+    )
+    return conversation
+
+
+def _finish_reason(answer: Answer) -> str:
+    return "stop" if answer.common_finish == "tool_calls" else answer.common_finish
+
+
+def _choice(index: int, text: str, reason: str | None = None) -> Json:
+    return {"text": text, "index": index, "logprobs": None, "finish_reason": reason}
+
+
+def _body(stamp: str, conversation: Conversation, choices: list[Any]) -> Json:
+    return {
+        "id": generated_id("cmpl-", stamp),
+        "object": "text_completion",
+        "created": CREATED,
+        "model": conversation.model,
+        "choices": choices,
+    }
+
+
+def _usage(answer: Answer) -> Json:
+    if not answer.usage:
+        return {}
+    prompt, completion = answer.usage[:2]
+    counts = {"prompt_tokens": prompt, "completion_tokens": completion}
+    return {"usage": {**counts, "total_tokens": prompt + completion}}
