@@ -12,6 +12,8 @@ from llmstub.cli.sink import refuse_the_log, since_option
 from llmstub.core import clock, values
 from llmstub.core.errors import UsageError
 from llmstub.report import page
+from llmstub.report.caching import cache_diffs
+from llmstub.report.model import Event
 from llmstub.report.page_data import Texts
 from llmstub.report.snapshot import changes_from, snapshot
 from llmstub.report.transcript import Style, Transcript, diff_lines
@@ -57,6 +59,10 @@ def _caught_up(source: Source, since: Since, is_verdict: bool) -> Reader:
     return reader
 
 
+def _events(source: Source, reader: Reader) -> list[Event]:
+    return [event for event in source.events() if event["call"] >= reader.first_call()]
+
+
 def _diff_options(parser: Parser) -> None:
     parser.add_argument("calls", nargs="*", metavar="A B", help="two calls (default: the last two)")
     address.options(parser)
@@ -74,7 +80,8 @@ def _diff(args: Args) -> int:
         raise UsageError("Give two call numbers, or --all, or neither for the last two.")
     a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
     is_verdict = args.expect_prefix or args.expect_no_duplicates or args.expect_cacheable
-    reader = _caught_up(address.source(args), args.since, is_verdict)
+    source = address.source(args)
+    reader = _caught_up(source, args.since, is_verdict)
     calls = diff.pairs(reader.read()) if args.all else [diff.pick(reader.read(), a, b)]
     as_json: list[dict[str, Any]] = []
     unmet: list[str] = []
@@ -89,8 +96,7 @@ def _diff(args: Args) -> int:
             unmet += _complaints(changes.expect_prefix)
         if args.expect_no_duplicates:
             unmet += _complaints(changes.expect_no_duplicates)
-        # Two agents of the script are not expected to share a prompt.
-        if args.expect_cacheable and (old.agent == new.agent or not args.all):
+        if args.expect_cacheable and not args.all:
             unmet += _complaints(changes.expect_cacheable)
         if args.json:
             as_json.append(diff.as_json(changes))
@@ -98,6 +104,10 @@ def _diff(args: Args) -> int:
             output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
     if last is None:
         raise diff.too_few_calls()
+    if args.expect_cacheable and args.all:
+        reader.restart()
+        for changes in cache_diffs(reader.read(), _events(source, reader)):
+            unmet += _complaints(changes.expect_cacheable)
     result: dict[str, Any] = {"ok": True}
     if args.json:
         result |= {"diffs": as_json} if args.all else as_json[0]
@@ -131,8 +141,7 @@ def _snapshot(args: Args) -> int:
         raise UsageError("--update needs --check FILE.")
     source = address.source(args)
     reader = _caught_up(source, "run" if args.since is None else args.since, is_verdict=True)
-    events = [event for event in source.events() if event["call"] >= reader.first_call()]
-    text = snapshot(reader.read(), events, args.scrub or ())
+    text = snapshot(reader.read(), _events(source, reader), args.scrub or ())
     if args.check is None:
         sys.stdout.buffer.write(text.encode())
         return 0

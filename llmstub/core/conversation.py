@@ -171,6 +171,8 @@ class Conversation:
     """Some of the history is held by the provider, so ``messages`` is not all of it."""
     previous_id: str = ""
     """The id of the answer that the held history ends with, if the request names one."""
+    instructions: str | None = None
+    """Where a provider can hold the history, the part of the system prompt that it does not."""
     earlier_turns: int = 0
     earlier_tokens: int = 0
     open_calls: Sequence[ToolCall] | None = ()

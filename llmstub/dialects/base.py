@@ -130,10 +130,14 @@ class Dialect(ABC):
         """All of a request but its messages and tools."""
         return {key: value for key, value in body.items() if key not in self.content_keys}
 
+    def tools_in(self, body: Json) -> list[Json]:
+        """The tools as they were sent, but for cache marks."""
+        tools = objects(body.get("tools"))
+        return [{key: tool[key] for key in tool if key != "cache_control"} for tool in tools]
+
     def tools_in_prompt(self, body: Json) -> list[Json]:
         """The tools as the model is shown them. A deferred one is not, until a search finds it."""
-        tools = [tool for tool in objects(body.get("tools")) if not tool.get("defer_loading")]
-        return [{key: tool[key] for key in tool if key != "cache_control"} for tool in tools]
+        return [tool for tool in self.tools_in(body) if not tool.get("defer_loading")]
 
     # Answers
 

@@ -102,6 +102,9 @@ class Conversations:
         if _extends(new, old):
             is_next = new.turn > old.turn or was_cut_off
             return carries_answer, True, is_next, same_system, len(old.messages)
+        if new.messages[:-1] == old.messages[:-1] and not (was_cut_off or carries_answer):
+            # It is another question after the same examples.
+            return None
         shared = len(set(old.messages).intersection(new.messages))
         if shared or carries_answer or (same_system and tip.turn.call < self.interrupted_before):
             return carries_answer, False, shared, same_system

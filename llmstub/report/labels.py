@@ -52,7 +52,7 @@ class Labels:
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
 
     def put_in(self, text: str) -> str:
-        return self._pattern.sub(self._label, self._scrubbed(text))
+        return self._pattern.sub(self._label, self.scrubbed(text))
 
     def are_alike(self, old: str, new: str) -> bool:
         """Whether two texts differ in nothing but clock readings and what is scrubbed."""
@@ -60,9 +60,9 @@ class Labels:
         def timeless(text: str) -> str:
             return self._pattern.sub(lambda found: "" if found["time"] else found[0], text)
 
-        return timeless(self._scrubbed(old)) == timeless(self._scrubbed(new))
+        return timeless(self.scrubbed(old)) == timeless(self.scrubbed(new))
 
-    def _scrubbed(self, text: str) -> str:
+    def scrubbed(self, text: str) -> str:
         for number, regex in enumerate(self._scrub, 1):
             pieces, end = [], 0
             for match in patterns.matches_in(regex, [text]):

@@ -20,6 +20,8 @@ class Change(NamedTuple):
     was: Message | None = None
     tool: str = ""
     """For a result, the name of the tool that was called."""
+    arguments: str = ""
+    """For a result, the call's arguments, if one answer called that tool more than once."""
     is_paired: bool = False
     """It is the result of a ``MadeCall``, and can be shown there."""
 
@@ -84,6 +86,8 @@ class Turn:
     drops_answer: bool = False
     """It goes on from a call that was answered, but without that answer."""
     is_reordered: bool = False
+    only_appends: bool = True
+    """Its new messages all come after those of the call that it follows."""
     changes: list[Change] = field(default_factory=list)
     settings: Settings = field(default_factory=Settings)
     notes: list[str] = field(default_factory=list)
@@ -103,7 +107,7 @@ class Turn:
         """Whether the agent is known to have got the whole answer."""
         if self.ending:
             return self.ending.get("how") == "answered" and not self.fails
-        return not (self.waits or self.fails)
+        return not (self.waits or self.fails or self.step.tps)
 
 
 def content_of(message: Message, with_ids: bool = False) -> str:

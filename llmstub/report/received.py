@@ -32,6 +32,8 @@ def received(turn: Turn) -> Received:
             got = Answer()
         elif turn.before_break is None:
             ended += ", partway through the answer"
+    elif turn.step.tps and not (ending or turn.waits or turn.fails):
+        ended = "not yet, or the stub was killed, partway through the answer"
     elif turn.waits and not ending:
         ended = "not yet, or the stub was killed"
         got = got if turn.step.after is not None else Answer()

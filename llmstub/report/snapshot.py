@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llmstub.core import jsontext
@@ -19,24 +19,38 @@ from llmstub.sink.entry import LogEntry
 
 # A text of this length or more is written only the first time.
 _WORTH_A_REFERENCE = 200
+# These are chosen, even where they look like a date or a time.
+_NEVER_LABELLED = ("model", "seed")
 
 
 def snapshot(entries: Iterable[LogEntry], events: list[Event], scrub: Sequence[str] = ()) -> str:
-    """Each conversation stands whole, because the order of calls between two is chance."""
     writer = _Writer(Labels(scrub))
     turns = [item.turn for item in Trace().read(entries, events) if isinstance(item, Added)]
     if not turns:
         raise Failed("The stub got no call, so there is nothing to take a snapshot of.")
-    turns.sort(key=lambda turn: (not turn.conversation, turn.agent or "", turn.conversation or 0))
     lines = []
-    for number, (_, group) in enumerate(groupby(turns, lambda turn: turn.conversation), 1):
-        calls = list(group)
-        whose = f" of the agent {calls[0].agent}" if calls[0].agent else ""
+    for number, calls in enumerate(_in_stable_order(turns, scrub), 1):
         title = f"conversation {number}" if calls[0].conversation else "side calls"
+        whose = f" of the agent {calls[0].agent}" if calls[0].agent else ""
         lines.append(f"# {title}{whose}")
         for position, turn in enumerate(calls, 1):
             lines += writer.lines(turn, f"{title}, call {position}")
     return "\n".join(lines) + "\n"
+
+
+def _in_stable_order(turns: list[Turn], scrub: Sequence[str]) -> list[list[Turn]]:
+    """Which conversation or side call comes first is chance, so they go by what they say."""
+
+    def by_text(calls: list[Turn]) -> tuple[str, list[str], list[str]]:
+        writer = _Writer(Labels(scrub))
+        lines = [line for turn in calls for line in writer.lines(turn, "")]
+        return calls[0].agent or "", [line for line in lines if line.startswith("user")], lines
+
+    conversations: dict[int | None, list[Turn]] = defaultdict(list)
+    for turn in turns:
+        conversations[turn.conversation].append(turn)
+    side_calls = sorted(conversations.pop(None, []), key=lambda turn: by_text([turn]))
+    return sorted(conversations.values(), key=by_text) + ([side_calls] if side_calls else [])
 
 
 class _Writer:
@@ -52,7 +66,9 @@ class _Writer:
         yield f"## {place.rpartition(', ')[2]}{retry}: {one_line(self._labels.put_in(turn.path))}"
         for key, values in sorted(turn.settings.parameters.items()):
             old, new = ("unset" if value is None else _json(_sorted(value)) for value in values)
-            if not self._labels.are_alike(old, new):
+            if key in _NEVER_LABELLED:
+                yield from self._block(f"parameter {key}", new, self._labels.scrubbed)
+            elif not self._labels.are_alike(old, new):
                 yield from self._block(f"parameter {key}", new)
         for how in ("removed", "reordered"):
             if names := turn.settings.tool_changes.get(how):
@@ -60,7 +76,7 @@ class _Writer:
         for tool in turn.settings.tools:
             yield from self._block(f"offers {full_name(tool.namespace, tool.name)}", _tool(tool))
         for change in turn.changes:
-            yield from self._change(change)
+            yield from self._change(change, turn.only_appends)
         if turn.is_reordered:
             yield "(the earlier messages are in another order)"
         if turn.drops_answer:
@@ -70,8 +86,10 @@ class _Writer:
         if any(answer):
             yield from self._block("answer", "\n".join(filter(None, answer)))
 
-    def _change(self, change: Change) -> Iterator[str]:
-        message, label = change.message, change.whose
+    def _change(self, change: Change, is_appended: bool) -> Iterator[str]:
+        message, label = change.message, f"{change.whose} {change.arguments}".rstrip()
+        if change.mark == "added" and not is_appended:
+            label += f" (at {message.position[0]})"
         if change.was is None:
             mark = "" if change.mark == "added" else f"{change.mark} "
             yield from self._block(mark + label, content_of(message))
@@ -83,9 +101,11 @@ class _Writer:
         changes = difflib.unified_diff(self._lines(old), self._lines(new), n=0, lineterm="")
         yield from (f"  {line}" for line in list(changes)[2:] if not line.startswith("@@"))
 
-    def _block(self, label: str, text: str) -> Iterator[str]:
+    def _block(
+        self, label: str, text: str, hide: Callable[[str], str] | None = None
+    ) -> Iterator[str]:
         """Further lines are indented, so no text can pass for a line of the snapshot."""
-        label, lines = one_line(self._labels.put_in(label)), self._lines(text)
+        label, lines = one_line(self._labels.put_in(label)), self._lines(text, hide)
         key = label, "\n".join(lines)
         if len(key[1]) >= _WORTH_A_REFERENCE and key in self._written:
             yield f"{label}: (as in {self._written[key]})"
@@ -97,9 +117,9 @@ class _Writer:
             yield f"{label}:"
             yield from (f"  {line}" if line else "" for line in lines)
 
-    def _lines(self, text: str) -> list[str]:
+    def _lines(self, text: str, hide: Callable[[str], str] | None = None) -> list[str]:
         """An editor would strip a space at the end of a line, so that is spelt out."""
-        lines = printable(self._labels.put_in(text)).split("\n")
+        lines = printable((hide or self._labels.put_in)(text)).split("\n")
         return [re.sub(r"\s\Z", lambda found: f"\\u{ord(found[0]):04x}", line) for line in lines]
 
 
@@ -109,10 +129,11 @@ def _json(value: Any) -> str:
     return text if len(text) <= 80 else jsontext.dumps(value, indent=1)
 
 
-def _sorted(value: Any) -> Any:
-    """Some languages give a map's keys another order in every run."""
+def _sorted(value: Any, name: str = "") -> Any:
+    """A map's keys can differ in order in every run. A model follows that of its properties."""
     if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
+        keys = value if name == "properties" else sorted(value)
+        return {key: _sorted(value[key], key) for key in keys}
     return list(map(_sorted, value)) if isinstance(value, list) else value
 
 

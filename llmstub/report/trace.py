@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from llmstub.core import jsontext
@@ -23,6 +24,8 @@ _LONGEST_BODY = 100_000
 class Added(NamedTuple):
     turn: Turn
     entry: LogEntry
+    follows: LogEntry | None
+    """The call that it goes on from."""
 
 
 class Trace:
@@ -50,7 +53,7 @@ class Trace:
         for entry in entries:
             while marks and marks[0]["call"] <= entry.call:
                 yield self._mark(marks.popleft())
-            yield Added(self._add(entry), entry)
+            yield self._add(entry)
         yield from map(self._mark, marks)
 
     def _mark(self, event: Event) -> Event:
@@ -58,14 +61,14 @@ class Trace:
             self._conversations.interrupted_before = event["call"]
         return event
 
-    def _add(self, entry: LogEntry) -> Turn:
+    def _add(self, entry: LogEntry) -> Added:
         turn = self.turns[entry.call] = _turn(entry)
         turn.ending = self._early_endings.pop(entry.call, None)
         conversation = entry.conversation
         if conversation is None:
             sent = jsontext.dumps(entry.body) if entry.raw is None else entry.raw
             turn.changes = [Change("added", Message("body", shorten(sent, _LONGEST_BODY)))]
-            return turn
+            return Added(turn, entry, None)
         route = route_for(entry.path)
         generates = route is not None and route.respond is None
         # A call that a rule failed is still its conversation's, which will most likely retry it.
@@ -79,7 +82,7 @@ class Trace:
             turn.changes = [Change("added", message) for message in conversation.messages]
             parameters = {key: (None, value) for key, value in parameters_of(entry).items()}
             turn.settings = Settings(list(conversation.tools), {}, parameters if generates else {})
-        return turn
+        return Added(turn, entry, before.entry if before else None)
 
     def _add_changes(
         self, turn: Turn, before: Before, diff: Diff, conversation: Conversation
@@ -90,13 +93,13 @@ class Trace:
             *_system_change(diff),
             *(Change("lost", message) for message in diff.lost),
             *(Change("changed", new, old) for old, new in diff.changed),
-            *(Change("added", message) for message in added),
+            *(self._added(message, before.turn) for message in added),
             *(Change("duplicated", message) for message in diff.duplicated),
         ]
         turn.changes = [self._paired(change, number) for change in changes]
         turn.follows, turn.kept, turn.notes = before.turn.call, len(diff.kept), words.notes(diff)
         turn.is_retry = diff.is_prefix and not (diff.added or diff.duplicated)
-        turn.is_reordered = diff.reordered
+        turn.is_reordered, turn.only_appends = diff.reordered, diff.is_prefix or diff.partial
         has_answer = bool(before.turn.answer.text or before.turn.answer.calls)
         is_sent_back = conversation.partial or any(m.role == "assistant" for m in diff.added)
         goes_on = diff.is_prefix and not turn.is_retry and turn.conversation is not None
@@ -133,6 +136,22 @@ class Trace:
             return [message for message in added if message.role != "assistant"]
         return added
 
+    def _added(self, message: Message, answered: Turn) -> Change:
+        """An answer that comes back with other arguments is changed, but its ids are noted."""
+        names = [call.name for call in message.tool_calls]
+        made_calls = answered.made_calls
+        if names != [made.name for made in made_calls] or all(made.id for made in made_calls):
+            return Change("added", message)
+        meant = []
+        for call, made in zip(message.tool_calls, made_calls, strict=True):
+            meant.append(replace(call, arguments=made.arguments))
+            if not made.id:
+                made.id = call.id
+                self._made[answered.conversation, call.id] = answered.call, made
+        self.touched.add(answered.call)
+        was = Message("assistant", answered.answer.text or "", meant)
+        return Change("changed", message, was)
+
     def _paired(self, change: Change, conversation: int | None) -> Change:
         found = self._made.get((conversation, change.message.tool_call_id or ""))
         if found is None:
@@ -142,7 +161,9 @@ class Trace:
         if is_paired:
             made.result = change.message
             self.touched.add(call)
-        return change._replace(tool=made.name, is_paired=is_paired)
+        has_twin = sum(other.name == made.name for other in self.turns[call].made_calls) > 1
+        arguments = made.arguments if has_twin else ""
+        return change._replace(tool=made.name, arguments=arguments, is_paired=is_paired)
 
 
 def _turn(entry: LogEntry) -> Turn:

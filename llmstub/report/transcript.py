@@ -68,7 +68,7 @@ class Transcript:
         turn = self._follower.trace.turns[event["call"]]
         got, _, ended = received(turn)
         yield f"{self._style.paint(f'call {turn.call}', 'bold')}  {ended}"
-        if turn.waits:
+        if turn.waits or turn.step.tps:
             yield from self._answer(got, turn.made_calls, "→", "green")
 
     def _turn(self, turn: Turn) -> Iterator[str]:

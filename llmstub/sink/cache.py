@@ -18,13 +18,10 @@ def first_spoiler(a: LogEntry, b: LogEntry, tool_changes: dict[str, list[str]]) 
         return f"the model went from {quote(old.model)} to {quote(new.model)}"
     if _tools(a) != _tools(b):
         changes = [f"{how} ({shorten(', '.join(names))})" for how, names in tool_changes.items()]
-        return one_line(f"tools were {' and '.join(changes) or 'changed, if only in key order'}")
+        return one_line(f"tools were {' and '.join(changes) or 'changed in options or key order'}")
     if new.partial or old.partial:
         return _with_held_history(old, new)
-    before = old.messages
-    if not new.turn:
-        # Another question starts another conversation, and is no edit of this one.
-        before = list(takewhile(lambda message: message.role == "system", before))
+    before = _to_be_kept(old, new)
     if new.messages and new.messages[0].role == "system" and not before:
         return "a system prompt was added"
     for index, message in enumerate(before):
@@ -36,16 +33,32 @@ def first_spoiler(a: LogEntry, b: LogEntry, tool_changes: dict[str, list[str]]) 
     return None
 
 
+def _to_be_kept(old: Conversation, new: Conversation) -> list[Message]:
+    """Another question, alone or after the same examples, is no edit of the first one."""
+    if not new.turn:
+        return list(takewhile(lambda message: message.role == "system", old.messages))
+    before = list(old.messages)
+    while new.turn == old.turn and before[-1].role == "user":
+        before.pop()
+    return before
+
+
 def _with_held_history(old: Conversation, new: Conversation) -> str | None:
-    first, second = (
-        next((m for m in each.messages[:1] if m.role == "system"), Message("system", ""))
-        for each in (old, new)
-    )
+    first, second = _resent_system(old), _resent_system(new)
     if first.text != second.text:
         return f"the system prompt {_change(first, second)}"
+    if not (new.partial or new.turn):
+        return None
     if new.earlier_turns in (old.turn + 1, old.earlier_turns) and new.earlier_turns:
         return None
     return "the history is left with the provider, where an earlier message may differ"
+
+
+def _resent_system(conversation: Conversation) -> Message:
+    if conversation.instructions is not None:
+        return Message("system", conversation.instructions)
+    first = (message for message in conversation.messages[:1] if message.role == "system")
+    return next(first, Message("system", ""))
 
 
 def _tools(entry: LogEntry) -> str:

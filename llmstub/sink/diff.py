@@ -17,6 +17,7 @@ from llmstub.dialects import spoken_by
 from llmstub.sink.cache import first_spoiler
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.spool import Spool
+from llmstub.sink.tool_options import tool_options
 
 
 @dataclass
@@ -185,6 +186,9 @@ def compare(a: LogEntry, b: LogEntry) -> Diff:
         _find_spoiler=lambda: first_spoiler(a, b, tools),
     )
     (old_system, before), (new_system, after) = split_system(old), split_system(new)
+    if new.previous_id and new_system == new.instructions and old.instructions is not None:
+        # The provider holds a system message that was part of the input.
+        old_system = old.instructions
     if old_system != new_system:
         diff.system = old_system, new_system
     first, second = parameters_of(a), parameters_of(b)
@@ -303,4 +307,9 @@ def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
 
 def parameters_of(request: LogEntry) -> dict[str, Any]:
     others = spoken_by(request.path, "", {}).parameters_in(request.body)
-    return {**others, "model": _conversation(request).model}
+    options = tool_options(request)
+    return {
+        **others,
+        "model": _conversation(request).model,
+        **({"tool options": options} if options else {}),
+    }

@@ -88,3 +88,29 @@ def test_show_tells_what_the_agent_got_of_a_broken_or_held_answer(cli, stub):
         "ended the client hung up",
         "meant reply never",
     ]
+
+
+def test_arguments_that_were_edited_in_the_latest_answer_are_a_change(cli, stub):
+    server = stub({"tool": "w", "args": {"x": 1}}, "reply:b")
+    message = chat(server, "a").message
+    (call,) = message["tool_calls"]
+    call["function"]["arguments"] = '{"x":2}'
+    chat(server, "a", message, result(call["id"]))
+    shown = " ".join(cli.inline("sink", "show").out.split())
+    assert 'changed assistant w {"x":2} was w {"x":1} tool w done' in shown
+
+
+def test_a_slow_answer_is_not_shown_as_received_before_it_has_ended(cli, stub):
+    server = stub({"reply": "one two three", "tps": 0.01})
+    with begin(server, chat_body(stream=True)):
+        server.wait_for(count=1)
+        shown = cli.inline("sink", "show").out
+    assert "meant reply" in shown
+    assert "→ reply" not in shown
+
+
+def test_a_slow_answer_that_has_ended_is_shown_as_received(cli, stub):
+    with stub({"reply": "one two", "tps": 1000}) as server:
+        chat(server, "a")
+        chat(server, "b", stream=True)
+    assert cli.inline("sink", "show").out.count("→ reply") == 2

@@ -125,3 +125,57 @@ def test_no_call_or_a_lost_one_is_no_snapshot(cli, stub):
     send(server.url + CHAT, b"?", headers={"content-encoding": "br"})
     assert "cannot be told" in cli.inline(*CHECK, "--update", code=3).err
     assert not (cli.folder / "run.snap").exists()
+
+
+def snapshot_after(act, *steps, **options):
+    with Stub(*steps or ["reply:b"], **options) as server:
+        act(server)
+        return server.snapshot()
+
+
+def answer_shaped(*names):
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}}
+    return {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("model", ["m-2024-05-13", "m-2024-11-20"]),
+        ("seed", [1700000000, 1800000000]),
+        ("response_format", [answer_shaped("why", "what"), answer_shaped("what", "why")]),
+        ("tools", [[{"name": "bash", "type": f"bash_{day}"}] for day in (20241022, 20250124)]),
+        ("tools", [[{"name": "f", "input_schema": {}, "strict": on}] for on in (False, True)]),
+        ("tools", [[{"name": "s", "type": "search", "allowed_domains": [d]}] for d in "ab"]),
+    ],
+)
+def test_another_model_seed_order_of_properties_or_tool_option_shows(key, values):
+    def call(value):
+        body = {"model": "m", "max_tokens": 9, "messages": [user("a")], key: value}
+        return snapshot_after(lambda server: send(f"{server.url}/v1/messages", body))
+
+    assert call(values[0]) != call(values[1])
+
+
+def test_swapped_results_and_the_place_of_an_inserted_message_show():
+    def run(order, place):
+        def act(server):
+            message = chat(server, "a").message
+            ids = [call["id"] for call in message["tool_calls"]][::order]
+            history = [user("a"), message, *map(result, ids, ("sun", "rain"))]
+            history += [chat(server, *history).message, user("c")]
+            history.insert(place, user("Remember."))
+            chat(server, *history)
+
+        calls = [{"tool": "w", "args": {"city": city}} for city in ("Rome", "Oslo")]
+        return snapshot_after(act, {"tools": calls}, "reply:b")
+
+    assert len({run(1, 1), run(-1, 1), run(1, 5)}) == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"rules": [{"when": {"contains": "q"}, "reply": "s"}]}])
+def test_which_conversation_or_side_call_came_first_does_not_show(options):
+    def run(*texts):
+        return snapshot_after(lambda server: [chat(server, text) for text in texts], **options)
+
+    assert run("q one", "q two") == run("q two", "q one")

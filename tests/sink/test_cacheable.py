@@ -65,3 +65,34 @@ def test_a_held_history_counts_only_if_the_call_goes_on_from_the_one_before(stub
     for call, words in ((2, "the system prompt"), (3, "left with the provider")):
         with pytest.raises(AssertionError, match=words):
             server.diff(0, call).expect_cacheable()
+
+
+EXAMPLES = [{"role": "system", "content": "s"}, user("example"), assistant("its answer")]
+
+
+@pytest.mark.parametrize("start", [EXAMPLES, [user("the same context")]])
+def test_conversations_that_begin_alike_do_not_spoil_each_other(cli, stub, start):
+    server = stub("reply:b")
+    for more in ([], MORE):
+        for question in ("one", "two"):
+            chat(server, *start, question, *more)
+    cli.inline("sink", "diff", "--all", "--expect-cacheable")
+
+
+def test_held_histories_that_interleave_and_hold_the_system_message_do_not(cli, stub):
+    url = f"{stub('reply:b').url}/v1/responses"
+    system = {"role": "system", "content": "s"}
+    ids = [send(url, {"model": "m", "input": [system, user(text)]}).json["id"] for text in "ab"]
+    for previous in ids:
+        send(url, {"model": "m", "input": "more", "previous_response_id": previous})
+    send(url, {"model": "m", "input": [system, user("another question")]})
+    cli.inline("sink", "diff", "--all", "--expect-cacheable")
+    assert "lost" not in cli.inline("sink", "show").out
+
+
+def test_a_call_of_a_sub_agent_in_between_hides_no_change(cli, stub):
+    server = stub("reply:b", agents={"sub": {"when": {"contains": "sub"}, "steps": ["reply:s"]}})
+    for system, more in (("main", []), ("sub", []), ("main, changed", MORE)):
+        chat(server, {"role": "system", "content": system}, "a", *more)
+    failed = cli.inline("sink", "diff", "--all", "--expect-cacheable", code=1)
+    assert "Call 2 cannot use all that call 0 cached: the system prompt" in failed.err

@@ -53,7 +53,7 @@ class Converse(Bedrock):
         choice = object_or_empty(body.get("toolConfig")).get("toolChoice")
         return super().parameters_in(body) | ({"toolChoice": choice} if choice else {})
 
-    def tools_in_prompt(self, body: Json) -> list[Json]:
+    def tools_in(self, body: Json) -> list[Json]:
         tools = objects(object_or_empty(body.get("toolConfig")).get("tools"))
         return [tool for tool in tools if "cachePoint" not in tool]
 

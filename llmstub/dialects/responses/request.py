@@ -79,8 +79,9 @@ def parse(target: Target, body: Json) -> Conversation:
     )
     if target.method == SOCKET_METHOD:
         _read_socket_keys(body, conversation)
-    if instructions := optional(body.get("instructions"), "", "instructions"):
-        conversation.messages.append(Message("system", instructions))
+    conversation.instructions = optional(body.get("instructions"), "", "instructions")
+    if conversation.instructions:
+        conversation.messages.append(Message("system", conversation.instructions))
     if target.held is None:
         _held_history(body, conversation)
     else:

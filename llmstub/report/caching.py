@@ -1,0 +1,20 @@
+"""Which calls of a whole run should find each other's prompt in the provider's cache."""
+
+from collections.abc import Iterable, Iterator
+
+from llmstub.report.model import Event
+from llmstub.report.trace import Added, Trace
+from llmstub.sink.diff import Diff, compare
+from llmstub.sink.entry import LogEntry
+
+
+def cache_diffs(entries: Iterable[LogEntry], events: list[Event]) -> Iterator[Diff]:
+    """Each call against the one that it goes on from, or else against its agent's last call."""
+    latest: dict[str | None, LogEntry] = {}
+    for item in Trace().read(entries, events):
+        if not (isinstance(item, Added) and item.entry.is_turn):
+            continue
+        before = item.follows or latest.get(item.entry.agent)
+        latest[item.entry.agent] = item.entry
+        if before:
+            yield compare(before, item.entry)
