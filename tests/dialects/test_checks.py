@@ -6,6 +6,7 @@ import pytest
 from helpers import chat, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
+from more_rule_cases import MORE_RULES, PATHS
 from rule_cases import HI, RULES, items, output
 from sdks import simplest
 
@@ -15,14 +16,16 @@ from llmstub.dialects.rules import Checked
 from llmstub.engine.request import HttpRequest, parse_request
 
 CASES = [
-    pytest.param(d, *rule, id=f"{d}-{rule[0]}") for d, rules in RULES.items() for rule in rules
+    pytest.param(dialect, *rule, id=f"{dialect}-{rule[0]}")
+    for dialect, rules in (RULES | MORE_RULES).items()
+    for rule in rules
 ]
 
 
 def path_for(dialect, body):
-    """Gemini's cases name their model in the body, which is where the others have it."""
-    path = simplest(dialect)[0]
-    return path.replace("/m:", f"/{body.get('model', 'm')}:")
+    """A case names its model in the body, also where the provider has it in the path."""
+    path, model = PATHS.get(dialect) or simplest(dialect)[0], body.get("model", "m")
+    return path.replace("/m:", f"/{model}:").replace("/m/", f"/{model}/")
 
 
 def parsed(dialect, body):
@@ -38,19 +41,25 @@ def test_a_rule_fires_and_its_nearest_valid_request_passes(
     refused = send(shared.url + path_for(dialect, wrong), wrong)
     assert codes(shared.requests[-1].problems) == [code]
     assert refused.status == (404 if "not persisted" in words else 400)
-    assert words in refused.json["error"]["message"]
+    assert words in refused.json.get("error", refused.json)["message"]
     assert send(shared.url + path_for(dialect, right), right).status == 200
     assert shared.requests[-1].warnings == shared.requests[-1].problems == []
 
 
 def test_every_rule_has_a_case():
-    unfired = {(dialect, name) for dialect in DIALECTS for name in dialect.rules.wording}
+    # Claude on a cloud shares the table of Messages, and so its cases.
+    unfired = {
+        (id(dialect.rules.wording), name): (type(dialect).__name__, name)
+        for dialect in DIALECTS
+        for name in dialect.rules.wording
+    }
     for dialect, _, wrong, *_ in (case.values for case in CASES):
         request = parsed(dialect, wrong)
         checked = Checked(request.conversation, wrong, request.path, {})
-        for check in request.dialect.rules.checks:
-            unfired -= {(request.dialect, name) for name, _ in check(checked)}
-    assert sorted((type(dialect).__name__, name) for dialect, name in unfired) == []
+        rules = request.dialect.rules
+        for name, _ in (mistake for check in rules.checks for mistake in check(checked)):
+            unfired.pop((id(rules.wording), name), None)
+    assert sorted(unfired.values()) == []
 
 
 def places_in(value):

@@ -315,11 +315,11 @@ def test_a_detached_recorder_says_in_a_file_what_it_left_out(cli):
     with answering(*answers) as (url, _):
         words = ("record", "--name", "rec", "--upstream", url, "--detach", "--force")
         started = cli(*words).json
-        for path in ("/model/m/converse", "/chat/completions", "/chat/completions"):
+        for path in ("/v1/images/generations", "/chat/completions", "/chat/completions"):
             send(started["url"] + path, chat_body())
     cli(*words, code=3)
     said = [
-        "call 0: left out: POST …/converse, which llmstub does not serve",
+        "call 0: left out: POST …/generations, which llmstub does not serve",
         "call 1: left out: the field 'audio' of the message",
         "call 2: left out: the whole answer, as it unpacks to more than 64 MB",
     ]
