@@ -3,7 +3,7 @@
 from llmstub.core.errors import ScriptError
 from llmstub.record.formats import FORMATS, Format
 from llmstub.record.formats.source import Source, Unreadable, read_source
-from llmstub.record.steps import Recorded, Step
+from llmstub.record.steps import Recorded
 
 _EXPECTED = f"Expected JSON or YAML that is one of: {'; '.join(kind.name for kind in FORMATS)}."
 _MOST_REASONS = 5
@@ -23,10 +23,6 @@ def calls_in(path: str) -> list[Recorded]:
         lines = [f"{path} is {kind.name}, but has no answer to make a step of."]
         raise ScriptError("\n".join(lines + reasons[:_MOST_REASONS]), kind.hint)
     return calls
-
-
-def steps_from(path: str) -> list[Step]:
-    return [call.step for call in calls_in(path) if call.step]
 
 
 def _read(source: Source) -> tuple[Format, list[Recorded]]:

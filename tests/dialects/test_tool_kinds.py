@@ -7,7 +7,7 @@ from helpers import chat, codes, send, user
 from openai import OpenAI
 
 from llmstub import tool
-from llmstub.record.importer import steps_from
+from llmstub.record.importer import calls_in
 
 SQL = {"type": "custom", "name": "sql"}
 FIND = {"type": "function", "name": "find", "parameters": {"type": "object"}, "strict": False}
@@ -149,4 +149,4 @@ def test_a_deferred_tool_is_imported_by_the_name_that_it_is_offered_under(tmp_pa
     }
     saved = tmp_path / "saved.json"
     saved.write_text(json.dumps({"input": [call]}))
-    assert steps_from(str(saved)) == [{"tool": "f"}]
+    assert [call.step for call in calls_in(str(saved))] == [{"tool": "f"}]
