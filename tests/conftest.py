@@ -19,8 +19,10 @@ settings.register_profile(
 settings.load_profile("llmstub")
 
 for name in list(os.environ):
-    if name.startswith("LLMSTUB_") or name.lower().endswith("_proxy"):
+    if name.startswith(("LLMSTUB_", "AWS_")) or name.lower().endswith("_proxy"):
         del os.environ[name]
+# An AWS client that lacks credentials must fail, and not ask the machine's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture

@@ -85,7 +85,11 @@ class JsonLines(Framing):
     content_type = "application/x-ndjson"
 
     def frame(self, event: Event, is_first: bool) -> bytes:
-        return event.encoded() + b"\n"
+        line = event.encoded()
+        # JSON allows these in a string, but httpx ends a line at each.
+        for character in "\x85\u2028\u2029":
+            line = line.replace(character.encode(), b"\\u%04x" % ord(character))
+        return line + b"\n"
 
     def split(self, received: bytes) -> tuple[list[bytes], bytes]:
         *lines, rest = received.split(b"\n")

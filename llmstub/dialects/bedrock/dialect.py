@@ -9,7 +9,7 @@ from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.request import parse_history
-from llmstub.dialects.base import KEY, Json, Route, Target
+from llmstub.dialects.base import Json, Route, Target
 from llmstub.dialects.bedrock.checks import RULES
 from llmstub.dialects.bedrock.eventstream import EventStream
 from llmstub.dialects.bedrock.readback import ConverseReadback
@@ -39,7 +39,8 @@ class Converse(Bedrock):
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "{url}",
         "AWS_BEDROCK_RUNTIME_ENDPOINT": "{url}",
         "AWS_BEDROCK_BASE_URL": "{url}/v1",
-        "AWS_BEARER_TOKEN_BEDROCK": KEY,
+        # boto3 prefers this token to its keys, and then refuses any endpoint without TLS.
+        "AWS_BEARER_TOKEN_BEDROCK": None,
     }
 
     def routes(self) -> list[Route]:

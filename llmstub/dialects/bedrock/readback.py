@@ -1,5 +1,6 @@
 """Reading Converse's answers back, for ``record`` and ``import``."""
 
+from copy import deepcopy
 from typing import Any
 
 from llmstub.core import jsontext
@@ -48,7 +49,7 @@ class ConverseReadback(Readback):
         for event in events:
             ((name, payload),) = event.items()
             if name == "contentBlockStart":
-                blocks[payload["contentBlockIndex"]] = payload["start"]
+                blocks[payload["contentBlockIndex"]] = deepcopy(payload["start"])
             elif name == "contentBlockDelta":
                 _add_delta(blocks.setdefault(payload["contentBlockIndex"], {}), payload["delta"])
             elif name in ("messageStop", "metadata"):
