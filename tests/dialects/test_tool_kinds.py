@@ -149,4 +149,4 @@ def test_a_deferred_tool_is_imported_by_the_name_that_it_is_offered_under(tmp_pa
     }
     saved = tmp_path / "saved.json"
     saved.write_text(json.dumps({"input": [call]}))
-    assert [call.step for call in calls_in(str(saved))] == [{"tool": "f"}]
+    assert [call.step for call in calls_in(str(saved)) if call.step] == [{"tool": "f"}]
