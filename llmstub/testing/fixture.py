@@ -13,13 +13,11 @@ from typing import NamedTuple
 
 from llmstub.client import Remote
 from llmstub.core.errors import LlmstubError
-from llmstub.core.text import count, quote
 from llmstub.dialects import environment
-from llmstub.report.transcript import Style, Transcript
 from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.sink.check import SCRIPT_UNPLAYED
+from llmstub.server.verdict import calls_as_text
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.reader import Reader
 from llmstub.testing.local import Local
@@ -29,7 +27,6 @@ _UNSCRIPTED = {
     False: loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"]}),
     True: loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"], "strict": True}),
 }
-_LINES_SHOWN = 200
 
 
 class Options(NamedTuple):
@@ -105,44 +102,21 @@ class FixtureStub:
 
     def check(self) -> None:
         __tracebackhide__ = True
-        self.stub.check(allow_empty=True)
-        if self._all_played and self.stub.has_script and self.stub.has_calls:
-            self.stub.check(all_played=True)
-        self._check_strays()
-        if self.stub.is_unplayed and not self._has_warned:
+        verdict = self.stub.judge(self._strays(), self._all_played)
+        if verdict.stray_warning:
+            warnings.warn(verdict.stray_warning, StubWarning, stacklevel=1)
+        if verdict.unplayed_warning and not self._has_warned:
             self._has_warned = True
-            message = f"script_unplayed: {SCRIPT_UNPLAYED} See the option llmstub_shared_url."
+            message = f"{verdict.unplayed_warning} See the option llmstub_shared_url."
             if self._all_played:
                 raise AssertionError(message)
             warnings.warn(message, StubWarning, stacklevel=1)
 
-    def _check_strays(self) -> None:
-        __tracebackhide__ = True
-        strays = self._strays()
-        if not strays:
-            return
-        message = (
-            f"{count(len(strays), 'call')} went to {quote(strays[0].path)}, not to this test's "
-            f"{self.stub.base_url}. Is it late, from an earlier test's client, or missing a prefix?"
-        )
-        # A late call is not this test's fault. But if its own script saw none, it tested nothing.
-        if self.stub.has_script and not self.stub.has_calls:
-            raise AssertionError(message)
-        warnings.warn(message, StubWarning, stacklevel=1)
-
     def explain(self) -> str:
         self.is_judged = True
-        try:
-            lines = list(Transcript(self._backend, None, Style(False, False)).lines())
-        except LlmstubError as error:
-            return error.message
-        if not any(line.startswith("call") for line in lines):
-            return f"The stub at {self.stub.base_url} got no call."
-        if len(lines) > _LINES_SHOWN:
-            lines[20 : 20 - _LINES_SHOWN] = ["…"]
-        if self._is_shared:  # The next test takes over that file's name.
-            return "\n".join(lines[1:])
-        return "\n".join([*lines[1:], f"log: {self._backend.where}"])
+        # Under a shared URL the next test takes over that file's name.
+        footer = None if self._is_shared else f"log: {self._backend.where}"
+        return calls_as_text(self._backend, self.stub.base_url, footer)
 
     def end(self) -> None:
         """Calls that other fixtures make as they are torn down are checked too."""

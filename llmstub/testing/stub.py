@@ -4,31 +4,28 @@ import asyncio
 import os
 import shutil
 import tempfile
-import threading
 import warnings
-from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeVar
 
 from llmstub.client import Remote
 from llmstub.core import clock, names, values
-from llmstub.core.errors import Failed, NotFound, UsageError
-from llmstub.core.match import Match
-from llmstub.core.text import count as counted
+from llmstub.core.errors import Failed, UsageError
 from llmstub.dialects import environment
 from llmstub.report.snapshot import snapshot
 from llmstub.script import loader
 from llmstub.script.loader import FilePath, GivenStep
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
+from llmstub.server.verdict import Verdict, judge
 from llmstub.sink import check, diff
 from llmstub.sink.effects import Effect, effects_in
 from llmstub.sink.entry import LogEntry
-from llmstub.sink.gaps import gaps_in
-from llmstub.sink.reader import Reader, Since, checked_since
-from llmstub.sink.source import hung_up_calls
-from llmstub.sink.spool import Spool
+from llmstub.sink.mark import Mark
+from llmstub.sink.reader import Since
+from llmstub.sink.view import LogView
+from llmstub.sink.waiting import Wait
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
 
@@ -66,7 +63,7 @@ class Stub:
                 dir = tempfile.mkdtemp(prefix="llmstub-")
                 undo.callback(shutil.rmtree, dir, ignore_errors=True)
             server = Server(Settings(name, os.fspath(dir), port=port), loaded).start_thread()
-            undo.callback(self._read_last)
+            undo.callback(lambda: self._view.close())
             undo.callback(server.stop)
             self._attach(Local(server, name), server.registry.url)
             self._undo = undo.pop_all()
@@ -84,22 +81,12 @@ class Stub:
     def _attach(self, backend: Local | Remote, url: str, has_script: bool = False) -> None:
         self.url = url
         self._backend = backend
-        self._reader = Reader(backend)
-        self._reading = threading.Lock()
-        self._entries = Spool()
+        self._view = LogView(backend, Mark.at_end(backend), loads_on_use=has_script)
         self._requests: dict[int, Request] = {}
         """Those that the test has asked for, by their index among the entries."""
         self._undo = ExitStack()
-        self._closed = False
         self._default_options: dict[str, Any] = {}
         self._warned: list[dict[str, Any]] = []
-        self._last_events: list[dict[str, Any]] = []
-        self._earlier_events: list[dict[str, Any]] = []
-        with suppress(NotFound):
-            self._reader.skip_to_end()
-            self._earlier_events = backend.events()
-        self._loads_on_use = has_script and not self._reader.state.epoch
-        self._state_before = self._reader.state
 
     def __enter__(self) -> Self:
         return self
@@ -146,48 +133,23 @@ class Stub:
     def requests(self) -> list[Request]:
         """Every request so far, also those that are still hanging."""
         self._read_whole()
-        return list(map(self._request, range(len(self._entries))))
+        return list(map(self._request, range(len(self._view.entries))))
 
     def _request(self, index: int) -> Request:
         if index not in self._requests:
-            self._requests.setdefault(index, Request(self._entries[index]))
+            self._requests.setdefault(index, Request(self._view.entries[index]))
         return self._requests[index]
 
     @property
     def effects(self) -> list[Effect]:
         """What tools have reported to ``$LLMSTUB_EFFECTS_URL``. Those with one key count once."""
         self._read_whole()
-        return effects_in(self._events())
+        return effects_in(self._view.events())
 
     def _read_whole(self, bodies: bool = False) -> None:
-        self._read()
-        for gap in gaps_in(self._reader, bodies=bodies, before=self._state_before):
+        self._view.read()
+        for gap in self._view.gaps(bodies):
             raise AssertionError(f"{gap.message}.")
-
-    def _missing(self) -> int:
-        return max(0, self._reader.state.missing - self._state_before.missing)
-
-    def _read(self) -> None:
-        with self._reading:
-            try:
-                for entry in () if self._closed else self._reader.read():
-                    self._entries.append(entry)
-                self._loads_on_use = False
-            except NotFound:
-                if not self._loads_on_use:  # A misspelt name must not read as "no requests".
-                    raise
-
-    def _read_last(self) -> None:
-        with suppress(NotFound):
-            self._read()
-        self._last_events = self._events()
-        self._closed = True
-
-    def _events(self) -> list[dict[str, Any]]:
-        if self._closed:
-            return self._last_events
-        events, earlier = self._backend.events(), self._earlier_events
-        return events[len(earlier) :] if events[: len(earlier)] == earlier else events
 
     # Waiting
 
@@ -224,50 +186,12 @@ class Stub:
         self, count: int, timeout: float, since: Since, given: dict[str, Any], hung_up: bool
     ) -> Waiting[Request]:
         __tracebackhide__ = True
-        if type(count) is not int or count < 1:
-            raise UsageError(
-                f"count must be a whole number from 1 up, not {count!r}.",
-                "For text, use contains=.",
-            )
-        match = Match(given)
-        since = None if since is None else checked_since(str(since))
-        pauses = clock.backoff(values.seconds(timeout, "timeout"))
-        matches: list[tuple[int, int]] = []  # Each is an index among the entries, and a call.
-        misses: deque[LogEntry] = deque(maxlen=3)
-        seen = 0
-        while True:
-            with suppress(NotFound):  # Someone may yet load it.
-                self._read()
-            while seen < len(self._entries):
-                entry = self._entries[seen]
-                if match.matches(entry):
-                    matches.append((seen, entry.call))
-                else:
-                    misses.append(entry)
-                seen += 1
-            first = self._reader.state.first_call(since)
-            found = [(index, call) for index, call in matches if call >= first]
-            if hung_up and found:
-                hangups = hung_up_calls(self._events())
-                found = [(index, call) for index, call in found if call in hangups]
-            if len(found) >= count:
-                return self._request(found[count - 1][0])
-            pause = next(pauses, None)
-            if pause is None:
-                break
-            yield pause
-        wanted = counted(count, "request")
-        if given:
-            wanted += f" with {match}"
-        if since is not None:
-            wanted += f" since {since}"
-        if hung_up:
-            wanted += " whose client hung up"
-        lines = [f"Waited {timeout:g} s for {wanted}; {len(found)} came."]
-        if not self._entries:
-            lines.append(f"The stub got no call at all. Is the agent's base URL {self.base_url}?")
-        lines += [f"Call {miss.call}: {'; and '.join(match.explain(miss))}." for miss in misses]
-        raise AssertionError("\n".join(lines))
+        wait = Wait(given, count, timeout, since, hung_up)
+        try:
+            index = yield from wait.run(self._view, self.base_url)
+        except Failed as error:
+            raise AssertionError(error.message) from None
+        return self._request(index)
 
     def release(self, gate: str = "default", timeout: float = 10) -> int:
         """Free the calls held at a gate, waiting for one if need be. Returns how many."""
@@ -298,17 +222,16 @@ class Stub:
     ) -> None:
         """Raise AssertionError on a problem, on no call, and if asked on steps never reached."""
         __tracebackhide__ = True
-        self._read()
-        evidence = check.Evidence(
-            lambda: self._entries, self._events(), self._reader.state, self._missing()
-        )
-        result = check.check(evidence, check.Demands(all_played, allow_empty, fail_on_warning))
+        result = self._view.check(check.Demands(all_played, allow_empty, fail_on_warning))
         if not result["ok"]:
             raise AssertionError(result["error"])
-        for warning in result["warnings"]:
+        self._warn_once(result["warnings"])
+
+    def _warn_once(self, findings: list[dict[str, Any]]) -> None:
+        for warning in findings:
             if warning not in self._warned:
                 self._warned.append(warning)
-                warnings.warn(check.describe(warning), StubWarning, stacklevel=2)
+                warnings.warn(check.describe(warning), StubWarning, stacklevel=3)
 
     def diff(self, a: int | Request | None = None, b: int | Request | None = None) -> diff.Diff:
         """What changed between two calls; by default the last two of the conversation."""
@@ -316,7 +239,7 @@ class Stub:
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
         self._read_whole(bodies=True)
         try:
-            return diff.compare(*diff.pick(self._entries, first, second))
+            return diff.compare(*diff.pick(self._view.entries, first, second))
         except Failed as error:
             raise AssertionError(error.message) from None
 
@@ -326,7 +249,7 @@ class Stub:
         self._read_whole(bodies=True)
         try:
             regexes = [scrub] if isinstance(scrub, str) else scrub
-            return snapshot(self._entries, self._events(), regexes)
+            return snapshot(self._view.entries, self._view.events(), regexes)
         except Failed as error:
             raise AssertionError(error.message) from None
 
@@ -338,23 +261,14 @@ class AttachedStub(Stub):
         self._attach(backend, url)
         self._default_options = options
 
-    @property
-    def has_calls(self) -> bool:
-        """This and the next two are as of the last look at the log, such as a check."""
-        return bool(self._entries)
-
-    @property
-    def has_script(self) -> bool:
-        """Whether the test has loaded one of its own."""
-        return bool(self._reader.state.load)
-
-    @property
-    def is_unplayed(self) -> bool:
-        """Whether a script that awaits calls was loaded and no call came."""
-        state = self._reader.state
-        is_waived = "script_unplayed" in state.allow
-        awaits_calls = bool(state.steps or state.awaited_rules)
-        return self.has_script and awaits_calls and not (self.has_calls or is_waived)
+    def judge(self, strays: list[LogEntry], all_played: bool) -> Verdict:
+        """Raise AssertionError if the test fails, and warn of what the log's check has found."""
+        __tracebackhide__ = True
+        verdict = judge(self._view, strays, self.base_url, all_played)
+        if verdict.error:
+            raise AssertionError(verdict.error)
+        self._warn_once(verdict.findings)
+        return verdict
 
 
 def _wait(waiting: Waiting[T]) -> T:
