@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -27,6 +27,35 @@ Answer = dict[str, Any]
 Announce = Callable[[Answer], None]
 
 _PATIENCE = 20
+
+
+def serve_attached(
+    settings: Settings, script: Script | None, is_temporary: bool, announce: Announce
+) -> None:
+    """Serve until stdin closes, as it does when the parent dies in any way.
+
+    With ``is_temporary`` the logs go to a folder that lasts as long as the server.
+    """
+    import tempfile
+    import threading
+
+    from llmstub.server.process import Server
+
+    with ExitStack() as undo:
+        if is_temporary:
+            folder = tempfile.TemporaryDirectory(prefix="llmstub-", ignore_cleanup_errors=True)
+            settings = settings._replace(dir=undo.enter_context(folder))
+        server = Server(settings._replace(owns_process=True), script)
+        threading.Thread(target=_stop_when_stdin_closes, args=[server], daemon=True).start()
+        until_stopped(server, announce)
+
+
+def _stop_when_stdin_closes(server: "Server") -> None:
+    # A thread that waits in sys.stdin holds its lock, and that would abort the interpreter's exit.
+    with suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    server.stop()
 
 
 def serve(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:

@@ -22,6 +22,7 @@ def _options(parser: Parser) -> None:
     parser.add_argument(
         "--print-url", "--print-path", action="store_true", help="detach, and print only the URL"
     )
+    parser.switch("--attached", "end when stdin closes; without --dir, leave no logs behind")
     parser.switch("--resume", "go on with the script and position it had", env=True)
     parser.switch("--fresh", "set the old log aside", env=True)
 
@@ -32,6 +33,11 @@ def _serve(args: Args) -> int:
     fresh = bool(args.fresh) and not (args.resume and "resume" in args.flags)
     resume = bool(args.resume) and not fresh
     detached = args.detach or args.print_url
+    if detached and args.attached:
+        raise UsageError("A server cannot be both --attached and detached.")
+    is_temporary = args.attached and not args.dir
+    if is_temporary:
+        resume = False  # A new folder has nothing to resume.
     settings = choosing.settings(args, fresh=fresh, resume=resume, detached=detached)
     given = choosing.given_script(args)
     resumes_saved = resume and os.path.exists(Files(settings.dir, settings.name).script)
@@ -47,6 +53,8 @@ def _serve(args: Args) -> int:
 
     if detached:
         launch.detach(settings, script, announce)
+    elif args.attached:
+        launch.serve_attached(settings, script, is_temporary, announce)
     else:
         launch.serve(settings, script, swaps=given is not None, announce=announce)
     return 0

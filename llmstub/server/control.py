@@ -13,13 +13,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from llmstub.core import clock, fastjson, jsontext, limits, names
+from llmstub.core import clock, jsontext
 from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
 from llmstub.report.live import LivePage
 from llmstub.report.page import ask_for_token
 from llmstub.script import files, library, loader
+from llmstub.script.model import Script
 from llmstub.server import guard
+from llmstub.server.assertions import AssertionRoutes
 from llmstub.server.channel import HttpChannel, Receive, Scope, Send
+from llmstub.server.exchange import has_left, json_response, limited_body, stub_name
 from llmstub.server.parameters import Parameters, log_query
 from llmstub.server.registry import StubRegistry
 from llmstub.server.waits import sleep
@@ -33,12 +36,8 @@ _PAGE_HEADERS = {"cache-control": "no-store", "x-frame-options": "DENY"}
 _STATUSES = ((UsageError, 400), (NotFound, 404), (Failed, 409), (LlmstubError, 503))
 
 
-def _json(value: Any, status: int = 200) -> Response:
-    return Response(fastjson.dumps(value) + b"\n", status, media_type="application/json")
-
-
 def _failure(status: int, message: str, hint: str) -> Response:
-    return _json({"ok": False, "error": message, "hint": hint}, status)
+    return json_response({"ok": False, "error": message, "hint": hint}, status)
 
 
 def _refusal(request: Request, status: int, message: str, hint: str) -> Response:
@@ -47,10 +46,6 @@ def _refusal(request: Request, status: int, message: str, hint: str) -> Response
         html = ask_for_token(was_wrong=bool(request.query_params.get("token")))
         return HTMLResponse(html, status, _PAGE_HEADERS)
     return _failure(status, message, hint)
-
-
-def _name(request: Request) -> str:
-    return names.checked(request.path_params["name"])
 
 
 def _explained(request: Request, error: Any) -> Response:
@@ -66,6 +61,7 @@ class ControlApp:
     def __init__(self, registry: StubRegistry) -> None:
         self.registry = registry
         self.live = LivePage()
+        assertions = AssertionRoutes(registry)
         table = (
             ("GET", "", self.page),
             ("GET", "/", self.page),
@@ -78,6 +74,14 @@ class ControlApp:
             ("GET", "/stubs/{name}/events", self.events),
             ("GET", "/stubs/{name}/trace", self.trace),
             ("POST", "/stubs/{name}/release", self.release),
+            ("GET", "/variables", assertions.variables),
+            ("GET", "/stubs/{name}/mark", assertions.mark),
+            ("GET", "/stubs/{name}/calls", assertions.calls),
+            ("GET", "/stubs/{name}/effects", assertions.effects),
+            ("POST", "/stubs/{name}/wait", assertions.wait),
+            ("GET", "/stubs/{name}/check", assertions.check),
+            ("GET", "/stubs/{name}/verdict", assertions.verdict),
+            ("GET", "/stubs/{name}/transcript", assertions.transcript),
         )
         self._listed = ", ".join(f"{method} /_llmstub{path}" for method, path, _ in table[1:])
         self._app = Starlette(
@@ -124,54 +128,50 @@ class ControlApp:
             await self.registry.settled()
         if not all(stub.writer.can_write() for stub in self.registry.stubs.values()):
             return _failure(503, "A log cannot be written.", "Make room on the disk.")
-        return _json({"ok": True})
+        return json_response({"ok": True})
 
     async def stubs(self, request: Request) -> Response:
         registry = self.registry
         stubs = [stub.status() for stub in registry.stubs.values()]
         scripts = library.available(registry.settings.steps_dir)
-        return _json(
+        return json_response(
             {"ok": True, "own": registry.settings.name, "stubs": stubs, "scripts": scripts}
         )
 
     async def status(self, request: Request) -> Response:
         await self.registry.settled()
-        return _json({"ok": True, **self.registry.get(_name(request)).status()})
+        return json_response({"ok": True, **self.registry.get(stub_name(request)).status()})
 
     async def load(self, request: Request) -> Response:
-        given = Parameters(request, "fresh", "keep_position")
-        name, fresh, keep = _name(request), given.flag("fresh"), given.flag("keep_position")
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limits.SCRIPT_BYTES:
-                break
-        script = await asyncio.to_thread(lambda: loader.load(files.parse(bytes(body), "The body")))
+        given = Parameters(request, "fresh", "keep_position", "strict")
+        name, fresh, keep = stub_name(request), given.flag("fresh"), given.flag("keep_position")
+        body = await limited_body(request)
+        script = await asyncio.to_thread(_script, body, given.flag("strict"))
         answer = self.registry.load(name, script, fresh, keep)
         for key in ("url", "base_url"):
             answer[key] = self._as_reached(request, answer[key])
-        return _json(answer)
+        return json_response(answer)
 
     async def unload(self, request: Request) -> Response:
         Parameters(request)
         await self.registry.settled()
-        self.registry.unload(_name(request))
-        return _json({"ok": True, "stopped": [_name(request)]})
+        self.registry.unload(stub_name(request))
+        return json_response({"ok": True, "stopped": [stub_name(request)]})
 
     async def release(self, request: Request) -> Response:
         given = Parameters(request, "gate", "timeout")
         gate = given.text("gate") or "default"
-        waits = self.registry.find(_name(request)).waits
+        waits = self.registry.find(stub_name(request)).waits
         departure = request.scope["llmstub.channel"].departure
         released = await waits.release(gate, given.seconds("timeout", 10), departure)
-        return _json({"ok": True, "gate": gate, "released": released})
+        return json_response({"ok": True, "gate": gate, "released": released})
 
     async def events(self, request: Request) -> Response:
-        events = await asyncio.to_thread(self._source(_name(request)).events)
-        return _json({"ok": True, "events": events})
+        events = await asyncio.to_thread(self._source(stub_name(request)).events)
+        return json_response({"ok": True, "events": events})
 
     async def requests(self, request: Request) -> Response:
-        name = _name(request)
+        name = stub_name(request)
         source = self._source(name)
         await self.registry.settled()
         if name in self.registry.stubs:
@@ -188,7 +188,7 @@ class ControlApp:
             found = (entry.line + b"\n" for entry in search.read())
             first = await asyncio.to_thread(next, found, b"")
             pause = next(pauses, None)
-            if first or pause is None or request.scope["llmstub.channel"].departure.done():
+            if first or pause is None or has_left(request):
                 return self._lines(name, search.reader.state, chain([first], found))
             await sleep(pause)
 
@@ -206,9 +206,16 @@ class ControlApp:
         return HTMLResponse(html, headers=_PAGE_HEADERS)
 
     async def trace(self, request: Request) -> Response:
-        source, seen = self._source(_name(request)), Parameters(request, "seen").text("seen")
+        source, seen = self._source(stub_name(request)), Parameters(request, "seen").text("seen")
         data = await asyncio.to_thread(self.live.news, source, sorted(self.registry.stubs), seen)
         return Response(data, headers=_PAGE_HEADERS, media_type="application/json")
+
+
+def _script(body: bytes, is_strict_by_default: bool) -> Script:
+    script = loader.load(files.parse(body, "The body"))
+    if is_strict_by_default:
+        return loader.from_data({"strict": True, **script.written})
+    return script
 
 
 def _raw(file: IO[bytes]) -> Iterator[bytes]:

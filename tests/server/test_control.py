@@ -1,5 +1,6 @@
 """The control routes, their guards, and many stubs on one server."""
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -57,6 +58,12 @@ def test_requests_waits_for_a_match(stub):
         ("PUT", "/stubs/..", 400, "not a valid stub name"),
         ("PUT", "/stubs/default?fersh=1", 400, "Did you mean 'fresh'"),
         ("POST", "/stubs/default/release?gate=g&timeout=0", 409, "No call came to the gate 'g'"),
+        ("GET", "/variables?url=http://[", 400, "url must be"),
+        ("GET", "/stubs/default/calls?mark=3", 400, "is not a mark"),
+        ("GET", "/stubs/default/check?allplayed=1", 400, "Did you mean 'all_played'"),
+        ("GET", "/stubs/absent/check?allow_empty=1", 404, "no log"),
+        ("POST", "/stubs/default/wait?url=http://stub&count=0", 400, "from 1 up"),
+        ("POST", "/stubs/default/wait?url=http://stub&timeout=0", 409, "URL http://stub/v1?"),
         ("GET", "/nowhere", 404, "GET /_llmstub/health"),
     ],
 )
@@ -64,6 +71,52 @@ def test_a_wrong_control_request_is_told_why(shared, method, path, status, words
     reply = send(f"{shared.url}/_llmstub{path}", method=method)
     assert (reply.status, reply.json["ok"]) == (status, False)
     assert words in reply.json["error"] + reply.json["hint"]
+
+
+def test_a_mark_leaves_earlier_calls_out_until_the_log_starts_over(stub):
+    server = stub({"reply": "a", "expect": {"contains": "absent"}}, "reply:b")
+    route = f"{server.url}/_llmstub/stubs/default"
+    chat(server, "early")
+    mark = send(f"{route}/mark").json["mark"]
+    chat(server, "late")
+    assert "expect_failed" in send(f"{route}/check").json["check"]["error"]
+    waited = send(f"{route}/wait?mark={mark}&url={server.url}", {}).json["call"]
+    assert waited["messages"][0]["text"] == "late"
+    assert send(f"{route}/calls?mark={mark}").json["calls"] == [waited]
+    send(f"{route}?fresh=1", ["reply:a"], "PUT")
+    chat(server, "anew")
+    assert [call["call"] for call in send(f"{route}/calls?mark={mark}").json["calls"]] == [0]
+
+
+def test_a_log_that_has_lost_a_call_gives_no_list_and_no_pass(cli, stub):
+    server = stub()
+    route = f"{server.url}/_llmstub/stubs/default"
+    chat(server)
+    server.load({"reply": "a", "expect": {"contains": "absent"}})
+    chat(server)
+    cli.log().unlink()
+    for listed in ("calls", "effects"):
+        reply = send(f"{route}/{listed}")
+        assert (reply.status, "deleted or rotated" in reply.json["error"]) == (409, True)
+    assert "removed from the log" in send(f"{route}/verdict?url={server.url}").json["failure"]
+
+
+def test_the_variables_leave_out_the_servers_own_proxy_settings(shared, monkeypatch):
+    monkeypatch.setenv("no_proxy", "internal.example")
+    reply = send(f"{shared.url}/_llmstub/variables?url=http://stub:1/stubs/a")
+    assert reply.json["variables"]["OPENAI_BASE_URL"] == "http://stub:1/stubs/a/v1"
+    assert "internal.example" not in str(reply.json)
+
+
+@pytest.mark.parametrize("flags", [(), ("--dir", "kept")])
+def test_an_attached_server_ends_with_its_stdin(cli, flags):
+    env = {"TMPDIR": str(cli.folder)}
+    server = cli.serve("--attached", *flags, env=env, stdin=subprocess.PIPE)
+    assert chat(server).status == 200
+    server.process.stdin.close()
+    assert server.process.wait(60) == 0
+    assert [path.name for path in cli.folder.iterdir()] == list(flags[1:])
+    assert "both" in cli.inline("serve", "--attached", "--detach", code=2).err
 
 
 def test_a_script_in_the_steps_folder_is_loaded_on_first_use(cli, stub):
