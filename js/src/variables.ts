@@ -1,0 +1,32 @@
+// The variables that send an agent's SDKs to a stub. The server knows which they are.
+
+import type { Control } from "./control.js";
+
+/** Null stands for a variable to remove. */
+export type Variables = Record<string, string | null>;
+
+export async function variablesFor(control: Control, url: string): Promise<Variables> {
+  const query = { url };
+  const answer = await control.send<{ variables: Variables }>("GET", "/variables", { query });
+  return { ...answer.variables, ...proxyBypass(new URL(url).hostname) };
+}
+
+function proxyBypass(host: string): Variables {
+  const direct = process.env.no_proxy || process.env.NO_PROXY;
+  if (direct === "*") {
+    return {};
+  }
+  const hosts = new Set(direct ? direct.split(",") : []).add(host);
+  const listed = [...hosts].join(",");
+  return { NO_PROXY: listed, no_proxy: listed };
+}
+
+export function applyVariables(variables: Variables, env: NodeJS.ProcessEnv): void {
+  for (const [name, value] of Object.entries(variables)) {
+    if (value === null) {
+      delete env[name];
+    } else {
+      env[name] = value;
+    }
+  }
+}
