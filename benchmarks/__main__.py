@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import llmstub
-from benchmarks import crashtest, fixture, growth, logs, scale, speed
+from benchmarks import crashtest, fixture, growth, logs, scale, speed, vitest
 
 PARTS = {
     "speed": speed.throughput,
@@ -20,6 +20,7 @@ PARTS = {
     "sizes": scale.sizes,
     "growth": growth.tenfold,
     "fixture": fixture.cost,
+    "vitest": vitest.cost,
     "report": logs.report,
     "live": logs.live_page,
     "crashtest": crashtest.cost,
