@@ -36,7 +36,8 @@ def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool
     if strays:
         message = (
             f"{count(len(strays), 'call')} went to {quote(strays[0].path)}, not to this test's "
-            f"{base_url}. Is it late, from an earlier test's client, or missing a prefix?"
+            f"{base_url}. Is it late, from an earlier test's client, or missing a prefix? "
+            "Or did a test call the model without asking for the fixture?"
         )
         # A late call is not this test's fault. But if its own script saw none, it tested nothing.
         if tested_nothing:

@@ -311,3 +311,29 @@ def test_the_manuals_examples_pass_and_have_the_right_types(project):
     project.write("tsconfig.json", json.dumps({"compilerOptions": {**options, "types": ["node"]}}))
     done = project.run(ROOT / "js/node_modules/.bin/tsc")
     assert done.returncode == 0, done.stdout
+
+
+def test_a_retry_passes_after_the_stub_failed_the_first_attempt(project):
+    tests = """
+    let attempt = 0;
+    test("retried", { retry: 1 }, async ({ llmstub }) => {
+      await llmstub.load({ reply: "Yes", expect: { contains: "Oslo" } });
+      await ask(attempt++ ? "Oslo" : "Bergen");
+    });
+    """
+    project.write("a.test.ts", IMPORTS + tests)
+    assert project.vitest().outcomes == {"retried": "passed"}
+
+
+def test_a_variable_that_one_file_changed_is_set_again_before_the_next(project):
+    project.add_plugin()
+    tests = """
+    const url = process.env.OPENAI_BASE_URL;
+    test("FILE", async ({ llmstub }) => {
+      process.env.OPENAI_BASE_URL = "changed";
+      expect(url).toBe(llmstub.baseUrl);
+    });
+    """
+    for name in "ab":
+        project.write(f"{name}.test.ts", IMPORTS + tests.replace("FILE", name))
+    assert having(project.vitest("--no-isolate", "--maxWorkers=1"), "passed") == ["a", "b"]

@@ -12,8 +12,8 @@ import type { Variables } from "../variables.js";
 const PROXIES = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 const HINT =
   'A client that is made before "llmstub/vitest" is imported does not call the stub. Add ' +
-  '`plugins: [llmstub()]`, from "llmstub/vitest/plugin", to the vitest config. That sets the ' +
-  "variables before any import, and lifts this guard.";
+  '`plugins: [llmstub()]`, from "llmstub/vitest/plugin", to the vitest config, or to each of ' +
+  "its projects. That sets the variables before any import, and lifts this guard.";
 
 /**
  * Refuses what such a client would connect to: any server with TLS, a proxy, and wherever the

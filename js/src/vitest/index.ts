@@ -19,7 +19,7 @@ const worker = await thisWorker({ isFirst: false });
 
 export const test = base.extend<Fixtures>({
   llmstubOptions: [{}, { injected: true }],
-  llmstub: async ({ task, llmstubOptions }, use) => {
+  llmstub: async ({ task, llmstubOptions, onTestFinished }, use) => {
     if (isConcurrent(task)) {
       throw new LlmstubError(
         "The llmstub fixture cannot serve concurrent tests, because they would share its URL.",
@@ -27,12 +27,15 @@ export const test = base.extend<Fixtures>({
       );
     }
     const own = await TestStub.begin(worker, llmstubOptions);
+    // An error in a fixture's teardown would be thrown again in every retry of the test.
+    onTestFinished(async () => {
+      try {
+        await judge(own, task);
+      } finally {
+        await own.stub.close();
+      }
+    });
     await use(own.stub);
-    try {
-      await judge(own, task);
-    } finally {
-      await own.stub.close();
-    }
   },
 });
 
