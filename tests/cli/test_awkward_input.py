@@ -29,13 +29,13 @@ def test_import_writes_no_script_that_is_too_large_to_load(cli):
     assert not (cli.folder / "script.json").exists()
 
 
-def test_a_script_that_is_saved_larger_than_the_limit_resumes(cli):
+def test_a_script_that_would_pass_the_limit_if_indented_resumes(cli):
     value = [0] * 200_000
     for _ in range(85):
         value = [value]
     script = cli.write("deep.json", ["reply:a", "reply:b", {"tool": "f", "args": {"a": value}}])
     server = cli.serve("--script", script)
-    assert os.path.getsize(server.info["path"]) > limits.SCRIPT_BYTES
+    assert os.path.getsize(server.info["path"]) < limits.SCRIPT_BYTES
     chat(server)
     server.process.kill()
     server.process.wait()

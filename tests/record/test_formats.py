@@ -110,7 +110,7 @@ def test_a_zipped_file_is_limited_and_must_be_whole(cli):
         (yaml_cassette(binary(gzip.compress(BODY)[:-9]), "gzip"), "damaged"),
         (har({"size": 80}), "does not hold its body"),
         (har({}, status=0), "status 0"),
-        (cassette(interaction("/model/m/converse", "{}")), "…/converse, which llmstub does not"),
+        (cassette(interaction("/v2/rerank", "{}")), "/rerank, which llmstub does not"),
         ([USER], "each of the model's turns"),
         (har({}, status=float("inf")), "call 0 is not as HAR has one"),
     ],

@@ -138,7 +138,7 @@ def test_what_is_not_http_gets_a_400_and_prints_nothing(stub, capfd):
 
 def test_an_unknown_route_is_a_404_that_lists_the_routes(stub):
     server = stub()
-    for reply in (send(f"{server.url}/v1/completions", {}), send(f"{server.url}/v1")):
+    for reply in (send(f"{server.url}/v1/rerank", {}), send(f"{server.url}/v1")):
         assert reply.status == 404 and "/chat/completions" in reply.json["error"]["message"]
     assert [codes(request.problems) for request in server.requests] == [["route_unknown"]]
 
