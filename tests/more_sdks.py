@@ -1,6 +1,7 @@
 """The clients of Bedrock, Vertex AI and Ollama, behind the interface of sdks.py."""
 
 import json
+from contextlib import closing
 
 import pytest
 from sdks import SCHEMA, Anthropic, Said, Sdk
@@ -31,7 +32,8 @@ class Converse(Sdk):
         tools = [{"toolSpec": {"name": "weather", "inputSchema": {"json": SCHEMA}}}]
         request = {"modelId": CLAUDE, "messages": self.history, "toolConfig": {"tools": tools}}
         if stream:
-            done = self._gather(self.client.converse_stream(**request)["stream"])
+            with closing(self.client.converse_stream(**request)["stream"]) as events:
+                done = self._gather(events)
         else:
             done = self.client.converse(**request)
         self.history.append(done["output"]["message"])
