@@ -37,8 +37,10 @@ def _to_be_kept(old: Conversation, new: Conversation) -> list[Message]:
     """Another question, alone or after the same examples, is no edit of the first one."""
     if not new.turn:
         return list(takewhile(lambda message: message.role == "system", old.messages))
+    if new.turn != old.turn:
+        return old.messages
     before = list(old.messages)
-    while new.turn == old.turn and before[-1].role == "user":
+    while before[-1].role == "user":
         before.pop()
     return before
 
@@ -47,9 +49,9 @@ def _with_held_history(old: Conversation, new: Conversation) -> str | None:
     first, second = _resent_system(old), _resent_system(new)
     if first.text != second.text:
         return f"the system prompt {_change(first, second)}"
-    if not (new.partial or new.turn):
-        return None
-    if new.earlier_turns in (old.turn + 1, old.earlier_turns) and new.earlier_turns:
+    starts_anew = not (new.partial or new.turn)
+    goes_on = new.earlier_turns > 0 and new.earlier_turns in (old.turn + 1, old.earlier_turns)
+    if starts_anew or goes_on:
         return None
     return "the history is left with the provider, where an earlier message may differ"
 
