@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from llmstub.core import clock, errors
+from llmstub.core.collector import collect_less_often
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError
 from llmstub.script import loader
 from llmstub.script.model import Script
@@ -180,6 +181,7 @@ def _child_environment() -> dict[str, str]:
 
 def run_as_child(serve_with: Callable[[Settings, Any, Announce], None]) -> None:
     """Serve with what ``start_child`` sent, and tell it how that began."""
+    collect_less_often()
     fields, more = json.load(sys.stdin)
     settings = Settings(*fields)._replace(quiet=True)
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from llmstub import __version__
 from llmstub.cli import output
 from llmstub.cli.parsing import Command, Parser
+from llmstub.core.collector import collect_less_often
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError, reason
 from llmstub.core.text import quote, suggest
 
@@ -50,7 +51,10 @@ _EXAMPLE = """example:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        argv = sys.argv[1:]
+        collect_less_often()
+    words = list(argv)
     _open_standard_streams()
     try:
         code = _dispatch(words)

@@ -11,16 +11,17 @@ from functools import cache
 from hashlib import shake_128
 from unicodedata import ucd_3_2_0
 
+# These two are slow to compile, so that is left to their first use.
 # Scripts written without spaces count a character as a word.
-_WORD = re.compile(r"[\u2e80-\u9fff\uac00-\ud7af]|[^ \u2e80-\u9fff\uac00-\ud7af]+")
-_SYMBOL_BLOCKS = re.compile(r"[\u2000-\u2bff\u2e00-\u2e7f\ufe00-\ufe6f\U0001f000-\U0001fbff]")
+_WORD = r"[\u2e80-\u9fff\uac00-\ud7af]|[^ \u2e80-\u9fff\uac00-\ud7af]+"
+_SYMBOL_BLOCKS = r"[\u2000-\u2bff\u2e00-\u2e7f\ufe00-\ufe6f\U0001f000-\U0001fbff]"
 _DIRECTIONS_A_WORD = 32
 
 
 def embed(text: str, dimensions: int) -> list[float]:
     sums: Counter[int] = Counter()
     folded = text.translate({ord(character): _folded(character) for character in set(text)})
-    for word, times in Counter(_WORD.findall(folded) or [text]).items():
+    for word, times in Counter(re.findall(_WORD, folded) or [text]).items():
         noise = shake_128(word.encode(errors="surrogatepass")).digest(3 * _DIRECTIONS_A_WORD)
         weight = math.isqrt(100 * times)  # A repeated word counts for more, but not in proportion.
         for at in range(0, len(noise), 3):
@@ -45,5 +46,5 @@ def _folded(character: str) -> str:
     if "\u2e80" <= character <= "\u9fff":
         return character
     if ucd_3_2_0.category(character) == "Cn":
-        return " " if _SYMBOL_BLOCKS.match(character) else character
+        return " " if re.match(_SYMBOL_BLOCKS, character) else character
     return re.sub(r"\W", " ", character.casefold())

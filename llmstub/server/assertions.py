@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Generator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import IO, Any
 
 from starlette.requests import Request
@@ -43,7 +43,7 @@ class _ServedSource(LocalSource):
     def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
         state, file = super().open(offset)
         if self._stub:
-            state = replace(state, missing=self._stub.writer.state.missing)
+            state = state._replace(missing=self._stub.writer.state.missing)
         return state, file
 
 

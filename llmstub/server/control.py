@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, replace
 from itertools import chain
 from typing import IO, Any
 
@@ -194,8 +193,8 @@ class ControlApp:
 
     def _lines(self, name: str, state: LogState, lines: Iterator[bytes]) -> Response:
         if name in self.registry.stubs:
-            state = replace(state, missing=self.registry.stubs[name].writer.state.missing)
-        marks = jsontext.dumps(asdict(replace(state, server={}, place=None)))
+            state = state._replace(missing=self.registry.stubs[name].writer.state.missing)
+        marks = jsontext.dumps(state._replace(server={}, place=None)._asdict())
         headers = {"x-llmstub-marks": marks, "cache-control": "no-store"}
         return StreamingResponse(lines, headers=headers, media_type=_LINES)
 

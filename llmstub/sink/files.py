@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import replace
 
 from llmstub.core import names
 from llmstub.core.errors import Unavailable, reason
@@ -38,7 +37,7 @@ class Files:
         except (OSError, ValueError) as error:
             hint = "Starting the stub again rewrites it."
             raise Unavailable(f"Cannot read {self.state}: {reason(error)}.", hint) from None
-        return replace(LogState.from_json(state), missing=self._read_missing())
+        return LogState.from_json(state)._replace(missing=self._read_missing())
 
     def state_or_empty(self) -> LogState:
         """The same, for callers that a damaged file must not stop."""

@@ -5,7 +5,6 @@ import io
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import IO, Any, Protocol
 
 from llmstub.core.errors import NotFound, Unavailable, reason
@@ -64,8 +63,7 @@ class LocalSource:
             if (gone := calls - sum(1 for line in file if line.rstrip().endswith(b"}"))) > 0:
                 state = state.with_removed(gone, written.problems)
         file.seek(min(offset, size))
-        state = replace(
-            state,
+        state = state._replace(
             size=size,
             whole_bodies_from=written.whole_bodies_from,
             whole_endings_from=written.whole_endings_from,

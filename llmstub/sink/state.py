@@ -1,15 +1,13 @@
 """What is known about a log beside its lines. ``state.json`` keeps it."""
 
 import os
-from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core.cursor import Cursor
 
 
-@dataclass(frozen=True)
-class LogState:
-    server: dict[str, Any] = field(default_factory=dict)
+class LogState(NamedTuple):
+    server: dict[str, Any] = {}
     """The id, URL, process and fixed flags of the server that had the stub last."""
     unloaded: bool = False
     epoch: str = ""
@@ -25,11 +23,11 @@ class LogState:
     steps: int | None = None
     first: int = 0
     """The position that the script began at."""
-    agents: dict[str, tuple[int, int]] = field(default_factory=dict)
+    agents: dict[str, tuple[int, int]] = {}
     """For each of the script's agents, the position that it began at and its number of steps."""
-    allow: list[str] = field(default_factory=list)
+    allow: list[str] = []
     """The codes that the script waives."""
-    awaited_rules: list[int] = field(default_factory=list)
+    awaited_rules: list[int] = []
     """The rules with ``times`` that had not played when the script was loaded."""
     digest: str = ""
     """The saved script's digest. That file can be one swap ahead of this one after a crash."""
@@ -49,7 +47,7 @@ class LogState:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "LogState":
-        return cls(**{key: value for key, value in saved.items() if key in cls.__annotations__})
+        return cls(**{key: value for key, value in saved.items() if key in cls._fields})
 
     def first_call(self, since: str | int | None) -> int:
         if isinstance(since, str):
@@ -64,14 +62,14 @@ class LogState:
         return self.removed["calls"] if self.removed else 0
 
     def for_new_log(self) -> "LogState":
-        return replace(self, epoch=os.urandom(8).hex(), start=0, run=0, loaded=0)
+        return self._replace(epoch=os.urandom(8).hex(), start=0, run=0, loaded=0)
 
     def after_start(self, server: dict[str, Any], calls: int, resumed: bool) -> "LogState":
         state = self if calls and self.epoch else self.for_new_log()
-        state = replace(state, server=server, start=calls, unloaded=False)
+        state = state._replace(server=server, start=calls, unloaded=False)
         if resumed:
             return state
-        return replace(state, run=calls, missing_before=self.missing, removed=None)
+        return state._replace(run=calls, missing_before=self.missing, removed=None)
 
     def after_removal(self, cursor: Cursor, calls: int, problems: int) -> "LogState":
         """Lines were taken from the log. What they would have failed must still fail."""
@@ -79,8 +77,8 @@ class LogState:
             name: (cursor.position_of(name), steps) for name, (_, steps) in self.agents.items()
         }
         state = self.with_removed(calls, problems).for_new_log()
-        return replace(state, first=cursor.position, agents=agents)
+        return state._replace(first=cursor.position, agents=agents)
 
     def with_removed(self, calls: int, problems: int) -> "LogState":
         calls += self.removed_calls
-        return replace(self, removed={"calls": calls, "problems": problems, "load": self.load or 0})
+        return self._replace(removed={"calls": calls, "problems": problems, "load": self.load or 0})

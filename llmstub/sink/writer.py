@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -91,7 +91,7 @@ class Writer:
                 state = self._started(server, cursor, resumed)
             digest = _digest(script)
             if not resumed or state.digest != digest:
-                state = replace(state, load=self._next_load(), loaded=calls, digest=digest)
+                state = state._replace(load=self._next_load(), loaded=calls, digest=digest)
                 state = _with_script(state, loaded, cursor)
             self._save_state(state, cursor, self.files.script)
             if server or fresh:
@@ -159,8 +159,8 @@ class Writer:
 
     def _save_state(self, state: LogState, cursor: Cursor, *staged: str) -> None:
         """Replace the state, just after the ``staged`` files that wait under their new names."""
-        state = replace(state, place=cursor.to_json())
-        Path(self.files.state + ".new").write_bytes(dumps({"v": VERSION, **asdict(state)}))
+        state = state._replace(place=cursor.to_json())
+        Path(self.files.state + ".new").write_bytes(dumps({"v": VERSION, **state._asdict()}))
         for path in (*staged, self.files.state):
             os.replace(path + ".new", path)
         self.state = state
@@ -179,10 +179,7 @@ class Writer:
             raise self.lost(error) from None
         self.cursor = cursor
         self.problems += len(entry.problems)
-        log, (_, _, problems, bodies_from, endings_from) = self.log, self._written
-        problems += len(entry.problems)
-        bodies_from = bodies_from if entry.is_whole else log.calls
-        self._save_written(Written(log.size, log.calls, problems, bodies_from, endings_from))
+        self._save_written(self._written.with_line(entry, self.log.size))
         if self.failure:
             self.can_write()
 
@@ -198,7 +195,7 @@ class Writer:
         """Count a request as missing, and return the error that says why."""
         why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
         self.failure = f"Cannot write to the log {self.files.log}: {why}."
-        self.state = replace(self.state, missing=self.state.missing + 1)
+        self.state = self.state._replace(missing=self.state.missing + 1)
         with suppress(OSError):
             self._save_missing()
         return Unavailable(self.failure)
@@ -272,7 +269,7 @@ class Writer:
 
     def mark_unloaded(self) -> None:
         with suppress(OSError):
-            self._save_state(replace(self.state, unloaded=True), self.cursor)
+            self._save_state(self.state._replace(unloaded=True), self.cursor)
 
     def _close_log(self) -> None:
         if self._log:
@@ -294,9 +291,9 @@ def _with_script(state: LogState, script: Script, cursor: Cursor) -> LogState:
         first = min(cursor.position_of(sequence.agent), max(sequence.length - 1, 0))
         spans[sequence.agent] = first, sequence.length
     first, steps = spans.pop(MAIN)
-    state = replace(state, first=first, steps=steps, agents=spans, allow=list(script.allow))
+    state = state._replace(first=first, steps=steps, agents=spans, allow=list(script.allow))
     with_times = [index for index, rule in enumerate(script.rules) if rule.times]
-    return replace(state, awaited_rules=[i for i in with_times if not cursor.has_played(i)])
+    return state._replace(awaited_rules=[i for i in with_times if not cursor.has_played(i)])
 
 
 def _digest(script: bytes) -> str:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from io import FileIO
 from typing import NamedTuple
 
+from llmstub.sink.entry import LogEntry
+
 _LINE = b"%19d %19d %19d %19d %19d\n"
 
 
@@ -17,6 +19,12 @@ class Written(NamedTuple):
     """The call after the last one whose body could not be kept or read."""
     whole_endings_from: int = 0
     """The call after the last one whose ending could not be written."""
+
+    def with_line(self, entry: LogEntry, log_size: int) -> "Written":
+        calls = entry.call + 1
+        problems = self.problems + len(entry.problems)
+        whole_bodies_from = self.whole_bodies_from if entry.is_whole else calls
+        return Written(log_size, calls, problems, whole_bodies_from, self.whole_endings_from)
 
 
 def read_written(path: str) -> Written:
