@@ -3,7 +3,6 @@
 import re
 import signal
 from functools import partial
-from typing import Any
 
 from llmstub.cli import choosing, output, running
 from llmstub.cli.parsing import Args, Command, Parser
@@ -17,7 +16,15 @@ from llmstub.crashtest.points import USUAL_SAVES, Coverage, parse_point
 from llmstub.crashtest.results import RunResult
 from llmstub.crashtest.runner import crashtest
 from llmstub.crashtest.trial import SERVICE_PORT, Trial, command_line
+from llmstub.testing.run import ENDING_SIGNALS
 from llmstub.testing.workdir import Layout
+
+# These flags have their defaults in Trial.
+_TRIAL_OPTIONS = (
+    *("timeout", "max_calls", "delay", "allow", "jobs", "repeat"),
+    *("restart", "service", "ready", "verify", "signal"),
+)
+_READY_URL = r"http://[^/:@\s]+(:(\d{1,5}|\$\{?\w+\}?))?(/\S*)?"
 
 
 def _options(parser: Parser) -> None:
@@ -57,10 +64,10 @@ def _signal(text: str, flag: str) -> signal.Signals | None:
 
 def _coverage(args: Args) -> Coverage:
     saves: int | None = USUAL_SAVES
-    if args.saves is not None:
-        saves = (
-            None if args.saves == "all" else values.whole(args.saves, "--saves, unless it is all,")
-        )
+    if args.saves == "all":
+        saves = None
+    elif args.saves is not None:
+        saves = values.whole(args.saves, "--saves, unless it is all,")
     return Coverage(list(map(parse_point, args.at or ())), args.faults, saves, args.saves_in or ())
 
 
@@ -72,9 +79,7 @@ def _check_flags(args: Args) -> None:
     example = f"As in: --ready 'http://127.0.0.1:${SERVICE_PORT}/health'"
     if bool(args.service) != bool(args.ready):
         raise UsageError("--service and --ready go together.", example)
-    if args.ready and not re.fullmatch(
-        r"http://[^/:@\s]+(:(\d{1,5}|\$\{?\w+\}?))?(/\S*)?", args.ready
-    ):
+    if args.ready and not re.fullmatch(_READY_URL, args.ready):
         raise UsageError(f"--ready must be an http URL, not {quote(args.ready, 100)}.", example)
     if (args.jobs or 1) > 1 and (args.port or (args.ready and SERVICE_PORT not in args.ready)):
         hint = f"Leave out --port, and have a service listen on ${SERVICE_PORT}. {example}"
@@ -84,22 +89,7 @@ def _check_flags(args: Args) -> None:
 def _crashtest(args: Args) -> int:
     _check_flags(args)
     coverage = _coverage(args)
-    keys = (
-        "timeout",
-        "max_calls",
-        "delay",
-        "allow",
-        "restart",
-        "service",
-        "ready",
-        "verify",
-        "signal",
-        "jobs",
-        "repeat",
-    )
-    given: dict[str, Any] = {
-        key: getattr(args, key) for key in keys if getattr(args, key) is not None
-    }
+    given = {key: getattr(args, key) for key in _TRIAL_OPTIONS if getattr(args, key) is not None}
     trial = Trial(
         running.settings(args, "crash")._replace(quiet=True),
         choosing.given_script(args) or choosing.named_script(args),
@@ -121,16 +111,13 @@ def _crashtest(args: Args) -> int:
 
 def _interrupt_once() -> None:
     """Any of these signals ends the test, and a second one must not cut the killing short."""
-    numbers = [
-        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-    ]
 
     def interrupt(*_: object) -> None:
-        for number in numbers:
+        for number in ENDING_SIGNALS:
             signal.signal(number, lambda *_: None)
         raise KeyboardInterrupt
 
-    for number in numbers:
+    for number in ENDING_SIGNALS:
         signal.signal(number, interrupt)
 
 

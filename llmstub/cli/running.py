@@ -49,7 +49,9 @@ def _run(args: Args) -> int:
     if not result["ok"]:
         output.say(f"llmstub: FAILED: {result['error']}\n{result['hint']}")
     totals = [count(len(result[kind]), kind[:-1]) for kind in ("problems", "warnings")]
-    verdict = f"the command exited with {code}" if code else "ok" if result["ok"] else "failed"
+    verdict = "ok" if result["ok"] else "failed"
+    if code:
+        verdict = f"the command exited with {code}"
     output.say(
         f"llmstub: {verdict}: {count(result['requests'], 'call')}, {', '.join(totals)}. "
         f"Log: {result['requests_log']}"

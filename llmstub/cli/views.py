@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from llmstub.report.page_data import Texts
 from llmstub.report.snapshot import changes_from, snapshot
 from llmstub.report.transcript import Style, Transcript, diff_lines
 from llmstub.script import files
-from llmstub.sink import diff
+from llmstub.sink import diff, pairing
 from llmstub.sink.gaps import gaps_in
 from llmstub.sink.reader import Reader, Since
 from llmstub.sink.source import Source
@@ -82,7 +82,7 @@ def _diff(args: Args) -> int:
     is_verdict = args.expect_prefix or args.expect_no_duplicates or args.expect_cacheable
     source = address.source(args)
     reader = _caught_up(source, args.since, is_verdict)
-    calls = diff.pairs(reader.read()) if args.all else [diff.pick(reader.read(), a, b)]
+    calls = pairing.pairs(reader.read()) if args.all else [pairing.pick(reader.read(), a, b)]
     as_json: list[dict[str, Any]] = []
     unmet: list[str] = []
     last, is_partial = None, False
@@ -92,18 +92,13 @@ def _diff(args: Args) -> int:
             continue
         changes = diff.compare(old, new)
         last, is_partial = changes.b, is_partial or changes.partial
-        if args.expect_prefix:
-            unmet += _complaints(changes.expect_prefix)
-        if args.expect_no_duplicates:
-            unmet += _complaints(changes.expect_no_duplicates)
-        if args.expect_cacheable and not args.all:
-            unmet += _complaints(changes.expect_cacheable)
+        unmet += _unmet(changes, args)
         if args.json:
             as_json.append(diff.as_json(changes))
         else:
             output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
     if last is None:
-        raise diff.too_few_calls()
+        raise pairing.too_few_calls()
     if args.expect_cacheable and args.all:
         reader.restart()
         for changes in cache_diffs(reader.read(), _events(source, reader)):
@@ -118,6 +113,16 @@ def _diff(args: Args) -> int:
     elif args.expect_no_duplicates and is_partial:
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."
     return output.result(result, on_stdout=args.json)
+
+
+def _unmet(changes: diff.Diff, args: Args) -> Iterator[str]:
+    if args.expect_prefix:
+        yield from _complaints(changes.expect_prefix)
+    if args.expect_no_duplicates:
+        yield from _complaints(changes.expect_no_duplicates)
+    # With --all, the cache check pairs the calls in a way of its own.
+    if args.expect_cacheable and not args.all:
+        yield from _complaints(changes.expect_cacheable)
 
 
 def _complaints(expect: Callable[[], None]) -> list[str]:

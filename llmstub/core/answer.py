@@ -84,6 +84,11 @@ class Answer:
             parts.insert(0, Part("reasoning", self.reasoning, _WORD.findall(self.reasoning)))
         return parts
 
+    @property
+    def filled_parts(self) -> list[Part]:
+        """The parts without an empty text, for a provider that refuses one in a history."""
+        return [part for part in self.parts if part.kind != "text" or part.text]
+
     def _argument_pieces(self, arguments: str) -> list[str]:
         if "whole_tool_calls" in self.quirks:
             return [arguments]

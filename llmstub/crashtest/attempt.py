@@ -30,6 +30,7 @@ from llmstub.testing.workdir import WorkFolder
 _POLL = 0.02
 _LONGEST_WINDING_DOWN = 10
 _LARGEST_SEARCHED = 64 << 20
+_THROUGH_A_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
 
 
 class Attempt:
@@ -142,13 +143,7 @@ class Attempt:
 
         if watched:
             # A failed exec would write, and so wait for the watcher, while it holds Python's lock.
-            words = [
-                "/bin/sh",
-                "-c",
-                'exec "$@"',
-                "sh",
-                *ProcessTree.checked(words, self._env, cwd),
-            ]
+            words = [*_THROUGH_A_SHELL, *ProcessTree.checked(words, self._env, cwd)]
             self._watcher = SaveWatcher(self._work.path, self.responder.on_save)
             self._cleanup.callback(self._watcher.close)
             tree = self._watcher.start(start)
@@ -273,12 +268,11 @@ class Attempt:
 
     def _find_files_with_answers(self) -> None:
         steps = self.recording.steps
-        needles = [call.stamp for call in steps]
-        needles += [max((call.answer.text or "").split("\n"), key=len) for call in steps]
+        texts = [call.stamp for call in steps]
+        texts += [max((call.answer.text or "").split("\n"), key=len) for call in steps]
+        needles = [text.encode(errors="replace") for text in texts if len(text) > 3]
         for path in {save.path for save in self.recording.saves}:
             with suppress(OSError), Path(self._work.path, path).open("rb") as file:
                 content = file.read(_LARGEST_SEARCHED)
-                if any(
-                    len(text) > 3 and text.encode(errors="replace") in content for text in needles
-                ):
+                if any(needle in content for needle in needles):
                     self.recording.files_with_answers.append(path)

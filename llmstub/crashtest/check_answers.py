@@ -108,9 +108,8 @@ def _in_its_place(part: str, text: str, call: RecordedCall, sent: Sent) -> str |
     for turn in _turns_of(call, sent):
         if part == "signature" and turn.signature:
             return turn.signature
-        for other in {"text": [turn.text, *turn.parts], "reasoning": [turn.reasoning]}.get(
-            part, ()
-        ):
+        texts = {"text": [turn.text, *turn.parts], "reasoning": [turn.reasoning]}
+        for other in texts.get(part, ()):
             if not squeezed(text).startswith(squeezed(other)) and is_refreshed(text, other):
                 return other
     return None
@@ -121,7 +120,9 @@ def _joined_texts(comparison: Comparison) -> Iterator[Finding]:
     unharmed = set(comparison.twin.sent.texts("assistant"))
     answers = {call.answer.text for call in comparison.run.steps if call.answer.text}
     for part in comparison.call.sent.texts("assistant"):
-        for text in () if part in unharmed or part in answers else sorted(answers):
+        if part in unharmed or part in answers:
+            continue
+        for text in sorted(answers):
             start = squeezed(part).removesuffix(squeezed(text))
             if start and start != squeezed(part) and squeezed(text).startswith(start):
                 message = f"joins a broken answer's text to its retry's: {difference(text, part)}."

@@ -49,9 +49,10 @@ def with_causes(findings: list[Finding]) -> list[Finding]:
         causes["exit_failed"] = causes["script_unfinished"] = "a request that was refused"
     if "effect_repeated" in codes:
         causes["work_repeated"] = "a kill between an answer and its save"
-    return [
-        finding(found["code"], f"{found['message']} The usual cause is {causes[found['code']]}.")
-        if found["code"] in causes
-        else found
-        for found in findings
-    ]
+    return [_with_cause(found, causes.get(found["code"])) for found in findings]
+
+
+def _with_cause(found: Finding, cause: str | None) -> Finding:
+    if cause is None:
+        return found
+    return finding(found["code"], f"{found['message']} The usual cause is {cause}.")

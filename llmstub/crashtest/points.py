@@ -111,7 +111,9 @@ def effect_number(point: Point, runs: Sequence[Recording]) -> int | None:
 
     Where threads race, an effect follows another call in each run. So it is found by this count.
     """
-    for run in runs if point.moment in EFFECT_MOMENTS else ():
+    if point.moment not in EFFECT_MOMENTS:
+        return None
+    for run in runs:
         numbers = [n for n, effect in enumerate(run.effects, 1) if effect.call == point.call]
         if point.nth <= len(numbers):
             return numbers[point.nth - 1]

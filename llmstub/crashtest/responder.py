@@ -23,6 +23,7 @@ from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark
 from llmstub.script.model import Script
 from llmstub.script.resolved import as_played
+from llmstub.script.schema import Step
 from llmstub.server.deliver import Delivery
 from llmstub.server.responder import Call
 from llmstub.server.waits import Ending
@@ -95,13 +96,16 @@ class CrashResponder(CallLimit, Selector):
             (call.agent, call.position) == (chosen.agent, chosen.next_position - 1)
             for call in self.recording.calls
         )
-        if self._is_at(self._latest_call + 1, "refused"):
-            placed.step = as_played({"error": "overloaded"})
-        elif self._is_at(self._latest_call + 1, "cut") and not (
-            chosen.step.status or chosen.step.error
-        ):
-            placed.step = as_played({**chosen.step.written, "fault": "cut"})
+        placed.step = self._with_fault_if_due(chosen.step)
         return placed
+
+    def _with_fault_if_due(self, step: Step) -> Step:
+        number = self._latest_call + 1
+        if self._is_at(number, "refused"):
+            return as_played({"error": "overloaded"})
+        if self._is_at(number, "cut") and not (step.status or step.error):
+            return as_played({**step.written, "fault": "cut"})
+        return step
 
     def bookmark_in_place(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark:
         own = super().bookmark_in_place(script, cursor, request) if not self._oracle else None
@@ -204,11 +208,8 @@ class CrashResponder(CallLimit, Selector):
 
     def _harmed(self, plan: Plan, number: int) -> Plan:
         is_streaming = self._is_at(number, "streaming")
-        if (
-            self._is_delaying
-            or self._is_at(number, "waiting")
-            or (is_streaming and not plan.status)
-        ):
+        has_nothing_to_stream = is_streaming and not plan.status
+        if self._is_delaying or self._is_at(number, "waiting") or has_nothing_to_stream:
             self._kill_now()
         elif is_streaming:
             parts = list(plan.parts)

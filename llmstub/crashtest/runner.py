@@ -180,9 +180,9 @@ class _CrashTest:
             return f"{script} Its rules, or --side-calls, took every call."
         if recording.steps and not recording.steps[-1].gives_answer:
             return f"{script} The last step that was played is an error or a fault."
-        if len(recording.steps) > self._trial.script.length + 1:
-            for note in self._trial.script.notes():
-                return f"{script} {note}"
+        notes = list(self._trial.script.notes())
+        if notes and len(recording.steps) > self._trial.script.length + 1:
+            return f"{script} {notes[0]}"
         if not recording.calls:
             return (
                 "The agent is the likelier cause. Does it start, and read the base URL variables?"
@@ -203,11 +203,9 @@ class _CrashTest:
                 f"{count(saves_left_out, 'further save')} went untried; --saves all tries them."
             )
         for found in _first_of_each_code(run.warnings):
-            unchecked = (
-                ", so it is no finding at any point"
-                if found["code"] in kinds.PROVIDER_CODES
-                else ""
-            )
+            unchecked = ""
+            if found["code"] in kinds.PROVIDER_CODES:
+                unchecked = ", so it is no finding at any point"
             notes.append(f"The unharmed run has {found['code']}{unchecked}. {found['message']}")
 
     # The points

@@ -171,18 +171,17 @@ class SaveWatcher:
         descriptor = _AT_FDCWD
         if syscall.descriptor is not None:
             descriptor = ctypes.c_int(arguments[syscall.descriptor]).value
-        link = (
-            f"/proc/{thread}/cwd" if descriptor == _AT_FDCWD else f"/proc/{thread}/fd/{descriptor}"
-        )
+        link = f"/proc/{thread}/fd/{descriptor}"
+        if descriptor == _AT_FDCWD:
+            link = f"/proc/{thread}/cwd"
         with suppress(OSError, OverflowError):
             if syscall.path is None:
                 path = os.readlink(link)
             else:
                 folder, file = os.path.split(_read_string(thread, arguments[syscall.path]))
                 path = os.path.join(os.path.realpath(os.path.join(link, folder)), file)
-            if path.startswith(self._prefix) and (
-                name.startswith("rename") or os.path.lexists(path)
-            ):
+            may_be_new = name.startswith("rename")
+            if path.startswith(self._prefix) and (may_be_new or os.path.lexists(path)):
                 return path.removeprefix(self._prefix)
         return None
 

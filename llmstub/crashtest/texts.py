@@ -2,7 +2,7 @@
 
 import re
 
-from llmstub.core.text import quote
+from llmstub.core.text import quote, shared_start
 
 _MARGIN = 30
 _SHOWN = 120
@@ -23,14 +23,9 @@ def is_refreshed(old: str, new: str) -> bool:
 
 def difference(old: str, new: str) -> str:
     """Both texts, each from a little before they first differ to a little after they last do."""
-    start = _same_start(old, new)
-    end = _same_start(old[start:][::-1], new[start:][::-1])
+    start = shared_start(old, new)
+    end = shared_start(old[start:][::-1], new[start:][::-1])
     return f"it was {_excerpt(old, start, end)} and is now {_excerpt(new, start, end)}"
-
-
-def _same_start(old: str, new: str) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))
 
 
 def _excerpt(text: str, same_start: int, same_end: int) -> str:

@@ -44,14 +44,17 @@ class Rules(NamedTuple):
         for check in self.checks:
             for name, facts in check(request):
                 if name in self.wording and name not in worded:
-                    template = self.wording[name]
-                    worded[name] = template._replace(
-                        message=template.message.format(**facts),
-                        param=template.param and template.param.format(**facts),
-                        provider_code=template.provider_code
-                        and template.provider_code.format(**facts),
-                    )
+                    worded[name] = _filled_in(self.wording[name], facts)
         return [*request.conversation.refusals, *worded.values()]
+
+
+def _filled_in(template: Refusal, facts: dict[str, Any]) -> Refusal:
+    param, code = template.param, template.provider_code
+    return template._replace(
+        message=template.message.format(**facts),
+        param=param and param.format(**facts),
+        provider_code=code and code.format(**facts),
+    )
 
 
 def results_follow_calls(request: Checked) -> Iterator[Mistake]:

@@ -69,6 +69,11 @@ class Decision:
     cursor: Cursor | None = None
     """The new cursor of a call that plays nothing, but that a rule has counted."""
 
+    @property
+    def new_cursor(self) -> Cursor | None:
+        """None if the stub stays where it was."""
+        return self.selection.cursor if self.selection else self.cursor
+
 
 def decide(
     script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector | None = None
@@ -132,9 +137,8 @@ def _unless_ruled(
     keys = (*_DELIVERY_KEYS, "reply") if route.respond_to_rule else _DELIVERY_KEYS
     step = as_played({key: value for key, value in written.items() if key in keys})
     if route.respond_to_rule and step.reply:
-        own.plan = json_plan(
-            fastjson.dump_in_pieces(route.respond_to_rule(conversation, step.reply))
-        )
+        ruled = route.respond_to_rule(conversation, step.reply)
+        own.plan = json_plan(fastjson.dump_in_pieces(ruled))
     stamp = make_stamp((script.seed, rule), None, [])
     if not (step.status or step.error):
         own.plan.render_rest()

@@ -46,7 +46,9 @@ def _is_echo(step: Step, call: ToolCall, echo: ToolCall, by_id: bool) -> bool:
         return is_broken or _fits(arguments.strip(), echo.arguments.strip(), step)
     if type(returned) is dict:
         sent, returned = _without_nulls(sent), _without_nulls(returned)
-    return _fits(sent, _keys_of(sent, returned) if by_id or step.auto else returned, step)
+    if by_id or step.auto:
+        returned = _keys_of(sent, returned)
+    return _fits(sent, returned, step)
 
 
 def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -122,9 +124,9 @@ class AssistantText:
             return start + len(wanted)
         if step.auto:
             return self._end_of_json(start)
-        return (
-            self._end_of_template(re.split(_PLACEHOLDER, wanted), start) if step.capture else None
-        )
+        if step.capture:
+            return self._end_of_template(re.split(_PLACEHOLDER, wanted), start)
+        return None
 
     def _end_of_json(self, start: int) -> int | None:
         if self._text[start] not in "{[":

@@ -18,17 +18,19 @@ Misfit = tuple[str, str]
 
 def as_offered(answer: Answer, conversation: Conversation) -> Answer:
     """The answer with each call of the kind, and in the namespace, that the request offers."""
-    calls = list(answer.calls)
-    for index, call in enumerate(calls):
-        for tool in conversation.tools_named(call.name)[:1]:
-            if tool.kind in ("predefined", "hosted"):
-                continue
-            if tool.namespace or tool.kind != "function":
-                arguments = as_kind(call, tool.kind)
-                calls[index] = ToolCall(
-                    call.id, tool.name, arguments, kind=tool.kind, namespace=tool.namespace
-                )
+    calls = [_call_as_offered(call, conversation) for call in answer.calls]
     return answer if calls == answer.calls else replace(answer, calls=calls)
+
+
+def _call_as_offered(call: ToolCall, conversation: Conversation) -> ToolCall:
+    tools = conversation.tools_named(call.name)
+    if not tools or tools[0].kind in ("predefined", "hosted"):
+        return call
+    tool = tools[0]
+    if tool.kind == "function" and not tool.namespace:
+        return call
+    arguments = as_kind(call, tool.kind)
+    return ToolCall(call.id, tool.name, arguments, kind=tool.kind, namespace=tool.namespace)
 
 
 def misfits(step: Step, answer: Answer, conversation: Conversation) -> Iterator[Misfit]:

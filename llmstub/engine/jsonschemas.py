@@ -74,9 +74,8 @@ class Checker:
             if wanted is True and type(value) is list:  # uniqueItems may compare every pair.
                 self.spend(len(value) ** 2 // 100)
             elif type(wanted) is list and wanted is not schema.get("enum"):
-                self.spend(
-                    len(wanted) // 2
-                )  # An arm that is true or false has no keyword to count.
+                # An arm that is true or false has no keyword to count.
+                self.spend(len(wanted) // 2)
             return check(validator, wanted, value, schema)
 
         return limited

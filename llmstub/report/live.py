@@ -46,8 +46,9 @@ class LivePage:
         """``seen`` is what the page was last told that it has."""
         with self._lock:
             watched = self._updated(source)
-            id, *counts = (seen or "").split(".")
-            goes_on = id == watched.id and len(counts) == 2 and all(map(str.isdecimal, counts))
+            seen_id, *counts = (seen or "").split(".")
+            are_counts = len(counts) == 2 and all(map(str.isdecimal, counts))
+            goes_on = seen_id == watched.id and are_counts
             first_item, first_text = map(int, counts) if goes_on else (0, 0)
             run = watched.data.to_json(first_item)
             texts = watched.data.texts.all[first_text:]

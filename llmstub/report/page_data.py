@@ -25,6 +25,10 @@ from llmstub.sink.source import Source
 Json = dict[str, Any]
 
 _REQUESTS_KEPT = 256
+_AS_THEY_ARE = (
+    *("call", "at", "time", "path", "model", "agent", "usage"),
+    *("conversation", "follows", "played", "notes", "problems", "warnings"),
+)
 _COLOURS = {"lost": "red", "duplicated": "red", "changed": "amber"}
 _MARK_COLOURS = {"kill": "red", "effect": "green", "route_unknown": "amber"}
 
@@ -107,12 +111,8 @@ class PageData:
 
     def _turn(self, turn: Turn) -> Json:
         got, unsent, ended = received(turn)
-        plain = ("call", "at", "time", "path", "model", "agent", "usage", "conversation", "follows")
         return {
-            **{
-                key: getattr(turn, key)
-                for key in (*plain, "played", "notes", "problems", "warnings")
-            },
+            **{key: getattr(turn, key) for key in _AS_THEY_ARE},
             "about": words.about(turn),
             "manner": words.manner_of(turn),
             "error": self.texts.number(error_body(turn)),

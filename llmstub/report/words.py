@@ -99,7 +99,7 @@ def event(happened: dict[str, Any]) -> str:
     if kind in ("finding", "warning"):
         return f"{kind} {happened.get('code')}: {happened.get('message')}"
     steps = count(happened.get("steps", 0), "step")
-    if happened.get("event") == "load":
+    if kind == "load":
         return f"script loaded ({steps})"
     if happened.get("resumed"):
         return "stub restarted and resumed"

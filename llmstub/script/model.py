@@ -16,10 +16,10 @@ class Script(ScriptKeys):
     @cached_property
     def sequences(self) -> list[StepSequence]:
         """Those of the agents in their order, and last the script's own."""
-        agents = [
-            StepSequence(name, a.when, a.steps, a.then or self.then, a.advance or self.advance)
-            for name, a in self.agents.items()
-        ]
+        agents = []
+        for name, agent in self.agents.items():
+            then, advance = agent.then or self.then, agent.advance or self.advance
+            agents.append(StepSequence(name, agent.when, agent.steps, then, advance))
         return [*agents, StepSequence(MAIN, None, self.steps, self.then, self.advance)]
 
     def sequence_for(self, request: Matchable) -> StepSequence:
@@ -38,6 +38,10 @@ class Script(ScriptKeys):
         if self.side_calls:
             return [*self.rules, Step.model_validate(_SIDE_CALLS)]
         return self.rules
+
+    def has_rules_of(self, other: "Script") -> bool:
+        ours = [rule.written for rule in self.all_rules]
+        return ours == [rule.written for rule in other.all_rules]
 
     @cached_property
     def all_steps(self) -> list[Step]:

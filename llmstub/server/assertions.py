@@ -70,8 +70,8 @@ class AssertionRoutes:
         """A list must not pass for complete when the log has lost part of it."""
         view = await self._view(request, Parameters(request, "mark"))
         await asyncio.to_thread(view.read)
-        for gap in view.gaps():
-            raise Failed(f"{gap.message}.")
+        if gaps := view.gaps():
+            raise Failed(f"{gaps[0].message}.")
         return view
 
     async def variables(self, request: Request) -> Response:

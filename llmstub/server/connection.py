@@ -90,9 +90,8 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         self._on_departure()
-        return (
-            True  # A client that closes only its sending half still gets an answer that is ready.
-        )
+        # A client that closes only its sending half still gets an answer that is ready.
+        return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._current_protocol.resume_writing()

@@ -99,10 +99,9 @@ class ControlApp:
         extras = {"llmstub.prefix": scope.get("root_path", ""), "llmstub.channel": channel}
         scope = {**scope, "path": path, "root_path": "", **extras}
         refused = guard.refusal(Request(scope), self.registry)
+        answer = _refusal(Request(scope), *refused) if refused else self._app
         try:
-            await (_refusal(Request(scope), *refused) if refused else self._app)(
-                scope, receive, send
-            )
+            await answer(scope, receive, send)
         except Exception:
             logging.getLogger("llmstub").exception("A control route failed: %r", path)
         finally:

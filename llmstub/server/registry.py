@@ -114,9 +114,7 @@ class StubRegistry:
             )
         cursor = stub.writer.cursor if keep_position else Cursor()
         script = self._with_options(script)
-        if [rule.written for rule in script.all_rules] != [
-            r.written for r in stub.script.all_rules
-        ]:
+        if not script.has_rules_of(stub.script):
             cursor = cursor._replace(rules=(), summaries={})
         stub.load(script, cursor, fresh=fresh, resumed=keep_position)
         return self.describe(stub, already_running=True)

@@ -4,7 +4,7 @@ import base64
 import os
 import threading
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core import clock, fastjson
 from llmstub.core.answer import Failure
@@ -27,6 +27,13 @@ from llmstub.sink.writer import Writer
 _MOST_UNKNOWN_ROUTES = 100
 
 
+class _InFlight(NamedTuple):
+    epoch: str
+    """A call's number alone would be ambiguous after ``--fresh``."""
+    call: int
+    began: float
+
+
 class StubState:
     script: Script
 
@@ -38,7 +45,7 @@ class StubState:
         self._owns_process = owns_process
         self._lock = threading.Lock()
         self._unknown_routes: set[str] = set()
-        self._in_flight: dict[Delivery, tuple[str, int, float]] = {}
+        self._in_flight: dict[Delivery, _InFlight] = {}
 
     def load(self, script: Script, cursor: Cursor, **how: Any) -> None:
         """The keywords are those of ``Writer.save_script``."""
@@ -62,8 +69,7 @@ class StubState:
                 self._note_if_unknown(request, decision)
                 return Call(None, request, decision)
             entry = _entry(request, decision)
-            cursor = decision.selection.cursor if decision.selection else decision.cursor
-            cursor = cursor or self.writer.cursor
+            cursor = decision.new_cursor or self.writer.cursor
             try:
                 self.writer.append(entry, request.body_json, cursor)
             except Unavailable as error:
@@ -84,18 +90,16 @@ class StubState:
         what = "an upgrade of" if "upgrade" in request.headers else "a GET of"
         description = f"{what} {quote(request.path)}"
         # Each is noted once, as a health check may ask for it every second.
-        if (
-            description not in self._unknown_routes
-            and len(self._unknown_routes) < _MOST_UNKNOWN_ROUTES
-        ):
+        is_new = description not in self._unknown_routes
+        if is_new and len(self._unknown_routes) < _MOST_UNKNOWN_ROUTES:
             self._unknown_routes.add(description)
             self.writer.note("route_unknown", self.writer.log.calls, request=description)
 
     def deliver(self, call: Call, channel: Channel) -> Awaitable[Ending]:
         delivery = Delivery(channel, self.waits, self._owns_process)
         if call.number is not None:
-            # A call's number alone would be ambiguous after --fresh.
-            self._in_flight[delivery] = self.writer.state.epoch, call.number, clock.monotonic()
+            epoch = self.writer.state.epoch
+            self._in_flight[delivery] = _InFlight(epoch, call.number, clock.monotonic())
         elif call.request.is_logged:
             return delivery.play(call.decision.plan)  # No responder gets a call that was lost.
         return self._until_ended(delivery, self.responder.deliver(call, delivery))
@@ -121,12 +125,10 @@ class StubState:
 
     def _note_ending(self, delivery: Delivery, ending: Ending) -> None:
         in_flight = self._in_flight.pop(delivery, None)
-        if in_flight and delivery.took_time:
-            epoch, call, began = in_flight
-            if epoch == self.writer.state.epoch:
-                seconds = round(clock.monotonic() - began, 3)
-                started = delivery.has_started
-                self.writer.note("ended", call, how=ending, seconds=seconds, started=started)
+        if in_flight and delivery.took_time and in_flight.epoch == self.writer.state.epoch:
+            seconds = round(clock.monotonic() - in_flight.began, 3)
+            started = delivery.has_started
+            self.writer.note("ended", in_flight.call, how=ending, seconds=seconds, started=started)
 
     def close(self, unloaded: bool) -> None:
         for delivery in list(self._in_flight):

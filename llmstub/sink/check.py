@@ -54,72 +54,107 @@ def check_source(source: Source, since: Since, demands: Demands) -> dict[str, An
 
 def _since_mark(events: list[dict[str, Any]], since: Since) -> list[dict[str, Any]]:
     """An event can have the number of the first call since a mark, and yet come before the mark."""
-    for index in reversed(range(len(events) if isinstance(since, str) else 0)):
+    if not isinstance(since, str):
+        return events
+    for index in reversed(range(len(events))):
         kind, resumed = events[index].get("event"), events[index].get("resumed")
         if (kind == "start" and (since == "start" or not resumed)) or kind == since == "load":
             return events[index:]
     return events
 
 
-def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
-    """The JSON that ``sink check`` prints."""
-    state = evidence.state
-    removed = state.removed or {"calls": 0, "problems": 0}
-    calls = removed["calls"]
-    problem_count = 0
-    problems: list[dict[str, Any]] = []
-    warnings: list[dict[str, Any]] = []
-    reached: dict[str, set[int | None]] = defaultdict(set)
-    suspects: list[LogEntry] = []
-    cursor = None
-    has_asked = False
-    for entry in evidence.read_entries():
-        calls += 1
-        problem_count += len(entry.problems)
-        if entry.load == state.load:
-            reached[entry.agent or MAIN].add(entry.position)
-            cursor = entry.next
-            has_asked = has_asked or entry.step is not None or entry.status != 200
-        for listed, findings in ((problems, entry.problems), (warnings, entry.warnings)):
+class _Summary:
+    """All that the check needs of a log's lines, so that they are read once and not kept."""
+
+    def __init__(self, state: LogState) -> None:
+        self.calls = state.removed_calls
+        self.problem_count = 0
+        self.problems: list[dict[str, Any]] = []
+        self.warnings: list[dict[str, Any]] = []
+        self.suspects: list[LogEntry] = []
+        self.reached: dict[str, set[int | None]] = defaultdict(set)
+        """The positions that each agent of the current script has played."""
+        self.saved_cursor: list[Any] | None = None
+        self.has_asked = False
+        """Whether a call wanted the current script's answer, as an embedding does not."""
+        self._load = state.load
+
+    def add(self, entry: LogEntry) -> None:
+        self.calls += 1
+        self.problem_count += len(entry.problems)
+        if entry.load == self._load:
+            self.reached[entry.agent or MAIN].add(entry.position)
+            self.saved_cursor = entry.next
+            self.has_asked = self.has_asked or entry.step is not None or entry.status != 200
+        for listed, findings in ((self.problems, entry.problems), (self.warnings, entry.warnings)):
             room = _MOST_LISTED - len(listed)
             listed += [{"call": entry.call, **finding} for finding in findings[:room]]
-        if len(suspects) < _MOST_LISTED and stolen.is_suspect(entry):
-            suspects.append(entry)
-    across_calls = [*stolen.stolen_steps(suspects, evidence.read_entries), *_unlogged(evidence)]
-    if calls and not state.removed:
-        across_calls += _never_played(state, has_asked, Cursor.from_json(cursor or [0, []]))
-    warnings += [warning for warning in across_calls if warning["code"] not in state.allow]
+        if len(self.suspects) < _MOST_LISTED and stolen.is_suspect(entry):
+            self.suspects.append(entry)
 
-    errors = [describe(problem) for problem in problems[:_MOST_DESCRIBED]]
-    hint = "`llmstub sink show` lists the calls."
-    if problem_count:
-        hint = "Mend the agent or the script; `allow: [CODE]` in the script waives a problem."
-    if problem_count > _MOST_DESCRIBED:
-        errors.append(f"... and {problem_count - _MOST_DESCRIBED} more problems.")
-    if removed["problems"]:
-        lost = count(removed["problems"], "problem")
-        errors.append(f"Lines with {lost} were removed from the log.")
+
+def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
+    """The JSON that ``sink check`` prints."""
+    summary = _Summary(evidence.state)
+    for entry in evidence.read_entries():
+        summary.add(entry)
+    warnings = summary.warnings + _across_calls(summary, evidence)
+    errors = [*_problems(summary, evidence), *_unmet(demands, summary, evidence.state, warnings)]
+    result = {
+        "ok": not errors,
+        "requests": summary.calls,
+        "problems": summary.problems,
+        "warnings": warnings,
+        "missing": evidence.missing,
+    }
+    if errors:
+        result |= {"error": "\n".join(errors), "hint": _hint(summary, demands)}
+    elif summary.calls and not summary.reached and evidence.state.loaded:
+        result["note"] = "Every call is from before the script was loaded."
+    return result
+
+
+def _across_calls(summary: _Summary, evidence: Evidence) -> list[dict[str, Any]]:
+    """The warnings that no one line holds."""
+    state = evidence.state
+    warnings = [*stolen.stolen_steps(summary.suspects, evidence.read_entries), *_unlogged(evidence)]
+    if summary.calls and not state.removed:
+        warnings += _never_played(state, summary)
+    return [warning for warning in warnings if warning["code"] not in state.allow]
+
+
+def _problems(summary: _Summary, evidence: Evidence) -> Iterator[str]:
+    yield from map(describe, summary.problems[:_MOST_DESCRIBED])
+    if summary.problem_count > _MOST_DESCRIBED:
+        yield f"... and {summary.problem_count - _MOST_DESCRIBED} more problems."
+    removed = evidence.state.removed
+    if removed and removed["problems"]:
+        yield f"Lines with {count(removed['problems'], 'problem')} were removed from the log."
     if evidence.missing:
-        errors.append(f"{count(evidence.missing, 'request')} could not be written to the log.")
-    if not calls and not demands.allow_empty:
-        errors.append("The stub got no call.")
-        hint = "Check that the agent's base URL points at it. If no call is right: --allow-empty."
+        yield f"{count(evidence.missing, 'request')} could not be written to the log."
+
+
+def _unmet(
+    demands: Demands, summary: _Summary, state: LogState, warnings: list[dict[str, Any]]
+) -> Iterator[str]:
+    if not summary.calls and not demands.allow_empty:
+        yield "The stub got no call."
     elif demands.all_played:
-        errors += _unplayed(state, reached)
+        yield from _unplayed(state, summary.reached)
     failing = [
         warning
         for warning in warnings
         if demands.fail_on_warning or (demands.all_played and warning["code"] == "step_stolen")
     ]
-    errors += map(describe, failing[:_MOST_DESCRIBED])
+    yield from map(describe, failing[:_MOST_DESCRIBED])
 
-    result = {"ok": not errors, "requests": calls, "problems": problems, "warnings": warnings}
-    result["missing"] = evidence.missing
-    if errors:
-        result |= {"error": "\n".join(errors), "hint": hint}
-    elif calls and not reached and state.loaded:
-        result["note"] = "Every call is from before the script was loaded."
-    return result
+
+def _hint(summary: _Summary, demands: Demands) -> str:
+    if not summary.calls and not demands.allow_empty:
+        return "Check that the agent's base URL points at it. If no call is right: --allow-empty."
+    if summary.problem_count:
+        return "Mend the agent or the script; `allow: [CODE]` in the script waives a problem."
+    return "`llmstub sink show` lists the calls."
 
 
 def describe(finding: dict[str, Any]) -> str:
@@ -127,9 +162,9 @@ def describe(finding: dict[str, Any]) -> str:
     return one_line(f"{where}{finding['code']}: {finding['message']}")
 
 
-def _never_played(state: LogState, has_asked: bool, cursor: Cursor) -> Iterator[dict[str, Any]]:
-    """``has_asked`` is whether a call wanted this script's answer, as an embedding does not."""
-    if not has_asked and state.steps:
+def _never_played(state: LogState, summary: _Summary) -> Iterator[dict[str, Any]]:
+    cursor = Cursor.from_json(summary.saved_cursor) if summary.saved_cursor else Cursor()
+    if not summary.has_asked and state.steps:
         yield {"call": state.loaded, "code": "script_unplayed", "message": SCRIPT_UNPLAYED}
     for rule in state.awaited_rules:
         if not cursor.has_played(rule):

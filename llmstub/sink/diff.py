@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -10,13 +10,12 @@ from typing import Any
 
 from llmstub.core import jsontext, search
 from llmstub.core.conversation import Conversation, Message
-from llmstub.core.errors import Failed, UsageError
+from llmstub.core.errors import UsageError
 from llmstub.core.text import count, one_line, quote
 from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
 from llmstub.sink.cache import first_spoiler
 from llmstub.sink.entry import LogEntry
-from llmstub.sink.spool import Spool
 from llmstub.sink.tool_options import tool_options
 
 
@@ -60,7 +59,7 @@ class Diff:
         if not self.is_prefix:
             raise AssertionError(
                 f"Call {self.b} does not begin with call {self.a}'s messages: "
-                f"{losses(self) or 'they are all there, but not first and in order'}."
+                f"{_losses(self) or 'they are all there, but not first and in order'}."
             )
 
     def expect_no_duplicates(self) -> None:
@@ -69,7 +68,7 @@ class Diff:
             raise AssertionError(f"Call {self.b} repeats {_listed(self.duplicated)}.")
 
 
-def losses(diff: Diff) -> str:
+def _losses(diff: Diff) -> str:
     changed = [old for old, _ in diff.changed]
     groups = (("lost", diff.lost), ("changed", changed))
     return " and ".join(f"it {verb} {_listed(messages)}" for verb, messages in groups if messages)
@@ -114,63 +113,6 @@ def _listed(messages: Sequence[Message]) -> str:
 
     more = ", ..." if len(messages) > 3 else ""
     return f"{count(len(messages), 'message')} ({', '.join(map(one, messages[:3]))}{more})"
-
-
-def pick(requests: Iterable[LogEntry], a: int | None, b: int | None) -> tuple[LogEntry, LogEntry]:
-    """The calls with those numbers, or else the last two of the conversation."""
-    if (a is None) != (b is None):
-        raise UsageError("Give two call numbers, or none for the last two.")
-    if a is not None and b is not None:
-        found = {request.call: request for request in requests if request.call in (a, b)}
-        if absent := [call for call in (a, b) if call not in found]:
-            raise UsageError(f"There is no call {absent[0]}.", "Calls count from 0.")
-        return found[a], found[b]
-    last = deque(pairs(requests), maxlen=1)
-    if not last or last[0][0] is None:
-        raise too_few_calls()
-    return last[0][0], last[0][1]
-
-
-def too_few_calls() -> Failed:
-    return Failed("There are not two calls to compare.", "`llmstub sink show` lists the calls.")
-
-
-def pairs(requests: Iterable[LogEntry]) -> Iterator[tuple[LogEntry | None, LogEntry]]:
-    """Each call of a conversation with the one before it, or else with the last call at all."""
-    threads = Threads()
-    for request in requests:
-        if request.is_turn:
-            latest = threads.latest
-            yield threads.add(request) or latest, request
-
-
-class Threads:
-    """Tells interleaved conversations apart by their first user message."""
-
-    def __init__(self) -> None:
-        self.latest: LogEntry | None = None
-        self._latest_opening: Hashable = None
-        self._set_aside = Spool()
-        self._by_opening: dict[Hashable, int] = {}
-        """Where the spool has the last call of each conversation but the latest."""
-
-    def add(self, request: LogEntry) -> LogEntry | None:
-        """The call before this one in its conversation."""
-        conversation = request.conversation
-        assert conversation is not None
-        opening = next(
-            (hash(message_key(m)) for m in conversation.messages if m.role == "user"), None
-        )
-        before = self.latest
-        if self.latest and opening != self._latest_opening:
-            self._by_opening[self._latest_opening] = self._set_aside.append(self.latest)
-            index = self._by_opening.pop(opening, None)
-            if index is not None and not conversation.partial:
-                before = self._set_aside[index]
-            elif not (conversation.partial or conversation.turn):
-                before = None
-        self.latest, self._latest_opening = request, opening
-        return before
 
 
 def compare(a: LogEntry, b: LogEntry) -> Diff:

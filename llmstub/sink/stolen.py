@@ -30,7 +30,8 @@ def stolen_steps(
             if entry.conversation and entry.conversation.offers(name):
                 offered_by[name] = entry.call
     for suspect in suspects:
-        for name in [name for name in _called(suspect) if name in offered_by][:1]:
+        name = next((name for name in _called(suspect) if name in offered_by), "")
+        if name:
             message = (
                 f"This call offers no tools, but took step {(suspect.index or 0) + 1}, which calls "
                 f"{name!r} and was meant for a call like {offered_by[name]}. "

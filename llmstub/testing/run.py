@@ -34,7 +34,7 @@ from llmstub.testing.workdir import Layout, WorkFolder
 
 _POLL = 0.02
 _TO_WIND_DOWN = 10
-_ENDING_SIGNALS = [
+ENDING_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
 
@@ -114,9 +114,8 @@ def run(
     try:
         work = WorkFolder(files.path("work"), job.layout, files.dir)
         env = command_environment(server, work)
-        code = _wait(
-            work.command(job.command, work.cwd), env, work.cwd, job.timeout, limit.is_exceeded
-        )
+        command = work.command(job.command, work.cwd)
+        code = _wait(command, env, work.cwd, job.timeout, limit.is_exceeded)
     finally:
         server.stop()
     result = _check(server, demands) | {"workdir": work.path}
@@ -170,8 +169,9 @@ def _wait(
     A run that was interrupted has the code of that signal, whatever the command made of it.
     """
     received: list[tuple[float, int]] = []
-    for number in _ENDING_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN or number != getattr(signal, "SIGHUP", 0):
+    for number in ENDING_SIGNALS:
+        is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+        if not is_under_nohup:
             signal.signal(number, lambda number, _: received.append((clock.monotonic(), number)))
     tree = ProcessTree(command, env, cwd=cwd)
     deadline = math.inf if timeout is None else clock.monotonic() + timeout

@@ -19,7 +19,7 @@ from llmstub.script.loader import FilePath, GivenStep
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.server.verdict import Verdict, judge
-from llmstub.sink import check, diff
+from llmstub.sink import check, diff, pairing
 from llmstub.sink.effects import Effect, effects_in
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.mark import Mark
@@ -148,8 +148,8 @@ class Stub:
 
     def _read_whole(self, bodies: bool = False) -> None:
         self._view.read()
-        for gap in self._view.gaps(bodies):
-            raise AssertionError(f"{gap.message}.")
+        if gaps := self._view.gaps(bodies):
+            raise AssertionError(f"{gaps[0].message}.")
 
     # Waiting
 
@@ -239,7 +239,7 @@ class Stub:
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
         self._read_whole(bodies=True)
         try:
-            return diff.compare(*diff.pick(self._view.entries, first, second))
+            return diff.compare(*pairing.pick(self._view.entries, first, second))
         except Failed as error:
             raise AssertionError(error.message) from None
 

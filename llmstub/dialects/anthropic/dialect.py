@@ -4,9 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
-from llmstub.core.conversation import (
-    Conversation,
-)
+from llmstub.core.conversation import Conversation
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.checks import RULES
 from llmstub.dialects.anthropic.readback import AnthropicReadback
@@ -80,7 +78,7 @@ class Anthropic(Dialect):
             "type": "message",
             "role": "assistant",
             "model": conversation.model,
-            "content": [_block(answer, stamp, part) for part in _parts(answer)],
+            "content": [_block(answer, stamp, part) for part in answer.filled_parts],
             "stop_reason": "refusal" if refuses else reason,
             "stop_sequence": sequences[0] if sequences else None,
         }
@@ -95,8 +93,8 @@ class Anthropic(Dialect):
             ending["usage"] = dict(done["usage"])
             del ending["usage"]["service_tier"], ending["usage"]["cache_creation"]
         yield _event("message_start", message=begun)
-        for index, (part, block) in enumerate(zip(_parts(answer), done["content"], strict=True)):
-            yield from _block_events(part, block, index)
+        for index, part in enumerate(answer.filled_parts):
+            yield from _block_events(part, done["content"][index], index)
         yield _event("message_delta", **ending)
         yield _event("message_stop")
 
@@ -124,11 +122,6 @@ class Anthropic(Dialect):
 
 def count_tokens(conversation: Conversation) -> Json:
     return {"input_tokens": conversation.estimate_tokens()}
-
-
-def _parts(answer: Answer) -> list[Part]:
-    # An empty text block would be refused when the agent sends it back.
-    return [part for part in answer.parts if part.kind != "text" or part.text]
 
 
 def _block(answer: Answer, stamp: str, part: Part) -> Json:

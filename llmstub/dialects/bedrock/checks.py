@@ -137,13 +137,10 @@ def _messages(request: Checked) -> Iterator[Mistake]:
             for name, facts in (*_block(block, where), *_for_claude(block, request)):
                 if name != "thinking_edited" or [at] == answers[-1:]:
                     yield name, {"where": where, **facts}
-    ends_in_text = messages and "text" in (messages[-1]["content"] or [{}])[-1]
-    if (
-        ends_in_text
-        and answers[-1:] == [len(messages) - 1]
-        and request.model.is_from("claude", 4, 6)
-    ):
-        yield "prefill", {}
+    if answers[-1:] == [len(messages) - 1] and request.model.is_from("claude", 4, 6):
+        blocks = messages[-1]["content"]
+        if blocks and "text" in blocks[-1]:
+            yield "prefill", {}
 
 
 def _block(block: Json, where: str) -> Iterator[Mistake]:

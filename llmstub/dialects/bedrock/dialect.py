@@ -59,7 +59,7 @@ class Converse(Bedrock):
         return [tool for tool in tools if "cachePoint" not in tool]
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
-        blocks = [_block(answer, stamp, part, conversation) for part in _parts(answer)]
+        blocks = [_block(answer, stamp, part, conversation) for part in answer.filled_parts]
         return {
             "metrics": {"latencyMs": 1},
             "output": {"message": {"content": blocks, "role": "assistant"}},
@@ -69,7 +69,7 @@ class Converse(Bedrock):
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
         yield Event({"role": "assistant"}, "messageStart")
-        for index, part in enumerate(_parts(answer)):
+        for index, part in enumerate(answer.filled_parts):
             yield from _block_events(part, _block(answer, stamp, part, conversation), index)
         yield Event({"stopReason": _stop_reason(answer)}, "messageStop")
         usage = {"usage": _usage(answer.usage)} if answer.usage else {}
@@ -96,11 +96,6 @@ def _parse_to_count(target: Target, body: Json) -> Conversation:
 
 def _count_tokens(conversation: Conversation) -> Json:
     return {"inputTokens": conversation.estimate_tokens()}
-
-
-def _parts(answer: Answer) -> list[Part]:
-    # An empty text block would be refused when the agent sends it back.
-    return [part for part in answer.parts if part.kind != "text" or part.text]
 
 
 def _stop_reason(answer: Answer) -> str:

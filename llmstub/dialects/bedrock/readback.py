@@ -101,7 +101,9 @@ def _read_blocks(blocks: list[Json], builder: AnswerBuilder) -> None:
             given = value.get("input") or {}
             arguments = given if type(given) is str else jsontext.dumps(given)
             builder.add_call(ToolCall("", value["name"], arguments))
+        elif kind == "citationsContent":
+            builder.leave_out_type("a block", kind)
+            for cited in objects(value.get("content")):
+                builder.add_text(cited.get("text"), continues=True)
         elif kind != "cachePoint":
             builder.leave_out_type("a block", kind)
-            for cited in objects(value.get("content")) if kind == "citationsContent" else ():
-                builder.add_text(cited.get("text"), continues=True)

@@ -238,7 +238,8 @@ def _signatures(request: Checked) -> Iterator[Mistake]:
     for message in request.conversation.messages:
         if message.role == "user":
             unsigned.clear()
-        for call in message.tool_calls[:1]:
+        if message.tool_calls:
+            call = message.tool_calls[0]
             at, index = call.position
             if not get(listed(contents[at]["parts"])[index], "thoughtSignature"):
                 unsigned.append({"name": call.name, "position": at + 1})
@@ -280,7 +281,8 @@ def _schema_node(node: Json, unknown: tuple[str, ...]) -> Iterator[Mistake]:
     if text_or_empty(node.get("type")).lower() == "array" and node.get("items") is None:
         yield "items_missing", {}
     properties = object_or_empty(node.get("properties"))
-    for index, name in enumerate(node["required"] if type(node.get("required")) is list else ()):
+    required = node["required"] if type(node.get("required")) is list else []
+    for index, name in enumerate(required):
         if type(name) is str and name not in properties:
             yield "required_undefined", {"index": index}
     if type(node.get("enum")) is list and "" in node["enum"]:

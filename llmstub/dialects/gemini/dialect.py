@@ -3,9 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from llmstub.core.answer import Answer, Failure
-from llmstub.core.conversation import (
-    Conversation,
-)
+from llmstub.core.conversation import Conversation
 from llmstub.dialects import base
 from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.embeddings import embed

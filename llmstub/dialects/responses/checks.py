@@ -23,7 +23,6 @@ from llmstub.dialects.fields import (
 )
 from llmstub.dialects.openai_checks import unsupported
 from llmstub.dialects.responses import ids, tools
-from llmstub.dialects.responses.request import ENCRYPTED
 from llmstub.dialects.rules import Checked, Mistake
 from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
 
@@ -163,9 +162,8 @@ def _parameters(request: Checked) -> Iterator[Mistake]:
         yield "no_input", {}
     text_format = object_or_empty(object_or_empty(body.get("text")).get("format"))
     yield from openai_checks.check_answer_schema(text_format)
-    if text_format.get("type") == "json_object" and not (
-        conversation.partial or body.get("prompt")
-    ):
+    is_all_seen = not (conversation.partial or body.get("prompt"))
+    if text_format.get("type") == "json_object" and is_all_seen:
         # The instructions do not count.
         messages = conversation.messages[1 if body.get("instructions") else 0 :]
         if not any("json" in message.text.lower() for message in messages):
@@ -238,7 +236,7 @@ def _reasoning(item: Json, is_stored: bool) -> Iterator[Mistake]:
     encrypted = text_or_empty(item.get("encrypted_content"))
     if not encrypted and not is_stored and item.get("id"):
         yield "reasoning_unstored", {"id": item["id"]}
-    elif signatures.verify(encrypted.removeprefix(ENCRYPTED)) == "damaged":
+    elif signatures.verify(encrypted.removeprefix(ids.ENCRYPTED)) == "damaged":
         yield "reasoning_damaged", {"start": encrypted[:4], "end": encrypted[-4:]}
 
 

@@ -11,13 +11,7 @@ from llmstub.dialects.framing import Event, Framing, WebSocketFrames
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.responses.checks import RULES
 from llmstub.dialects.responses.readback import ResponsesReadback
-from llmstub.dialects.responses.request import (
-    ENCRYPTED,
-    Echo,
-    parse,
-    parse_compaction,
-    parse_for_errand,
-)
+from llmstub.dialects.responses.request import Echo, parse, parse_compaction, parse_for_errand
 from llmstub.dialects.responses.socket import ResponsesSession
 from llmstub.dialects.responses.tools import Unnumbered, text_events
 
@@ -145,7 +139,7 @@ def _item(answer: Answer, stamp: str, position: int) -> Json:
             "id": ids.reasoning_id(stamp),
             "type": "reasoning",
             "summary": [{"type": "summary_text", "text": part.text}],
-            "encrypted_content": ENCRYPTED + signatures.sign(stamp),
+            "encrypted_content": ids.ENCRYPTED + signatures.sign(stamp),
         }
     content: Json = {"type": "output_text", "annotations": [], "logprobs": [], "text": answer.text}
     return {
@@ -171,7 +165,7 @@ def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator
         # The encrypted content of an item that has only begun is not yet the one to keep.
         empty = {
             "summary": [],
-            "encrypted_content": ENCRYPTED + signatures.sign(item["id"][-STAMP_LENGTH:], "…"),
+            "encrypted_content": ids.ENCRYPTED + signatures.sign(item["id"][-STAMP_LENGTH:], "…"),
         }
         at = {**at, "summary_index": 0}
         done = {**at, "text": answer.reasoning}

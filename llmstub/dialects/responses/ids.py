@@ -17,6 +17,8 @@ from typing import NamedTuple
 from llmstub.core import jsontext
 from llmstub.core.answer import STAMP_LENGTH, Answer, generated_id
 
+# Encrypted content starts so.
+ENCRYPTED = "gAAAA"
 _ITEM_PREFIXES = {
     "function": "fc_",
     "custom": "ctc_",
@@ -112,11 +114,11 @@ def call_id_in(item_id: str, answered: dict[str, str]) -> str | None:
 
 def compacted(stamp: str, turns: int) -> str:
     """The encrypted content of a compaction."""
-    return _with_checksum("gAAAA", f"{stamp}{turns:08x}")
+    return _with_checksum(ENCRYPTED, f"{stamp}{turns:08x}")
 
 
 def turns_in(encrypted_content: str) -> int | None:
-    payload = _verified("gAAAA", encrypted_content)
+    payload = _verified(ENCRYPTED, encrypted_content)
     return None if payload is None else int(payload[STAMP_LENGTH:], 16)
 
 

@@ -7,7 +7,15 @@ from llmstub.core import fastjson
 from llmstub.core.conversation import Tool, ToolCall, ToolKind
 from llmstub.dialects import openai
 from llmstub.dialects.base import Json, object_arguments
-from llmstub.dialects.shapes import At, content, need, objects, optional, text_or_empty
+from llmstub.dialects.shapes import (
+    At,
+    content,
+    need,
+    object_or_empty,
+    objects,
+    optional,
+    text_or_empty,
+)
 
 # This is an event before it is numbered: its type without "response.", and its fields.
 Unnumbered = tuple[str, Json]
@@ -57,30 +65,30 @@ def read_tools(items: Any, *path: At) -> Iterator[Tool]:
                 tool.namespace = text_or_empty(item.get("name"))
                 yield tool
             continue
-        tool = (
-            openai.function_tool(item, at, *path, at) if kind == "function" else _tool(kind, item)
-        )
+        tool = _tool(kind, item, at, *path, at)
         if path != ("tools",):
             tool.index = None
         yield tool
 
 
-def _tool(kind: Any, item: Json) -> Tool:
-    environment = item.get("environment")
-    is_in_container = type(environment) is dict and environment.get("type") not in (None, "local")
+def _tool(kind: Any, item: Json, at: int, *path: At) -> Tool:
+    if kind == "function":
+        return openai.function_tool(item, at, *path)
     is_server_search = kind == "tool_search" and item.get("execution") != "client"
     name = text_or_empty(item.get("name")) or kind
-    if kind not in CALL_TYPES or is_in_container or is_server_search:
+    if kind not in CALL_TYPES or _is_in_container(item) or is_server_search:
         return Tool(name, schema=item, kind="hosted")
     return Tool(name, schema=item, kind=kind, parameters=_SCHEMAS.get(kind, item.get("parameters")))
 
 
+def _is_in_container(item: Json) -> bool:
+    return object_or_empty(item.get("environment")).get("type") not in (None, "local")
+
+
 def is_run_by_provider(item: Json) -> bool:
     """Whether a call or result is that of a tool which the provider ran within one answer."""
-    environment = item.get("environment")
-    is_in_container = type(environment) is dict and environment.get("type") not in (None, "local")
     is_search = text_or_empty(item.get("type")).startswith("tool_search")
-    return is_in_container or (is_search and item.get("execution") != "client")
+    return _is_in_container(item) or (is_search and item.get("execution") != "client")
 
 
 def read_call(kind: ToolKind, item: Json, at: int) -> ToolCall:
