@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from llmstub.core import jsontext, search
+from llmstub.core import jsontext, patterns, search
 from llmstub.core.answer import Answer
 from llmstub.core.conversation import REFERENCE, Conversation, Message, ToolCall, texts_of
 from llmstub.core.toolcalls import as_kind, full_name
@@ -240,12 +240,11 @@ def _end_of_varying(
     if len(fragments) != 2 or re.search(r"\w", "".join(fragments)):
         return text.end_of(form.step, form.answer, start)
     # With no word of its own it would fit any text, so it must hold what there was to capture.
+    sources = [source for message in conversation.messages for source in texts_of(message)]
     values = (
         match[1]
         for wanted in form.step.captures.values()
-        for message in conversation.messages
-        for source in texts_of(message)
-        for match in re.finditer(wanted.regex, source)
+        for match in patterns.matches_in(wanted.regex, sources)
         if match[1]
     )
     return text.end_of_capture(values, start, fragments)

@@ -12,7 +12,8 @@ def cache_diffs(entries: Iterable[LogEntry], events: list[Event]) -> Iterator[Di
     """Each call against the one that it goes on from, or else against its agent's last call."""
     latest: dict[str | None, LogEntry] = {}
     for item in Trace().read(entries, events):
-        if not (isinstance(item, Added) and item.entry.is_turn):
+        # A call that a rule failed counts too, as its retry is compared with it.
+        if not isinstance(item, Added) or item.turn.conversation is None:
             continue
         before = item.follows or latest.get(item.entry.agent)
         latest[item.entry.agent] = item.entry

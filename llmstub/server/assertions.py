@@ -118,6 +118,7 @@ class AssertionRoutes:
         given = Parameters(request, "mark", *check.Demands._fields)
         demands = check.Demands(*map(given.flag, check.Demands._fields))
         view = await self._view(request, given)
+        await asyncio.to_thread(view.read)
         result = await asyncio.to_thread(view.check, demands)
         described = list(map(check.describe, result["warnings"]))
         return json_response({"ok": True, "check": result, "warnings": described})

@@ -33,15 +33,22 @@ def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool
     if verdict.error:
         return verdict
     tested_nothing = has_script and not has_calls
-    if strays:
+    # Only where tests share a URL can a call to it miss them all, and it is then not this test's.
+    misdirected = [call for call in strays if not call.path.startswith(f"/stubs/{view.name}/")]
+    if misdirected:
         message = (
-            f"{count(len(strays), 'call')} went to {quote(strays[0].path)}, not to this test's "
-            f"{base_url}. Is it late, from an earlier test's client, or missing a prefix? "
-            "Or did a test call the model without asking for the fixture?"
+            f"{count(len(misdirected), 'call')} went to {quote(misdirected[0].path)}, not to this "
+            f"test's {base_url}. Is it late, from an earlier test's client, or missing a prefix?"
         )
         # A late call is not this test's fault. But if its own script saw none, it tested nothing.
         if tested_nothing:
             return verdict._replace(error=message)
+        verdict = verdict._replace(stray_warning=message)
+    elif strays:
+        message = (
+            f"{count(len(strays), 'call')} came to {base_url} while no test had the fixture. "
+            "Is it late, or did an earlier test call the model without asking for the fixture?"
+        )
         verdict = verdict._replace(stray_warning=message)
     awaits_calls = bool(state.steps or state.awaited_rules)
     if tested_nothing and awaits_calls and "script_unplayed" not in state.allow:

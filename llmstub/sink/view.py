@@ -21,6 +21,7 @@ class LogView:
     """
 
     def __init__(self, source: Source, mark: Mark, loads_on_use: bool = False) -> None:
+        self.name = source.name
         self.entries = Spool()
         """This and ``state`` are as of the last reading."""
         self._mark = mark
@@ -57,8 +58,7 @@ class LogView:
         return self._mark.later_events(self._reader.source.events())
 
     def check(self, demands: check.Demands) -> dict[str, Any]:
-        """The JSON that ``sink check`` prints."""
-        self.read()
+        """The JSON that ``sink check`` prints, as of the last reading."""
         missing = max(0, self.state.missing - self._mark.missing)
         evidence = check.Evidence(lambda: self.entries, self.events(), self.state, missing)
         return check.check(evidence, demands)

@@ -222,6 +222,7 @@ class Stub:
     ) -> None:
         """Raise AssertionError on a problem, on no call, and if asked on steps never reached."""
         __tracebackhide__ = True
+        self._view.read()
         result = self._view.check(check.Demands(all_played, allow_empty, fail_on_warning))
         if not result["ok"]:
             raise AssertionError(result["error"])

@@ -212,7 +212,7 @@ def test_how_a_test_is_judged(project):
       await expect(earlier.load("reply:a")).rejects.toThrow("has been closed");
     });
     test("passes: no stub between tests", async () => expect(await ask()).toBeUndefined());
-    test("fails: only a stray call came", async ({ llmstub }) => llmstub.load("reply:a"));
+    test("passes: that call was not mine", async ({ llmstub }) => llmstub.load("reply:a"));
     test("passes: mocks", async ({ llmstub }) => {
       vi.useFakeTimers();
       vi.stubGlobal("fetch", () => { throw new Error("It was used."); });
@@ -262,7 +262,7 @@ def test_how_a_test_is_judged(project):
         r"user +Left hanging",
         r"llmstub: script_unplayed: A script was loaded",
         r"llmstub: Call 0: tool_result_orphaned",
-        r"1 call went to '/stubs/vitest-",
+        r"1 call came to http://\S+/stubs/vitest-\w+/v1 while no test",
         r"cannot serve concurrent tests",
         r"1 of the script's 2 steps was never reached",
     ):

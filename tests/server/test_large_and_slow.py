@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import psutil
 import pytest
-from helpers import CHAT, chat, chat_body, codes, connect, send, until
+from helpers import CHAT, assistant, chat, chat_body, codes, connect, send, until
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -86,6 +86,12 @@ def test_a_slow_regex_in_a_script_is_a_problem_and_no_miss(stub, little_patience
     assert chat(server, NEARLY).status == 400
     assert codes(server.requests[0].problems) == ["regex_too_slow"]
     assert chat(server, "aa").status == 200
+
+
+def test_a_slow_capture_has_its_limit_while_a_call_is_placed_too(stub, little_patience):
+    server = stub(reply("${x}", capture={"x": SLOW}), "finish", advance="history")
+    assert chat(server, NEARLY, assistant("b"), "more").status == 400
+    assert codes(server.requests[0].problems) == ["regex_too_slow"]
 
 
 def test_a_slow_regex_in_a_filter_is_an_error_and_no_miss(cli, stub, little_patience):

@@ -96,3 +96,12 @@ def test_a_call_of_a_sub_agent_in_between_hides_no_change(cli, stub):
         chat(server, {"role": "system", "content": system}, "a", *more)
     failed = cli.inline("sink", "diff", "--all", "--expect-cacheable", code=1)
     assert "Call 2 cannot use all that call 0 cached: the system prompt" in failed.err
+
+
+def test_a_call_that_a_rule_failed_hides_no_change(cli, stub):
+    rule = {"when": {"contains": "changed"}, "times": 1, "error": "rate_limit"}
+    server = stub("reply:b", rules=[rule])
+    for system, more in (("main", []), ("main, changed", MORE), ("main, changed", MORE)):
+        chat(server, {"role": "system", "content": system}, "a", *more)
+    failed = cli.inline("sink", "diff", "--all", "--expect-cacheable", code=1)
+    assert "cannot use all that call 0 cached: the system prompt" in failed.err

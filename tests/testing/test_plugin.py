@@ -174,3 +174,26 @@ def test_a_client_made_at_import_time_reaches_the_shared_url(project, stub, monk
     project.makepyfile(shop=APP, conftest="import shop", test_shop=APP_TESTS)
     project.runpytest_subprocess("-n", workers, *OTHER_PLUGINS).assert_outcomes(passed=7)
     assert provider.requests == []
+
+
+BETWEEN_TESTS = """
+import os
+from helpers import send
+
+def test_first(llmstub):
+    pass
+
+def test_without_the_fixture():
+    assert send(os.environ["OPENAI_BASE_URL"] + "/responses", {}).status == 404
+
+def test_that_no_call_is_made(llmstub):
+    llmstub.load("reply:a", allow=["script_unplayed"])
+"""
+
+
+def test_a_call_between_tests_on_the_shared_url_does_not_fail_the_next(project):
+    project.makeini(f"[pytest]\npythonpath = {ROOT / 'tests'}\nllmstub_shared_url = true")
+    project.makepyfile(BETWEEN_TESTS)
+    run = project.runpytest_subprocess(*OTHER_PLUGINS)
+    run.assert_outcomes(passed=3, warnings=1)
+    run.stdout.fnmatch_lines(["*1 call came to http://*/v1 while no test had the fixture.*"])

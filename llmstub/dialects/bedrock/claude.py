@@ -13,6 +13,11 @@ from llmstub.dialects.bedrock.eventstream import Chunks
 from llmstub.dialects.framing import Framing
 from llmstub.dialects.rules import Checked, Mistake
 
+_NOT_CLAUDE = (
+    "On this route llmstub reads only Claude's Messages, and this body is not in that form. "
+    "It serves other models through Converse."
+)
+
 
 def _envelope(checked: Checked) -> Iterator[Mistake]:
     yield from checks.version_is_named(checked)
@@ -42,7 +47,8 @@ class ClaudeOnBedrock(service.Bedrock, Anthropic):
 
 
 def _parse(target: Target, body: Json) -> Conversation:
-    if "messages" not in body:
-        raise BadRequest("messages: Field required. On this route llmstub reads only Claude's API.")
+    # Amazon's Nova has messages too, but names its settings as Converse does.
+    if "messages" not in body or "inferenceConfig" in body or "schemaVersion" in body:
+        raise BadRequest(_NOT_CLAUDE)
     is_stream = target.path.rstrip("/").endswith("-stream")
     return request.parse(target, body | {"model": service.model_in(target), "stream": is_stream})
