@@ -43,7 +43,9 @@ def _install(folder: Path) -> None:
     """The folder gets the packed package, and the vitest that it is developed with."""
     vitest = json.loads((_PACKAGE / "package.json").read_text())["devDependencies"]["vitest"]
     for command in (["install"], ["pack", "--pack-destination", str(folder)]):
-        subprocess.run(["npm", "--silent", *command], cwd=_PACKAGE, check=True, stdout=2)
+        subprocess.run(
+            ["npm", "--silent", *command], cwd=_PACKAGE, check=True, stdout=subprocess.DEVNULL
+        )
     (folder / "package.json").write_text('{"type": "module"}')
     packages = [f"vitest@{vitest}", *map(str, folder.glob("*.tgz"))]
     subprocess.run(["npm", "--silent", "install", *packages], cwd=folder, check=True, stdout=2)

@@ -1,4 +1,4 @@
-"""The npm package as its users get it, under vitest, jest and node:test.
+"""The npm package as its users get it, under vitest, jest, node:test and Playwright.
 
 These run third-party packages, so run them through scripts/isolated. Where a client could miss the
 fixture's URL, its variable points at a stub of the test's own first, and never at a provider.
@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import ROOT, send, until
-from npm_project import Project, install
+from npm_project import PINNED, Project, install
 
 import llmstub
 
@@ -294,6 +294,7 @@ def test_the_manuals_examples_pass_and_have_the_right_types(project):
     for command, summary in (
         (["node", "--test", "--test-reporter=tap", "node.test.mjs"], "# pass 1"),
         (["jest", "--testRegex", "jest.test.cjs"], "Tests:       1 passed"),
+        ([PINNED / ".bin/playwright", "test", "greeting.spec.ts"], "1 passed"),
     ):
         done = project.run(*command)
         assert (done.returncode, summary in done.stdout) == (0, True), done.stdout
@@ -311,6 +312,20 @@ def test_the_manuals_examples_pass_and_have_the_right_types(project):
     project.write("tsconfig.json", json.dumps({"compilerOptions": {**options, "types": ["node"]}}))
     done = project.run(ROOT / "js/node_modules/.bin/tsc")
     assert done.returncode == 0, done.stdout
+
+
+def test_jest_can_import_it_as_a_module(project):
+    test = """
+    import { Stub } from "llmstub";
+    test("a", async () => {
+      const stub = await Stub.start("reply:a");
+      await expect(stub.check().finally(() => stub.close())).rejects.toThrow("got no call");
+    }, 60000);
+    """
+    project.write("a.test.mjs", test)
+    project.env["NODE_OPTIONS"] = "--experimental-vm-modules"
+    done = project.run("jest", "--testRegex", "a.test.mjs")
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout
 
 
 def test_a_retry_passes_after_the_stub_failed_the_first_attempt(project):
