@@ -66,15 +66,18 @@ class _Writer:
         yield f"## {place.rpartition(', ')[2]}{retry}: {one_line(self._labels.put_in(turn.path))}"
         for key, values in sorted(turn.settings.parameters.items()):
             old, new = ("unset" if value is None else _json(_sorted(value)) for value in values)
+            label = self._labels.put_in(f"parameter {key}")
             if key in _NEVER_LABELLED:
-                yield from self._block(f"parameter {key}", new, self._labels.scrubbed)
+                yield from self._block(label, new, self._labels.scrubbed)
             elif not self._labels.are_alike(old, new):
-                yield from self._block(f"parameter {key}", new)
+                yield from self._block(label, new)
         for how in ("removed", "reordered"):
             if names := turn.settings.tool_changes.get(how):
                 yield from self._block(f"tools {how}", ", ".join(names))
         for tool in turn.settings.tools:
-            yield from self._block(f"offers {full_name(tool.namespace, tool.name)}", _tool(tool))
+            # A name is chosen too, even if it looks like an id.
+            name = self._labels.scrubbed(full_name(tool.namespace, tool.name))
+            yield from self._block(f"offers {name}", _tool(tool))
         for change in turn.changes:
             yield from self._change(change, turn.only_appends)
         if turn.is_reordered:
@@ -87,7 +90,8 @@ class _Writer:
             yield from self._block("answer", "\n".join(filter(None, answer)))
 
     def _change(self, change: Change, is_appended: bool) -> Iterator[str]:
-        message, label = change.message, f"{change.whose} {change.arguments}".rstrip()
+        message = change.message
+        label = self._labels.put_in(f"{change.whose} {change.arguments}".rstrip())
         if change.mark == "added" and not is_appended:
             label += f" (at {message.position[0]})"
         if change.was is None:
@@ -105,7 +109,7 @@ class _Writer:
         self, label: str, text: str, hide: Callable[[str], str] | None = None
     ) -> Iterator[str]:
         """Further lines are indented, so no text can pass for a line of the snapshot."""
-        label, lines = one_line(self._labels.put_in(label)), self._lines(text, hide)
+        label, lines = one_line(label), self._lines(text, hide)
         key = label, "\n".join(lines)
         if len(key[1]) >= _WORTH_A_REFERENCE and key in self._written:
             yield f"{label}: (as in {self._written[key]})"

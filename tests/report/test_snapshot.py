@@ -179,3 +179,10 @@ def test_which_conversation_or_side_call_came_first_does_not_show(options):
         return snapshot_after(lambda server: [chat(server, text) for text in texts], **options)
 
     assert run("q one", "q two") == run("q two", "q one")
+
+
+def test_a_tool_whose_name_looks_like_an_id_is_not_renamed_unseen():
+    def run(name):
+        return snapshot_after(lambda server: chat(server, tools=offering(name)))
+
+    assert run("call_service1") != run("call_service2")
