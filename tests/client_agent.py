@@ -1,4 +1,4 @@
-"""An agent on a client of more_sdks.py that saves its history, for crash tests.
+"""An agent on a client of cloud_and_ollama_sdks.py that saves its history, for crash tests.
 
 With a second word it has a bug: it saves a call, and never the result.
 """
@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from more_sdks import CLIENTS
+from cloud_and_ollama_sdks import CLIENTS
 
 state = Path(os.environ["LLMSTUB_WORKDIR"], "history.json")
 

@@ -3,10 +3,10 @@
 import json
 
 import pytest
+from cloud_and_completions_rule_cases import CLOUD_AND_COMPLETIONS_RULES, PATHS
 from helpers import chat, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
-from more_rule_cases import MORE_RULES, PATHS
 from rule_cases import HI, RULES, items, output
 from sdks import simplest
 
@@ -17,7 +17,7 @@ from llmstub.engine.request import HttpRequest, parse_request
 
 CASES = [
     pytest.param(dialect, *rule, id=f"{dialect}-{rule[0]}")
-    for dialect, rules in (RULES | MORE_RULES).items()
+    for dialect, rules in (RULES | CLOUD_AND_COMPLETIONS_RULES).items()
     for rule in rules
 ]
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from more_sdks import ACCESS_KEY, CLAUDE, REGION, SECRET_KEY
+from cloud_and_ollama_sdks import ACCESS_KEY, CLAUDE, REGION, SECRET_KEY
 from sdks import SCHEMA, plain_and_streamed
 
 from llmstub import tool

@@ -5,10 +5,10 @@ import math
 
 import openai
 import pytest
+from cloud_and_completions_rule_cases import PATHS
+from cloud_and_ollama_sdks import CLAUDE, CLIENTS, each_client
 from helpers import codes, send, user
 from hypothesis import given
-from more_rule_cases import PATHS
-from more_sdks import CLAUDE, CLIENTS, each_client
 from sdks import SDKS, plain_and_streamed
 from strategies import answers, json_values, mutated
 
