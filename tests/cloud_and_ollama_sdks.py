@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 
 import pytest
-from sdks import SCHEMA, Anthropic, Said, Sdk
+from sdks import SCHEMA, SDKS, Anthropic, Said, Sdk
 
 # With these given, no client looks for credentials or a region anywhere else.
 REGION, ACCESS_KEY, SECRET_KEY = "us-east-1", "AKIDEXAMPLE", "not-a-secret"
@@ -152,3 +152,6 @@ CLIENTS = {
     "ollama": Ollama,
 }
 each_client = pytest.mark.parametrize("client", CLIENTS)
+
+ALL_SDKS = SDKS | CLIENTS
+each_sdk = pytest.mark.parametrize("dialect", ALL_SDKS)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
 from llmstub.cli import main
 
@@ -36,6 +37,17 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def raised_by(action, *args):
+    with pytest.raises(Exception) as caught:
+        action(*args)
+    return caught.value
+
+
+def chain(exception):
+    """The names of an exception's class and of its causes'."""
+    return [type(exception).__name__, *chain(exception.__cause__)] if exception else []
 
 
 def user(text):

@@ -8,6 +8,11 @@ import pytest
 from helpers import send
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+LOOP = [
+    {"reasoning": "One city first.", "tool": "weather", "args": {"city": "Oslo"}},
+    {"tools": [{"tool": "weather", "args": {"city": city}} for city in ("Lima", "Åre")]},
+    "reply:All sunny. ☀️",
+]
 
 
 class Said(NamedTuple):

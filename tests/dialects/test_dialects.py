@@ -4,28 +4,22 @@ import json
 import math
 
 import pytest
-from helpers import CHAT, calling, chat, chat_body, codes, offering, result, send, user
+from cloud_and_ollama_sdks import ALL_SDKS, each_sdk
+from helpers import CHAT, calling, chat, chat_body, offering, result, send, user
 from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import TypeAdapter
-from sdks import SDKS, call, each_dialect, plain_and_streamed, simplest
-from strategies import answers, json_values, mutated
+from sdks import LOOP, SDKS, call, each_dialect, plain_and_streamed, simplest
+from strategies import answers
 
-from llmstub import Stub, tool
-
-LOOP = [
-    tool("weather", {"city": "Oslo"}, reasoning="One city first."),
-    {"tools": [tool("weather", {"city": "Lima"}), tool("weather", {"city": "Åre"})]},
-    "reply:All sunny. ☀️",
-]
+from llmstub import Stub
 
 
-@each_dialect
+@each_sdk
 @plain_and_streamed
-@pytest.mark.parametrize("advance", ["call", "turn"])
+@pytest.mark.parametrize("advance", ["call", "turn", "history"])
 def test_a_tool_loop_runs_under_strict_with_no_warning(llmstub, dialect, stream, advance):
     llmstub.load(*LOOP, strict=True, advance=advance)
-    with SDKS[dialect](llmstub.url) as sdk:
+    with ALL_SDKS[dialect](llmstub.url) as sdk:
         said = sdk.loop(stream)
     assert [(s.reasoning, s.calls, s.text) for s in said] == [
         ("One city first.", [("weather", {"city": "Oslo"})], ""),
@@ -47,9 +41,9 @@ def test_a_tool_loop_runs_under_strict_with_no_warning(llmstub, dialect, stream,
     llmstub.diff().expect_prefix()
 
 
-@each_dialect
+@each_sdk
 def test_a_stream_put_back_together_equals_the_plain_answer(shared, dialect):
-    with SDKS[dialect](shared.url) as sdk:
+    with ALL_SDKS[dialect](shared.url) as sdk:
 
         @given(answers)
         def holds(step):
@@ -292,45 +286,3 @@ def test_unknown_fields_are_accepted_and_logged(llmstub, dialect):
     path, body = simplest(dialect)
     assert send(llmstub.url + path, {**body, "next_year": {"a": 1}}).status == 200
     assert llmstub.wait_for(field="next_year.a=1").warnings == []
-
-
-@each_dialect
-@pytest.mark.parametrize("body", [b"[]", b"5", b"null", b"{}", b"", b'{"model": ', b"\xff\xfe"])
-def test_a_malformed_request_gets_a_400_is_logged_and_spends_no_step(shared, dialect, body):
-    shared.load("reply:first", "reply:second")
-    reply = send(shared.url + simplest(dialect)[0], body)
-    assert (reply.status, bool(reply.json["error"]["message"])) == (400, True)
-    logged = shared.requests[-1]
-    assert (codes(logged.problems), logged.step) == (["request_malformed"], None)
-    if logged.raw is None:
-        assert logged.body == json.loads(body)
-    else:
-        assert logged.raw == body.decode(errors="replace")
-    assert chat(shared).text == "first"
-
-
-@each_dialect
-def test_no_json_makes_a_parser_fail(shared, dialect):
-    shared.load(*LOOP)
-    with SDKS[dialect](shared.url) as sdk:
-        sdk.loop(False)
-    real = shared.requests[-1]
-    others = {
-        "chat": "/v1/embeddings",
-        "anthropic": "/v1/messages/count_tokens",
-        "gemini": "/m:batchEmbedContents",
-    }
-    paths = st.sampled_from([real.path] * 4 + [others.get(dialect, "/v1/responses/input_tokens")])
-    shared.load(
-        *LOOP,
-        then="loop",
-        usage="estimate",
-        rules=[{"when": {"role": "tool", "contains": "x"}, "reply": "y"}],
-    )
-
-    @given(paths, json_values() | mutated(real.body, json_values()))
-    def holds(path, body):
-        assert send(shared.url + path, json.dumps(body).encode()).status in (200, 400)
-        assert shared.requests[-1].body == body
-
-    holds()

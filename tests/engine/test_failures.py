@@ -8,10 +8,12 @@ import pytest
 from helpers import (
     answer_on,
     begin,
+    chain,
     chat,
     chat_body,
     codes,
     offering,
+    raised_by,
     read_until,
     rest_of,
 )
@@ -47,17 +49,6 @@ BREAKS = {
     ("gemini", "keepalive"): "UnknownApiResponseError",
     ("gemini", "crlf"): "UnknownApiResponseError",
 }
-
-
-def raised_by(action, *args):
-    with pytest.raises(Exception) as caught:
-        action(*args)
-    return caught.value
-
-
-def chain(exception):
-    """The names of an exception's class and of its causes'."""
-    return [type(exception).__name__, *chain(exception.__cause__)] if exception else []
 
 
 @each_dialect
