@@ -1,4 +1,8 @@
-"""The clients of Bedrock, Vertex AI and Ollama, behind the interface of sdks.py."""
+"""The clients of Bedrock, Vertex AI and Ollama, behind the interface of sdks.py.
+
+`fetch` returns a plain answer's content as the client gives it, and `drain` reads a stream's events
+with no helper, so that whatever they raise is the client's own doing.
+"""
 
 import json
 from contextlib import closing
@@ -77,13 +81,27 @@ class Converse(Sdk):
         ]
         self.history.append({"role": "user", "content": results})
 
+    def fetch(self):
+        return self.client.converse(modelId=CLAUDE, messages=self.history).get("output")
+
+    def drain(self):
+        response = self.client.converse_stream(modelId=CLAUDE, messages=self.history)
+        with closing(response["stream"]) as events:
+            for event in events:
+                self.seen += event.get("contentBlockDelta", {}).get("delta", {}).get("text", "")
+
 
 def _append(held, pieces):
     for key, piece in pieces.items():
         held[key] = held.get(key, "") + piece
 
 
-class ClaudeOnBedrock(Anthropic):
+class ClaudeOnCloud(Anthropic):
+    def fetch(self):
+        return self.client.messages.create(model="m", max_tokens=99, messages=self.history).content
+
+
+class ClaudeOnBedrock(ClaudeOnCloud):
     def connect(self, url, retries, timeout):
         import anthropic
 
@@ -97,7 +115,7 @@ class ClaudeOnBedrock(Anthropic):
         )
 
 
-class ClaudeOnVertex(Anthropic):
+class ClaudeOnVertex(ClaudeOnCloud):
     def connect(self, url, retries, timeout):
         import anthropic
 
@@ -143,6 +161,13 @@ class Ollama(Sdk):
             {"role": "tool", "tool_name": call.function.name, "content": text}
             for call in self.open_calls
         ]
+
+    def fetch(self):
+        return self.client.chat("m", self.history).message
+
+    def drain(self):
+        for line in self.client.chat("m", self.history, stream=True):
+            self.seen += line.message.content
 
 
 CLIENTS = {
