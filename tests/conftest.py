@@ -2,6 +2,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
+from cloud_and_ollama_sdks import ACCESS_KEY, REGION, SECRET_KEY
 from helpers import Cli
 from hypothesis import HealthCheck, settings
 
@@ -39,6 +40,14 @@ def stub(tmp_path):
         yield lambda *steps, **more: stubs.enter_context(
             Stub(*steps, dir=tmp_path / ".llmstub", **more)
         )
+
+
+@pytest.fixture
+def aws_keys(monkeypatch):
+    """Placeholders, for a client that is given no keys in code."""
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", REGION)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,13 @@ def weather(city: str) -> str:
     return f"Sunny in {city}"
 
 
+def is_final(message):
+    return message["role"] == "assistant" and not any("toolUse" in b for b in message["content"])
+
+
 session = FileSessionManager("one", os.environ["LLMSTUB_WORKDIR"])
 agent = Agent(BedrockModel(), tools=[weather], session_manager=session, callback_handler=None)
-agent(None if agent.messages else "hello")
+if not agent.messages:
+    agent("hello")
+elif not is_final(agent.messages[-1]):
+    agent()

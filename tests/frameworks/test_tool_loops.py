@@ -4,11 +4,10 @@ import asyncio
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from cloud_and_ollama_sdks import ACCESS_KEY, CLAUDE, REGION, SECRET_KEY
+from cloud_and_ollama_sdks import CLAUDE
 from sdks import SCHEMA, plain_and_streamed
 
 from llmstub import tool
@@ -134,13 +133,6 @@ def test_pydantic_ai(finished, model, path, stream):
     )  # It always streams.
 
 
-@pytest.fixture
-def aws_keys(monkeypatch):
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
-    monkeypatch.setenv("AWS_DEFAULT_REGION", REGION)
-
-
 @plain_and_streamed
 def test_strands(aws_keys, finished, stream):
     import strands
@@ -149,13 +141,6 @@ def test_strands(aws_keys, finished, stream):
     model = BedrockModel(model_id=CLAUDE, streaming=stream)
     agent = strands.Agent(model, tools=[strands.tool(weather)], callback_handler=None)
     finished(str(agent("hello")).strip(), "/converse", stream)
-
-
-def test_strands_resumes_from_its_session_after_a_kill(aws_keys, cli):
-    steps = ["--step", 'tool:weather:{"city":"Oslo"}', "--step", "reply:All is sunny."]
-    agent = [sys.executable, Path(__file__).with_name("strands_agent.py")]
-    (point,) = cli("crashtest", *steps, "--at", "1:streaming", "--", *agent).json["points"]
-    assert point["findings"] == []
 
 
 @plain_and_streamed
