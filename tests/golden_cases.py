@@ -160,7 +160,63 @@ class Gemini:
         }
 
 
-DIALECTS = (Chat(), Responses(), Messages(), Gemini())
+class Converse:
+    name = "converse"
+
+    def ask(self, mode, tools=()):
+        body = {"messages": [{"role": "user", "content": [{"text": "hi"}]}]}
+        if tools:
+            specs = [{"name": name, "inputSchema": {"json": SCHEMA}} for name in tools]
+            body["toolConfig"] = {"tools": [{"toolSpec": spec} for spec in specs]}
+        return Call("/model/m/converse-stream" if mode == "streamed" else "/model/m/converse", body)
+
+
+class ClaudeOnBedrock:
+    name = "claude-on-bedrock"
+
+    def ask(self, mode, tools=()):
+        body = Messages().ask("plain", tools=tools, anthropic_version="bedrock-2023-05-31").body
+        del body["model"]
+        method = "invoke-with-response-stream" if mode == "streamed" else "invoke"
+        return Call(f"/model/m/{method}", body)
+
+
+class ClaudeOnVertex:
+    name = "claude-on-vertex"
+
+    def ask(self, mode, tools=()):
+        body = Messages().ask(mode, tools=tools, anthropic_version="vertex-2023-10-16").body
+        del body["model"]
+        method = "streamRawPredict" if mode == "streamed" else "rawPredict"
+        return Call(f"/v1/projects/p/locations/l/publishers/anthropic/models/m:{method}", body)
+
+
+class Ollama:
+    name = "ollama"
+
+    def ask(self, mode, tools=()):
+        body = Chat().ask("plain", tools=tools, stream=mode == "streamed").body
+        return Call("/api/chat", body)
+
+
+class Completions:
+    name = "completions"
+
+    def ask(self, mode, tools=()):
+        """It has no way to offer a tool."""
+        body = {"model": "m", "prompt": "hi"}
+        if mode == "streamed":
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return Call("/v1/completions", body)
+
+
+# The first four play every case, which covers what all dialects share. The rest play a few steps.
+IN_FULL = (Chat(), Responses(), Messages(), Gemini())
+DIALECTS = (*IN_FULL, Converse(), ClaudeOnBedrock(), ClaudeOnVertex(), Ollama(), Completions())
+FEW_STEPS = {
+    "plain": ("reply", "reasoning, text and a tool", "error auth"),
+    "streamed": ("reply", "reasoning, text and a tool", "error auth", "error after a piece"),
+}
 
 # Each of these is played once, to a request that offers the tool `f` if the step calls it.
 STEPS = {
@@ -205,6 +261,16 @@ STEPS = {
 
 
 def cases(dialect):
+    return _every_case(dialect) if dialect in IN_FULL else _few_cases(dialect)
+
+
+def _few_cases(dialect):
+    for mode, names in FEW_STEPS.items():
+        for name in names:
+            yield _step_case(dialect, mode, name)._replace(name=f"{mode}: {name}")
+
+
+def _every_case(dialect):
     """The cases that are played in every mode, and then those that are played once."""
     for mode in dialect.modes:
         for case in _answers(dialect, mode):
@@ -214,10 +280,15 @@ def cases(dialect):
         yield Case(name, {"steps": [REPLY]}, [call])
 
 
+def _step_case(dialect, mode, name):
+    step = STEPS[name]
+    tools = ["f"] if isinstance(step, dict) and step.keys() & {"tool", "tools"} else []
+    return Case(name, {"steps": [step]}, [dialect.ask(mode, tools=tools)])
+
+
 def _answers(dialect, mode):
-    for name, step in STEPS.items():
-        tools = ["f"] if isinstance(step, dict) and step.keys() & {"tool", "tools"} else []
-        yield Case(name, {"steps": [step]}, [dialect.ask(mode, tools=tools)])
+    for name in STEPS:
+        yield _step_case(dialect, mode, name)
     yield Case("finish, offered", {"steps": ["finish"]}, [dialect.ask(mode, tools=["finish"])])
     if dialect.two_choices:
         call = dialect.ask(mode, tools=["f"], **dialect.two_choices)

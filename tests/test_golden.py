@@ -8,11 +8,15 @@ In those files `>` is a request, `<` the status and headers in their order, and 
 its chunking, where ␍ and ␊ stand for CR and LF. Log lines are shown without `at` and `time`, and
 with their keys sorted, except inside `step`.
 
+A message of AWS's binary event stream reads `[LENGTH HEADERS_LENGTH CRC] HEADERS PAYLOAD [CRC]`.
+Every header is a string, and `base64(TEXT)` stands for TEXT in base64.
+
 Most answers are nearly the same, so a few calls are written in full, with a label on each line. A
 later call names the lines that it shares with one of them, as in `= A2-5`. Within a line,
 `«A6 :90»` and `«A6 200:»` are slices of line A6. Nothing is lost that way.
 """
 
+import base64
 import contextlib
 import difflib
 import http.client
@@ -22,6 +26,7 @@ import re
 import string
 
 import pytest
+from botocore.eventstream import EventStreamBuffer
 from golden_cases import DIALECTS, Call, cases
 from helpers import ROOT, connect, send
 
@@ -58,6 +63,35 @@ def is_reusable(client):
         return False
 
 
+def decoded(match):
+    text = base64.b64decode(match[0])
+    assert base64.b64encode(text) == match[0]
+    return b"base64(%s)" % text
+
+
+def binary_messages(body):
+    """botocore reads them, and checks both CRCs."""
+    buffer, unread = EventStreamBuffer(), len(body)
+    buffer.add_data(body)
+    for message in buffer:
+        prelude = message.prelude
+        unread -= prelude.total_length
+        headers = " ".join(name + "=" + value for name, value in message.headers.items())
+        start = f"[{prelude.total_length} {prelude.headers_length} {prelude.crc:08x}] {headers}"
+        payload = re.sub(rb'(?<=^{"bytes":")[^"]*', decoded, message.payload)
+        yield b"%s %s [%08x]" % (start.encode(), payload, message.crc)
+    assert unread == 0
+
+
+def pieces_of(body, head):
+    if "content-type: application/vnd.amazon.eventstream" in head:
+        return binary_messages(body)
+    if "content-type: application/x-ndjson" in head:
+        return body.splitlines(keepends=True)
+    # An event stays on one line with its name, and an indented error on one line as a whole.
+    return re.split(rb"(?<=\n\n)|(?<=\r\n\r\n)|(?<=,\r\n)", body)
+
+
 def exchange(server, call):
     """The lines that show a call's answer, and how its connection ended."""
     head, body = [], b""
@@ -78,11 +112,9 @@ def exchange(server, call):
             ending = "closed early"
         except ConnectionResetError:
             ending = "reset"
-    # An event stays on one line with its name, and an indented error on one line as a whole.
-    pieces = re.split(rb"(?<=\n\n)|(?<=\r\n\r\n)|(?<=,\r\n)", body)
     return [
         *(f"< {line}" for line in head),
-        *(f"| {shown(piece)}" for piece in pieces if piece),
+        *(f"| {shown(piece)}" for piece in pieces_of(body, head) if piece),
         f"end {ending}",
     ]
 
