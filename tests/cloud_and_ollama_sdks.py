@@ -89,6 +89,8 @@ class Converse(Sdk):
         with closing(response["stream"]) as events:
             for event in events:
                 self.seen += event.get("contentBlockDelta", {}).get("delta", {}).get("text", "")
+                if not any(event.values()):
+                    self.seen += "<empty event>"
 
 
 def _append(held, pieces):

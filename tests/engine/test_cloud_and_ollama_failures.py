@@ -118,7 +118,7 @@ def test_what_a_client_makes_of_a_fault_in_a_stream(llmstub, client, kind, after
     seen, *names = STREAM_FAULTS[kind, after]
     raised = names[COLUMNS[client]]
     if (client, kind) == ("converse", "malformed"):
-        seen = TEXT  # boto3 gives an empty event for the broken one, and reads on.
+        seen = "one two<empty event> three four"
     if version("anthropic").startswith("0."):
         raised = OLD_ANTHROPIC.get((client, kind, after), raised)
     llmstub.load(fault(kind, reply=TEXT, after=after), strict=True)
