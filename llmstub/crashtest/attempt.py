@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 from llmstub.core import clock
 from llmstub.core.errors import Failed, UsageError
 from llmstub.core.kinds import Finding
-from llmstub.core.text import shorten
 from llmstub.crashtest import checks
 from llmstub.crashtest.findings import finding
 from llmstub.crashtest.oracle import Oracle
+from llmstub.crashtest.output import last_words
 from llmstub.crashtest.points import FAULT_MOMENTS, Point
 from llmstub.crashtest.responder import GATE, CrashResponder
 from llmstub.crashtest.saves import SaveWatcher
@@ -260,11 +260,7 @@ class Attempt:
     def _last_output(self) -> str:
         with open(self.output, "rb") as file:
             file.seek(max(self._output_start, os.path.getsize(self.output) - 4096))
-            output = file.read().decode(errors="replace")
-        lines = output.strip().split("\n")
-        # An error that is printed as indented JSON ends in a line with only a bracket.
-        shown = lines[-1:] if any(map(str.isalnum, lines[-1])) else lines[-8:]
-        return shorten(" ".join(map(str.strip, shown)), 300)
+            return last_words(file.read().decode(errors="replace"))
 
     def _find_files_with_answers(self) -> None:
         steps = self.recording.steps

@@ -15,6 +15,9 @@ HeaderPairs = Iterable[tuple[str, str]]
 # llmstub's own server puts each request's Connection in the scope's state under this key.
 CONNECTION = "llmstub.connection"
 
+HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+# With a shorter pause, Node reads a reset as a plain close, or loses the bytes before it.
+BEFORE_RESET = 0.05
 _NO_MEMORY = Rejection("internal_error", "llmstub has too little memory for this body.", 413)
 
 

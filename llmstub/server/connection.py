@@ -18,11 +18,8 @@ import httptools
 
 from llmstub.core import limits
 from llmstub.server.app import App
-from llmstub.server.channel import CONNECTION, Receive, Scope, Send
+from llmstub.server.channel import BEFORE_RESET, CONNECTION, HTTP2_PREFACE, Receive, Scope, Send
 from llmstub.server.waits import sleep
-
-# With a shorter pause, Node reads a reset as a plain close, or loses the bytes before it.
-_BEFORE_RESET = 0.05
 
 _UPGRADE_HEADER = re.compile(rb"(?im)^upgrade:[^\n]*\n")
 _WEBSOCKET = re.compile(rb"(?im)^upgrade:[ \t]*websocket\s*$")
@@ -81,6 +78,9 @@ class Connection(asyncio.Protocol):
             self._upgrade(len(self._unread) - len(data) + upgrade.args[0], complete)
             return
         except httptools.HttpParserError as error:
+            if self._unread.startswith(HTTP2_PREFACE):
+                self._switch_to_http2()
+                return
             self._refuse(f"The request is not valid HTTP: {error}.")
         else:
             if self._requests.phase == "head" and self._requests.complete == complete:
@@ -115,7 +115,7 @@ class Connection(asyncio.Protocol):
             return
         while not self._socket.is_closing() and self._socket.get_write_buffer_size():
             await sleep(0.01)
-        await sleep(_BEFORE_RESET)
+        await sleep(BEFORE_RESET)
         if not self._socket.is_closing():
             linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
             with suppress(OSError):
@@ -147,7 +147,9 @@ class Connection(asyncio.Protocol):
         if self in self._open_connections:
             self._open_connections.remove(self)
             self._socket.close()
-            self._current_protocol.connection_lost(None)
+            if self._output.upgraded:
+                self._output.upgraded.connection_lost(None)
+            self._protocol.connection_lost(None)
 
     # Requests that uvicorn would lose
 
@@ -170,6 +172,15 @@ class Connection(asyncio.Protocol):
         self._output.write(_BAD_REQUEST % (status, status.phrase.encode(), len(why), why.encode()))
         self._output.ignores_close = True
         self._socket.close()
+
+    def _switch_to_http2(self) -> None:
+        # h2 is slow to import, and few clients use HTTP/2 without TLS.
+        from llmstub.server.http2 import Http2Protocol
+
+        frames, self._unread = self._unread.removeprefix(HTTP2_PREFACE), b""
+        protocol = self._output.upgraded = Http2Protocol(self._app, self)
+        protocol.connection_made(self._output)
+        protocol.data_received(frames)
 
     def _upgrade(self, head_end: int, complete_before: int) -> None:
         head, rest = self._unread[:head_end], self._unread[head_end:]
@@ -240,7 +251,7 @@ class _Output(asyncio.Transport):
         self.holds_next_write = False
         self.ignores_close = False
         self.upgraded: asyncio.Protocol | None = None
-        """The protocol of the WebSocket that the connection has become."""
+        """What the connection speaks once it has become a WebSocket or one of HTTP/2."""
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self.upgraded = cast(asyncio.Protocol, protocol)

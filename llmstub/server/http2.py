@@ -1,0 +1,235 @@
+"""HTTP/2 without TLS, for a client that begins with it, as AWS's SDK for JavaScript does.
+
+uvicorn has no HTTP/2, so this module makes an ASGI call of each stream. Only a reset ends the
+connection, which may carry other calls. Any other fault ends its own stream.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import cast
+from urllib.parse import unquote
+
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
+from h2.settings import SettingCodes, Settings
+
+from llmstub.core import limits
+from llmstub.server.app import App
+from llmstub.server.channel import BEFORE_RESET, CONNECTION, HTTP2_PREFACE, Cuttable, Scope
+from llmstub.server.waits import sleep
+
+_FRAME_HEAD = 9
+_GOAWAY = 7
+_LARGEST_FRAME = 16384
+_SETTINGS = {
+    SettingCodes.MAX_CONCURRENT_STREAMS: 100_000,
+    SettingCodes.MAX_FRAME_SIZE: _LARGEST_FRAME,
+    SettingCodes.MAX_HEADER_LIST_SIZE: limits.HEAD_BYTES,
+}
+
+
+class Http2Protocol(asyncio.Protocol):
+    """It is given a connection's bytes from those after the preface."""
+
+    def __init__(self, app: App, connection: Cuttable) -> None:
+        self._app = app
+        self.connection = connection
+        # A request with odd headers must be logged, and a script may send odd ones back.
+        config = H2Configuration(
+            client_side=False, validate_inbound_headers=False, validate_outbound_headers=False
+        )
+        self.h2 = H2Connection(config)
+        self.h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
+        self.h2.decoder.max_header_list_size = limits.HEAD_BYTES
+        self.is_paused = False
+        self._unread = bytearray()
+        self._streams: dict[int, _Stream] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.h2.initiate_connection()
+        self.h2.receive_data(HTTP2_PREFACE)
+
+    def data_received(self, data: bytes) -> None:
+        self._unread += data
+        try:
+            for frame in self._frames():
+                for event in self.h2.receive_data(frame):
+                    self._handle(event)
+        except ProtocolError as error:
+            self._refuse(f"The request is not valid HTTP/2: {type(error).__name__}.")
+        self.flush()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for stream in self._streams.values():
+            stream.leave()
+
+    def pause_writing(self) -> None:
+        self.is_paused = True
+
+    def resume_writing(self) -> None:
+        self.is_paused = False
+        self._wake_senders()
+
+    def flush(self) -> None:
+        self._transport.write(self.h2.data_to_send())
+
+    def _frames(self) -> Iterator[bytes]:
+        """Each whole frame by itself, so that a bad one loses none of those before it."""
+        while len(self._unread) >= _FRAME_HEAD:
+            size = _FRAME_HEAD + int.from_bytes(self._unread[:3])
+            if len(self._unread) < size:
+                return
+            frame = bytes(self._unread[:size])
+            del self._unread[:size]
+            # Node says this while it still reads an answer, and h2 would send no more after it.
+            if frame[3] != _GOAWAY:
+                yield frame
+
+    def _handle(self, event: events.Event) -> None:
+        if isinstance(event, events.RequestReceived):
+            self._begin(event.stream_id, event.headers)
+        elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+            self._wake_senders()
+        elif isinstance(event, events.DataReceived):
+            self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        stream = self._streams.get(getattr(event, "stream_id", 0))
+        if stream:
+            stream.take(event)
+
+    def _wake_senders(self) -> None:
+        for stream in self._streams.values():
+            stream.may_send.set()
+
+    def _begin(self, stream_id: int, headers: list[tuple[bytes, bytes]]) -> None:
+        stream = self._streams[stream_id] = _Stream(self, stream_id, headers)
+        task = asyncio.create_task(self._serve(stream))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, stream: "_Stream") -> None:
+        try:
+            await self._app(stream.scope(), stream.receive, stream.send)
+        except Exception:
+            logging.getLogger("llmstub").exception("A call over HTTP/2 failed.")
+        finally:
+            stream.abort()
+            del self._streams[stream.id]
+
+    def _refuse(self, why: str) -> None:
+        unfinished = [stream for stream in self._streams.values() if not stream.is_received]
+        for stream in unfinished:
+            stream.syntax_error = why
+        if not unfinished:
+            self._app.log_malformed("/", why, 400)
+        self.connection_lost(None)
+        self._unread.clear()
+        self.flush()
+        self._transport.close()
+
+
+class _Stream:
+    """One request and its answer. To a channel it is what a connection is in HTTP/1."""
+
+    def __init__(
+        self, protocol: Http2Protocol, stream_id: int, headers: list[tuple[bytes, bytes]]
+    ) -> None:
+        self.id = stream_id
+        self.departure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.syntax_error = ""
+        self.is_received = False
+        self.may_send = asyncio.Event()
+        self._protocol = protocol
+        self._headers = headers
+        self._pseudo_headers = {name: value for name, value in headers if name.startswith(b":")}
+        self._messages: asyncio.Queue[Scope] = asyncio.Queue()
+        self._is_open = True
+
+    # The request
+
+    def scope(self) -> Scope:
+        pseudo = self._pseudo_headers
+        path, _, query = pseudo.get(b":path", b"/").partition(b"?")
+        headers = [(name.lower(), value) for name, value in self._headers if name not in pseudo]
+        if b":authority" in pseudo and b"host" not in dict(headers):
+            headers.insert(0, (b"host", pseudo[b":authority"]))
+        return {
+            "type": "http",
+            "http_version": "2",
+            "scheme": "http",
+            "method": pseudo.get(b":method", b"POST").decode("latin-1"),
+            "path": unquote(path),
+            "query_string": query,
+            "headers": headers,
+            "state": {CONNECTION: self},
+        }
+
+    def take(self, event: events.Event) -> None:
+        if isinstance(event, events.DataReceived):
+            message = {"type": "http.request", "body": event.data, "more_body": True}
+            self._messages.put_nowait(message)
+        elif isinstance(event, events.StreamEnded):
+            self.is_received = True
+            self._messages.put_nowait({"type": "http.request"})
+        elif isinstance(event, events.StreamReset):
+            self.leave()
+
+    async def receive(self) -> Scope:
+        return await self._messages.get()
+
+    def leave(self) -> None:
+        """What the client sent before it left is still read."""
+        self._is_open = False
+        self._messages.put_nowait({"type": "http.disconnect"})
+        self.may_send.set()
+        if not self.departure.done():
+            self.departure.set_result(None)
+
+    # The answer
+
+    async def send(self, message: Scope) -> None:
+        if self._is_open and message["type"] == "http.response.start":
+            status = b":status", b"%d" % message["status"]
+            self._protocol.h2.send_headers(self.id, [status, *message["headers"]])
+        elif self._is_open:
+            if self._pseudo_headers.get(b":method") != b"HEAD":
+                await self._send_data(message.get("body", b""))
+            if self._is_open and not message.get("more_body"):
+                self._is_open = False
+                self._protocol.h2.end_stream(self.id)
+        self._protocol.flush()
+
+    async def _send_data(self, data: bytes) -> None:
+        protocol, sent = self._protocol, 0
+        while self._is_open and sent < len(data):
+            room = min(protocol.h2.local_flow_control_window(self.id), _LARGEST_FRAME)
+            if room <= 0 or protocol.is_paused:
+                self.may_send.clear()
+                await self.may_send.wait()
+                continue
+            protocol.h2.send_data(self.id, data[sent : sent + room])
+            protocol.flush()
+            sent += room
+
+    def join_next_write(self) -> None:
+        """A head is a frame of its own here, and is sent at once."""
+
+    async def cut(self, reset: bool) -> None:
+        if reset:
+            await self._protocol.connection.cut(reset)
+            self._protocol.connection.abort()
+        else:
+            await sleep(BEFORE_RESET)
+
+    def abort(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            with suppress(ProtocolError):
+                self._protocol.h2.reset_stream(self.id, ErrorCodes.INTERNAL_ERROR)
+            self._protocol.flush()
