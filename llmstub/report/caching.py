@@ -11,11 +11,18 @@ from llmstub.sink.entry import LogEntry
 def cache_diffs(entries: Iterable[LogEntry], events: list[Event]) -> Iterator[Diff]:
     """Each call against the one that it goes on from, or else against its agent's last call."""
     latest: dict[str | None, LogEntry] = {}
+    # A call that a rule failed filled no cache, so its retry is compared with what it followed.
+    before_failed: dict[int, LogEntry | None] = {}
     for item in Trace().read(entries, events):
-        # A call that a rule failed counts too, as its retry is compared with it.
         if not isinstance(item, Added) or item.turn.conversation is None:
             continue
-        before = item.follows or latest.get(item.entry.agent)
-        latest[item.entry.agent] = item.entry
+        entry, before = item.entry, item.follows
         if before:
-            yield compare(before, item.entry)
+            before = before_failed.pop(before.call, before)
+        if not entry.is_turn:
+            before_failed[entry.call] = before
+            continue
+        before = before or latest.get(entry.agent)
+        latest[entry.agent] = entry
+        if before:
+            yield compare(before, entry)

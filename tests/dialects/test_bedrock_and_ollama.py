@@ -2,10 +2,11 @@
 
 import json
 import math
+from contextlib import closing
 
 import pytest
 from cloud_and_ollama_sdks import CLAUDE, CLIENTS
-from helpers import send, user
+from helpers import codes, send, user
 
 
 def test_a_bedrock_api_key_is_kept_from_the_agent_and_its_aws_keys_are_left(stub, monkeypatch):
@@ -36,6 +37,34 @@ def test_converse_takes_an_arn_and_counts_tokens_without_spending_a_step(llmstub
     assert counts == [103, 103]
     assert done["output"]["message"]["content"] == [{"text": "first"}]
     assert llmstub.requests[-1].model == arn
+
+
+def test_bedrocks_models_and_profiles_are_looked_up_at_the_stub(llmstub, aws_keys):
+    import boto3
+
+    arn = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc"
+    with closing(boto3.client("bedrock")) as client:
+        assert client.meta.endpoint_url == llmstub.url
+        (listed,) = client.list_foundation_models()["modelSummaries"]
+        assert client.list_inference_profiles()["inferenceProfileSummaries"] == []
+        profile = client.get_inference_profile(inferenceProfileIdentifier=arn)
+    assert (listed["modelId"], profile["inferenceProfileArn"]) == ("qa-stub", arn)
+    assert profile["models"] == [{"modelArn": listed["modelArn"]}]
+
+
+@pytest.mark.parametrize(
+    ("model", "body"),
+    [
+        ("amazon.nova-pro-v1:0", {"messages": [user([{"text": "a"}])]}),
+        ("openai.gpt-oss-120b-1:0", {"messages": [user("a")]}),
+        ("amazon.titan-embed-text-v2:0", {"inputText": "a"}),
+    ],
+)
+def test_invoke_says_that_it_is_llmstub_which_cannot_read_another_model(stub, model, body):
+    server = stub()
+    refused = send(f"{server.url}/model/{model}/invoke", body)
+    assert refused.json["message"].startswith(f"llmstub cannot read this call to '{model}'.")
+    assert codes(server.requests[0].problems) == ["request_malformed"]
 
 
 def test_ollama_lists_shows_and_embeds_without_spending_a_step(llmstub):

@@ -149,3 +149,34 @@ def test_strands(aws_keys, finished, stream):
 def test_npm(finished, package, path, stream):
     command = ["node", Path(__file__).with_name("loop.mjs"), package, path, str(stream)]
     finished(subprocess.check_output(command, text=True, timeout=120).strip(), path, stream)
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("AnthropicAWS", {"workspace_id": "w"}),
+        ("AnthropicBedrockMantle", {}),
+        ("AnthropicFoundry", {}),
+        ("AnthropicGoogleCloud", {"token_provider": lambda: "t", "workspace_id": "w"}),
+    ],
+)
+def test_anthropics_other_cloud_clients_reach_the_stub(llmstub, aws_keys, name, given):
+    import anthropic
+
+    llmstub.load("reply:Hello.", strict=True)
+    with getattr(anthropic, name)(**given) as client:
+        assert str(client.base_url).startswith(llmstub.url)
+        asked = {"role": "user", "content": "hi"}
+        assert (
+            client.messages.create(model="m", max_tokens=9, messages=[asked]).content[0].text
+            == "Hello."
+        )
+
+
+def test_litellms_mantle_provider_reaches_the_stub(llmstub):
+    import litellm
+
+    llmstub.load("reply:Hello.", strict=True)
+    asked = {"role": "user", "content": "hi"}
+    done = litellm.completion("bedrock_mantle/openai.gpt-oss-120b", [asked], api_key="k")
+    assert done.choices[0].message.content == "Hello."

@@ -98,10 +98,25 @@ def test_a_call_of_a_sub_agent_in_between_hides_no_change(cli, stub):
     assert "Call 2 cannot use all that call 0 cached: the system prompt" in failed.err
 
 
-def test_a_call_that_a_rule_failed_hides_no_change(cli, stub):
+@pytest.mark.parametrize("later", [[], MORE], ids=["anew", "going on"])
+def test_a_call_that_a_rule_failed_hides_no_change(cli, stub, later):
     rule = {"when": {"contains": "changed"}, "times": 1, "error": "rate_limit"}
     server = stub("reply:b", rules=[rule])
-    for system, more in (("main", []), ("main, changed", MORE), ("main, changed", MORE)):
+    for system, more in (("main", []), ("main, changed", later), ("main, changed", later)):
         chat(server, {"role": "system", "content": system}, "a", *more)
     failed = cli.inline("sink", "diff", "--all", "--expect-cacheable", code=1)
-    assert "cannot use all that call 0 cached: the system prompt" in failed.err
+    assert "Call 2 cannot use all that call 0 cached: the system prompt" in failed.err
+
+
+@pytest.mark.parametrize("retry_goes_to", ["a rule", "an agent"])
+def test_another_callers_failed_call_spoils_nothing(cli, stub, retry_goes_to):
+    other = {"when": {"contains": "other"}}
+    rules, agents = [other | {"times": 1, "error": "rate_limit"}], {}
+    if retry_goes_to == "a rule":
+        rules.append(other | {"reply": "t"})
+    else:
+        agents["sub"] = other | {"steps": ["reply:t"]}
+    server = stub("reply:b", rules=rules, agents=agents)
+    for system, more in (("main", []), ("other", []), ("other", []), ("main", MORE)):
+        chat(server, {"role": "system", "content": system}, f"for {system}", *more)
+    cli.inline("sink", "diff", "--all", "--expect-cacheable")

@@ -53,10 +53,13 @@ class Anthropic(Dialect):
     content_keys = ("messages", "system", "tools", "cache_control")
     variables = {
         **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "{url}"),
+        **dict.fromkeys(("ANTHROPIC_AWS_BASE_URL", "ANTHROPIC_FOUNDRY_BASE_URL"), "{url}"),
+        "ANTHROPIC_GOOGLE_CLOUD_BASE_URL": "{url}",
         "ANTHROPIC_API_KEY": KEY,
+        **dict.fromkeys(("ANTHROPIC_AWS_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"), KEY),
+        "ANTHROPIC_FOUNDRY_RESOURCE": None,  # Its client refuses this beside a URL.
         **dict.fromkeys(("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"), None),
         **dict.fromkeys(("ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE"), None),
-        **dict.fromkeys(("ANTHROPIC_AWS_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"), None),
         **dict.fromkeys(("ANTHROPIC_PROFILE", "ANTHROPIC_ENVIRONMENT_KEY"), None),
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
+from llmstub.core.text import quote
 from llmstub.dialects.anthropic import checks, request
 from llmstub.dialects.anthropic.dialect import Anthropic
 from llmstub.dialects.anthropic.readback import AnthropicReadback
@@ -12,11 +13,6 @@ from llmstub.dialects.bedrock import service
 from llmstub.dialects.bedrock.eventstream import Chunks
 from llmstub.dialects.framing import Framing
 from llmstub.dialects.rules import Checked, Mistake
-
-_NOT_CLAUDE = (
-    "On this route llmstub reads only Claude's Messages, and this body is not in that form. "
-    "It serves other models through Converse."
-)
 
 
 def _envelope(checked: Checked) -> Iterator[Mistake]:
@@ -37,7 +33,9 @@ class _Readback(AnthropicReadback):
 class ClaudeOnBedrock(service.Bedrock, Anthropic):
     rules = checks.rules_with(_envelope)
     readback = _Readback()
-    variables = {"ANTHROPIC_BEDROCK_BASE_URL": "{url}"}
+    variables = dict.fromkeys(
+        ("ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"), "{url}"
+    )
 
     def routes(self) -> list[Route]:
         return [Route("/invoke", self, _parse), Route("/invoke-with-response-stream", self, _parse)]
@@ -47,8 +45,11 @@ class ClaudeOnBedrock(service.Bedrock, Anthropic):
 
 
 def _parse(target: Target, body: Json) -> Conversation:
-    # Amazon's Nova has messages too, but names its settings as Converse does.
-    if "messages" not in body or "inferenceConfig" in body or "schemaVersion" in body:
-        raise BadRequest(_NOT_CLAUDE)
+    model = service.model_in(target)
+    if "messages" not in body or not service.may_be_claude(model):
+        raise BadRequest(
+            f"llmstub cannot read this call to {quote(model)}. On this route it reads only "
+            "Claude's Messages. Converse takes any chat model, and no embeddings are served."
+        )
     is_stream = target.path.rstrip("/").endswith("-stream")
-    return request.parse(target, body | {"model": service.model_in(target), "stream": is_stream})
+    return request.parse(target, body | {"model": model, "stream": is_stream})

@@ -1,7 +1,7 @@
 """Converse and ConverseStream: the routes and the answers."""
 
 import base64
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from llmstub.core import jsontext
 from llmstub.core.answer import Answer, Part, Usage
@@ -10,11 +10,12 @@ from llmstub.core.errors import BadRequest
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.request import parse_history
 from llmstub.dialects.base import Json, Route, Target
+from llmstub.dialects.bedrock import catalogue
 from llmstub.dialects.bedrock.checks import RULES
 from llmstub.dialects.bedrock.eventstream import EventStream
 from llmstub.dialects.bedrock.readback import ConverseReadback
 from llmstub.dialects.bedrock.request import parse
-from llmstub.dialects.bedrock.service import Bedrock
+from llmstub.dialects.bedrock.service import Bedrock, may_be_claude
 from llmstub.dialects.framing import Event, Framing
 from llmstub.dialects.shapes import need, object_or_empty, objects, text_or_empty
 
@@ -36,9 +37,11 @@ class Converse(Bedrock):
     content_keys = ("messages", "system", "toolConfig")
     # Each of these concerns Bedrock alone, so the agent's other AWS clients are left as they are.
     variables = {
+        "AWS_ENDPOINT_URL_BEDROCK": "{url}",
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "{url}",
         "AWS_BEDROCK_RUNTIME_ENDPOINT": "{url}",
         "AWS_BEDROCK_BASE_URL": "{url}/v1",
+        "BEDROCK_MANTLE_API_BASE": "{url}/v1",
         # boto3 prefers this token to its keys, and then refuses any endpoint without TLS.
         "AWS_BEARER_TOKEN_BEDROCK": None,
     }
@@ -49,6 +52,12 @@ class Converse(Bedrock):
             Route("/converse-stream", self, parse),
             Route("/count-tokens", self, _parse_to_count, _count_tokens),
         ]
+
+    def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        return self.get(path) is not None
+
+    def get(self, path: str) -> Json | None:
+        return catalogue.look_up(path)
 
     def parameters_in(self, body: Json) -> Json:
         choice = object_or_empty(body.get("toolConfig")).get("toolChoice")
@@ -109,8 +118,7 @@ def _block(answer: Answer, stamp: str, part: Part, conversation: Conversation) -
         return {"text": part.text}
     if part.kind == "reasoning":
         reasoning = {"text": part.text}
-        # The models of other makers, whose ids have a dot too, do not sign.
-        if "anthropic" in conversation.model or "." not in conversation.model:
+        if may_be_claude(conversation.model):  # The models of other makers do not sign.
             reasoning["signature"] = signatures.sign(stamp, part.text)
         return {"reasoningContent": {"reasoningText": reasoning}}
     call = answer.calls[part.call_index]

@@ -57,6 +57,11 @@ def model_in(target: Target) -> str:
     return target.path.rstrip("/").partition("/model/")[2].rpartition("/")[0] or MODEL
 
 
+def may_be_claude(model: str) -> bool:
+    """An id begins with its maker and a dot. An application profile's ARN names no maker."""
+    return "anthropic" in model or "claude" in model or "." not in model
+
+
 def error_in(data: Json) -> Json | None:
     if type(data.get("message")) is str:
         return data
