@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMappi
 from contextlib import suppress
 from typing import Any, Protocol
 
+from llmstub.core import limits
 from llmstub.engine.request import HttpRequest, Rejection, too_large
 
 Scope = MutableMapping[str, Any]
@@ -16,8 +17,7 @@ HeaderPairs = Iterable[tuple[str, str]]
 CONNECTION = "llmstub.connection"
 
 HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-# With a shorter pause, Node reads a reset as a plain close, or loses the bytes before it.
-BEFORE_RESET = 0.05
+HEAD_TOO_LARGE = f"The request's line and headers are larger than {limits.HEAD_BYTES // 1024} kB."
 _NO_MEMORY = Rejection("internal_error", "llmstub has too little memory for this body.", 413)
 
 

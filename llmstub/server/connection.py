@@ -18,9 +18,11 @@ import httptools
 
 from llmstub.core import limits
 from llmstub.server.app import App
-from llmstub.server.channel import BEFORE_RESET, CONNECTION, HTTP2_PREFACE, Receive, Scope, Send
+from llmstub.server.channel import CONNECTION, HEAD_TOO_LARGE, HTTP2_PREFACE, Receive, Scope, Send
 from llmstub.server.waits import sleep
 
+# With a shorter pause, Node reads a reset as a plain close, or loses the bytes before it.
+_BEFORE_RESET = 0.05
 _UPGRADE_HEADER = re.compile(rb"(?im)^upgrade:[^\n]*\n")
 _WEBSOCKET = re.compile(rb"(?im)^upgrade:[ \t]*websocket\s*$")
 _POST_TARGET = re.compile(rb"\s*POST ([^?\r\n]{0,2000}?)(?:\?| HTTP/|\r|\n|$)")
@@ -46,6 +48,7 @@ class Connection(asyncio.Protocol):
         self._requests = _RequestTracker()
         self._unread = b""
         self._handled = 0
+        self._resets_on_abort = False
         self.departure: asyncio.Future[None] = self._loop.create_future()
         """It is done once the client has closed at least its own half."""
         self.syntax_error = ""
@@ -115,16 +118,18 @@ class Connection(asyncio.Protocol):
             return
         while not self._socket.is_closing() and self._socket.get_write_buffer_size():
             await sleep(0.01)
-        await sleep(BEFORE_RESET)
-        if not self._socket.is_closing():
+        await sleep(_BEFORE_RESET)
+        self._resets_on_abort = True
+
+    def abort(self) -> None:
+        if self._socket.is_closing():
+            return
+        if self._resets_on_abort:
             linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
             with suppress(OSError):
                 sock = self._socket.get_extra_info("socket")
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-
-    def abort(self) -> None:
-        if not self._socket.is_closing():
-            self._socket.abort()
+        self._socket.abort()
 
     def request_handled(self) -> None:
         self._handled += 1
@@ -158,8 +163,7 @@ class Connection(asyncio.Protocol):
             return False
         with suppress(httptools.HttpParserError):  # The parser has yet to see the method.
             self._requests.parser.feed_data(data[: limits.HEAD_BYTES - len(self._unread)])
-        why = f"The request's line and headers are larger than {limits.HEAD_BYTES // 1024} kB."
-        self._refuse(why, HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+        self._refuse(HEAD_TOO_LARGE, HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
         return True
 
     def _refuse(self, why: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
@@ -177,6 +181,7 @@ class Connection(asyncio.Protocol):
         # h2 is slow to import, and few clients use HTTP/2 without TLS.
         from llmstub.server.http2 import Http2Protocol
 
+        self._resets_on_abort = True
         frames, self._unread = self._unread.removeprefix(HTTP2_PREFACE), b""
         protocol = self._output.upgraded = Http2Protocol(self._app, self)
         protocol.connection_made(self._output)

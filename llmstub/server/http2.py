@@ -1,7 +1,7 @@
 """HTTP/2 without TLS, for a client that begins with it, as AWS's SDK for JavaScript does.
 
-uvicorn has no HTTP/2, so this module makes an ASGI call of each stream. Only a reset ends the
-connection, which may carry other calls. Any other fault ends its own stream.
+uvicorn has no HTTP/2, so this module makes an ASGI call of each stream. To Node, a connection that
+is merely closed ends its answers as if they were whole. So one that is cut is always reset.
 """
 
 import asyncio
@@ -15,13 +15,12 @@ from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
-from h2.exceptions import ProtocolError
+from h2.exceptions import InvalidBodyLengthError, ProtocolError
 from h2.settings import SettingCodes, Settings
 
 from llmstub.core import limits
 from llmstub.server.app import App
-from llmstub.server.channel import BEFORE_RESET, CONNECTION, HTTP2_PREFACE, Cuttable, Scope
-from llmstub.server.waits import sleep
+from llmstub.server.channel import CONNECTION, HEAD_TOO_LARGE, HTTP2_PREFACE, Cuttable, Scope
 
 _FRAME_HEAD = 9
 _GOAWAY = 7
@@ -29,7 +28,6 @@ _LARGEST_FRAME = 16384
 _SETTINGS = {
     SettingCodes.MAX_CONCURRENT_STREAMS: 100_000,
     SettingCodes.MAX_FRAME_SIZE: _LARGEST_FRAME,
-    SettingCodes.MAX_HEADER_LIST_SIZE: limits.HEAD_BYTES,
 }
 
 
@@ -45,7 +43,8 @@ class Http2Protocol(asyncio.Protocol):
         )
         self.h2 = H2Connection(config)
         self.h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
-        self.h2.decoder.max_header_list_size = limits.HEAD_BYTES
+        # A head past the limit is still read, as its path says which stub is to log it.
+        self.h2.decoder.max_header_list_size = 16 * limits.HEAD_BYTES
         self.is_paused = False
         self._unread = bytearray()
         self._streams: dict[int, _Stream] = {}
@@ -62,8 +61,11 @@ class Http2Protocol(asyncio.Protocol):
             for frame in self._frames():
                 for event in self.h2.receive_data(frame):
                     self._handle(event)
+        except InvalidBodyLengthError:
+            self._end()  # Node ends a body early when its upload is cancelled.
         except ProtocolError as error:
-            self._refuse(f"The request is not valid HTTP/2: {type(error).__name__}.")
+            self._log_malformed(f"The request is not valid HTTP/2: {type(error).__name__}.")
+            self._end()
         self.flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -109,29 +111,39 @@ class Http2Protocol(asyncio.Protocol):
 
     def _begin(self, stream_id: int, headers: list[tuple[bytes, bytes]]) -> None:
         stream = self._streams[stream_id] = _Stream(self, stream_id, headers)
+        if (b"expect", b"100-continue") in headers:
+            self.h2.send_headers(stream_id, [(b":status", b"100")])
         task = asyncio.create_task(self._serve(stream))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _serve(self, stream: "_Stream") -> None:
+        scope = stream.scope()
         try:
-            await self._app(stream.scope(), stream.receive, stream.send)
+            if stream.head_size > limits.HEAD_BYTES:
+                self._app.log_malformed(scope["path"], HEAD_TOO_LARGE, 431)
+                await stream.send({"type": "http.response.start", "status": 431, "headers": []})
+                await stream.send({"type": "http.response.body", "body": HEAD_TOO_LARGE.encode()})
+            else:
+                await self._app(scope, stream.receive, stream.send)
         except Exception:
             logging.getLogger("llmstub").exception("A call over HTTP/2 failed.")
         finally:
             stream.abort()
             del self._streams[stream.id]
 
-    def _refuse(self, why: str) -> None:
+    def _log_malformed(self, why: str) -> None:
         unfinished = [stream for stream in self._streams.values() if not stream.is_received]
         for stream in unfinished:
             stream.syntax_error = why
         if not unfinished:
             self._app.log_malformed("/", why, 400)
+
+    def _end(self) -> None:
+        """h2 can do no more with a connection after an error."""
         self.connection_lost(None)
         self._unread.clear()
-        self.flush()
-        self._transport.close()
+        self.connection.abort()
 
 
 class _Stream:
@@ -143,6 +155,7 @@ class _Stream:
         self.id = stream_id
         self.departure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.syntax_error = ""
+        self.head_size = sum(len(name) + len(value) for name, value in headers)
         self.is_received = False
         self.may_send = asyncio.Event()
         self._protocol = protocol
@@ -194,6 +207,9 @@ class _Stream:
     # The answer
 
     async def send(self, message: Scope) -> None:
+        # Node cannot take an answer, such as a 413, while it still has much to send.
+        while self._is_open and not self.is_received:
+            await self.receive()
         if self._is_open and message["type"] == "http.response.start":
             status = b":status", b"%d" % message["status"]
             self._protocol.h2.send_headers(self.id, [status, *message["headers"]])
@@ -221,11 +237,8 @@ class _Stream:
         """A head is a frame of its own here, and is sent at once."""
 
     async def cut(self, reset: bool) -> None:
-        if reset:
-            await self._protocol.connection.cut(reset)
-            self._protocol.connection.abort()
-        else:
-            await sleep(BEFORE_RESET)
+        await self._protocol.connection.cut(reset=True)
+        self._protocol.connection.abort()
 
     def abort(self) -> None:
         if self._is_open:

@@ -39,6 +39,7 @@ def test_converse_takes_an_arn_and_counts_tokens_without_spending_a_step(llmstub
     assert llmstub.requests[-1].model == arn
 
 
+@pytest.mark.filterwarnings("ignore:.*guardrails.* got a 404")
 def test_bedrocks_models_and_profiles_are_looked_up_at_the_stub(llmstub, aws_keys):
     import boto3
 
@@ -48,6 +49,9 @@ def test_bedrocks_models_and_profiles_are_looked_up_at_the_stub(llmstub, aws_key
         (listed,) = client.list_foundation_models()["modelSummaries"]
         assert client.list_inference_profiles()["inferenceProfileSummaries"] == []
         profile = client.get_inference_profile(inferenceProfileIdentifier=arn)
+        assert client.get_foundation_model(modelIdentifier="m")["modelDetails"]["modelId"] == "m"
+        with pytest.raises(client.exceptions.ResourceNotFoundException, match="no route GET"):
+            client.list_guardrails()
     assert (listed["modelId"], profile["inferenceProfileArn"]) == ("qa-stub", arn)
     assert profile["models"] == [{"modelArn": listed["modelArn"]}]
 
@@ -56,6 +60,7 @@ def test_bedrocks_models_and_profiles_are_looked_up_at_the_stub(llmstub, aws_key
     ("model", "body"),
     [
         ("amazon.nova-pro-v1:0", {"messages": [user([{"text": "a"}])]}),
+        ("application-inference-profile/a", {"messages": [], "inferenceConfig": {}}),
         ("openai.gpt-oss-120b-1:0", {"messages": [user("a")]}),
         ("amazon.titan-embed-text-v2:0", {"inputText": "a"}),
     ],

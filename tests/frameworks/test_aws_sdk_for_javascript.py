@@ -26,11 +26,12 @@ def test_a_tool_loop_that_meets_a_rate_limit_and_a_reset(llmstub, stream):
     llmstub.check(all_played=True, fail_on_warning=True)
 
 
-@plain_and_streamed
-def test_a_cut_answer_is_an_error(llmstub, stream):
-    llmstub.load(fault("cut", reply="one two three four"), strict=True)
-    done = run(stream)
-    assert (done.returncode, "ERR_HTTP2_STREAM_ERROR" in done.stderr) == (1, True)
+def test_a_cut_answer_is_retried_and_a_cut_stream_is_an_error(llmstub):
+    cut = fault("cut", reply="one two three four")
+    llmstub.load(cut, "reply:again", cut, strict=True)
+    assert run(stream=False).stdout == "again\n"
+    done = run(stream=True)
+    assert (done.returncode, "ECONNRESET" in done.stderr) == (1, True)
 
 
 def test_a_crash_test(cli):

@@ -1,15 +1,15 @@
 """HTTP/2 without TLS. AWS's own SDK for JavaScript is tested among the frameworks."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 from h2 import events
 from h2.connection import H2Connection
-from helpers import CHAT, chat_body, codes, connect, rest_of
+from helpers import CHAT, chat_body, codes, connect
 
-from llmstub import fault, hold, reply
+from llmstub import hold, reply
+from llmstub.core import limits
 
 BODY = json.dumps(chat_body("marker")).encode()
 HEAD = [(":method", "POST"), (":scheme", "http"), (":authority", "localhost"), (":path", CHAT)]
@@ -28,13 +28,13 @@ def ask(client, server, text="hi", **more):
     return client.post(server.url + CHAT, json=chat_body(text, **more))
 
 
-def begun(*bodies, is_whole=True):
+def begun(*bodies, is_whole=True, headers=()):
     """A client's connection, with a call for each body that it is about to send."""
     connection = H2Connection()
     connection.initiate_connection()
     for body in bodies:
         stream = connection.get_next_available_stream_id()
-        connection.send_headers(stream, HEAD)
+        connection.send_headers(stream, [*HEAD, *headers])
         connection.send_data(stream, body, end_stream=is_whole)
     return connection
 
@@ -46,6 +46,15 @@ def heard_until(connection, socket, kind):
         assert data
         heard += connection.receive_data(data)
     return heard
+
+
+def is_reset(socket):
+    try:
+        while socket.recv(65536):
+            pass
+    except ConnectionResetError:
+        return True
+    return False
 
 
 def data_in(heard):
@@ -76,23 +85,25 @@ def test_a_large_answer_waits_for_the_clients_window(stub):
     assert json.loads(data_in(heard))["choices"][0]["message"]["content"] == text
 
 
-def test_a_held_call_and_a_cut_one_disturb_no_other_on_their_connection(stub):
-    server = stub(hold(reply="held"), fault("cut", reply="one two", after=1), "reply:third")
-    connection = begun(BODY, BODY, BODY)
+def test_a_held_call_holds_up_no_other_on_its_connection(stub):
+    server = stub(hold(reply="held"), "reply:second")
+    connection = begun(BODY, BODY)
     with connect(server) as socket:
         socket.sendall(connection.data_to_send())
-        heard = heard_until(connection, socket, events.StreamReset)
+        assert b"second" in data_in(heard_until(connection, socket, events.StreamEnded))
         server.release()
-        while b"held" not in data_in(heard) or b"third" not in data_in(heard):
-            heard += heard_until(connection, socket, events.DataReceived)
-    assert [event.stream_id for event in heard if isinstance(event, events.StreamReset)] == [3]
+        assert b"held" in data_in(heard_until(connection, socket, events.StreamEnded))
 
 
-def test_a_reset_ends_the_connection(stub, client):
-    server = stub("fault:reset", "reply:again")
-    with pytest.raises(httpx.ReadError):
-        ask(client, server)
-    assert "again" in ask(client, server).text
+@pytest.mark.parametrize("step", ["fault:reset", "fault:cut", hold(reply="one two", after=1)])
+def test_a_fault_or_a_stub_that_stops_resets_the_connection(stub, step):
+    """Node takes a plain close for the end of an answer."""
+    server = stub(step)
+    with connect(server) as socket:
+        socket.sendall(begun(BODY).data_to_send())
+        if "hold" in server.wait_for().step:
+            server.close()
+        assert is_reset(socket)
 
 
 def test_a_client_that_says_goodbye_early_still_gets_its_answer(stub):
@@ -131,20 +142,39 @@ def test_a_bad_frame_is_a_problem_and_loses_no_call_before_it(stub, is_whole):
     server = stub()
     with connect(server) as socket:
         socket.sendall(begun(BODY, is_whole=is_whole).data_to_send() + CONTINUATION)
-        rest_of(socket)
+        assert is_reset(socket)
     assert server.wait_for(contains="marker").path == CHAT
     (problem,) = (problem for request in server.requests for problem in request.problems)
     assert (problem["code"], "HTTP/2" in problem["message"]) == ("request_malformed", True)
 
 
-def test_a_stub_that_stops_leaves_no_answer_that_looks_whole(stub, client):
-    server = stub(hold(reply="one two", after=1))
-    with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(ask, client, server, stream=True)
-        server.wait_for()
-        server.close()
-        with pytest.raises(httpx.TransportError):
-            asking.result()
+def test_an_upload_that_ends_early_is_no_problem(stub):
+    server = stub()
+    with connect(server) as socket:
+        socket.sendall(begun(BODY, headers=[("content-length", "999")]).data_to_send())
+        logged = server.wait_for()
+    assert (logged.problems, codes(logged.warnings)) == ([], ["request_incomplete"])
+
+
+def test_a_head_past_the_limit_is_a_problem_of_the_stub_that_it_was_for(llmstub, client):
+    llmstub.load("reply:a", allow=["request_malformed"])
+    headers = {"x-large": "0" * (limits.HEAD_BYTES + 1)}
+    assert client.post(llmstub.url + CHAT, content=BODY, headers=headers).status_code == 431
+    assert llmstub.wait_for().status == 431
+
+
+def test_a_client_is_asked_to_go_on_and_is_refused_only_once_it_has_sent_all(stub):
+    server = stub()
+    headers = [("expect", "100-continue"), ("content-length", str(10**9))]
+    connection = begun(b"", is_whole=False, headers=headers)
+    with connect(server) as socket:
+        socket.sendall(connection.data_to_send())
+        assert server.wait_for().status == 413
+        connection.ping(bytes(8))
+        socket.sendall(connection.data_to_send())
+        kinds = list(map(type, heard_until(connection, socket, events.PingAckReceived)))
+    assert events.InformationalResponseReceived in kinds
+    assert events.ResponseReceived not in kinds
 
 
 def test_the_control_routes_and_their_guard(stub, client):

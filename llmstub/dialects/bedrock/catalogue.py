@@ -17,12 +17,14 @@ _SUMMARY = {
 
 
 def look_up(path: str) -> Json | None:
-    """Any profile exists, and leads to the one model."""
+    """Any model or profile exists, and a profile leads to the one model that is listed."""
     path = path.rstrip("/")
     if profile := path.partition("/inference-profiles/")[2]:
         return _profile(profile)
     if path.endswith("/inference-profiles"):
         return {"inferenceProfileSummaries": []}
+    if model := path.partition("/foundation-models/")[2]:
+        return {"modelDetails": _SUMMARY | {"modelId": model}}
     if path.endswith("/foundation-models"):
         return {"modelSummaries": [_SUMMARY]}
     return None

@@ -46,7 +46,9 @@ class ClaudeOnBedrock(service.Bedrock, Anthropic):
 
 def _parse(target: Target, body: Json) -> Conversation:
     model = service.model_in(target)
-    if "messages" not in body or not service.may_be_claude(model):
+    # Behind a profile's ARN, only the body shows that the model is Amazon's Nova.
+    is_nova = "inferenceConfig" in body or "schemaVersion" in body
+    if "messages" not in body or is_nova or not service.may_be_claude(model):
         raise BadRequest(
             f"llmstub cannot read this call to {quote(model)}. On this route it reads only "
             "Claude's Messages. Converse takes any chat model, and no embeddings are served."

@@ -54,7 +54,7 @@ class Converse(Bedrock):
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
-        return self.get(path) is not None
+        return "amz-sdk-invocation-id" in headers or self.get(path) is not None
 
     def get(self, path: str) -> Json | None:
         return catalogue.look_up(path)
