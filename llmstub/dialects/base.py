@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from http.client import responses as status_phrases
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from llmstub.core import jsontext
@@ -21,6 +21,7 @@ KEY = "llmstub-key"
 
 # A message on a WebSocket is a request with this method.
 SOCKET_METHOD = "WS"
+_STATUS_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Target(NamedTuple):
@@ -173,7 +174,7 @@ class Dialect(ABC):
         if row:
             row = row._replace(message=row.message.format(**failure._asdict()))
         else:
-            message = failure.message or status_phrases.get(failure.status, "Error")
+            message = failure.message or _STATUS_PHRASES.get(failure.status, "Error")
             row = ErrorRow(failure.status, self.error_type(failure.status), message, failure.code)
         return row.status, self.envelope(row, failure)
 

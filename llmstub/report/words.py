@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from llmstub.core import jsontext
 from llmstub.core.text import count, shorten
-from llmstub.report.model import Turn
 from llmstub.script.resolved import ResolvedStep
 from llmstub.script.schema import Step
 
 if TYPE_CHECKING:
+    from llmstub.report.model import Turn
     from llmstub.sink.diff import Diff
 
 ENDINGS = {
@@ -40,12 +40,12 @@ def manner(step: Step) -> str:
     return ", ".join(words)
 
 
-def manner_of(turn: Turn) -> str:
+def manner_of(turn: "Turn") -> str:
     status = "" if turn.status == 200 else f"status {turn.status}"
     return manner(turn.step) or status or turn.errand or ""
 
 
-def about(turn: Turn) -> str:
+def about(turn: "Turn") -> str:
     """How a call stands to those before it."""
     facts = [f"agent {turn.agent}"] if turn.agent else []
     if turn.conversation is None:

@@ -65,7 +65,8 @@ class Stub:
             server = Server(Settings(name, os.fspath(dir), port=port), loaded).start_thread()
             undo.callback(lambda: self._view.close())
             undo.callback(server.stop)
-            self._attach(Local(server, name), server.registry.url)
+            backend = Local(server, name)
+            self._attach(backend, server.registry.url, LogView(backend, Mark.at_end(backend)))
             self._undo = undo.pop_all()
 
     @classmethod
@@ -75,13 +76,14 @@ class Stub:
         listed = remote.stubs()
         stub = cls.__new__(cls)
         url = names.url_of(remote.name, remote.server_url, listed["own"])
-        cls._attach(stub, remote, url, has_script=remote.name in listed["scripts"])
+        view = LogView(remote, Mark.at_end(remote), loads_on_use=remote.name in listed["scripts"])
+        cls._attach(stub, remote, url, view)
         return stub
 
-    def _attach(self, backend: Local | Remote, url: str, has_script: bool = False) -> None:
+    def _attach(self, backend: Local | Remote, url: str, view: LogView) -> None:
         self.url = url
         self._backend = backend
-        self._view = LogView(backend, Mark.at_end(backend), loads_on_use=has_script)
+        self._view = view
         self._requests: dict[int, Request] = {}
         """Those that the test has asked for, by their index among the entries."""
         self._undo = ExitStack()
@@ -256,10 +258,10 @@ class Stub:
 
 
 class AttachedStub(Stub):
-    """A stub on a server that something else runs and stops."""
+    """A stub with a new log, on a server that something else runs and stops."""
 
     def __init__(self, backend: Local | Remote, url: str, options: dict[str, Any]) -> None:
-        self._attach(backend, url)
+        self._attach(backend, url, LogView(backend, Mark()))
         self._default_options = options
 
     def judge(self, strays: list[LogEntry], all_played: bool) -> Verdict:
