@@ -65,6 +65,8 @@ def resume(folder: Path) -> Iterator[Row]:
     for place in times:
         place.mkdir()
     _write_gigabyte(folder / "large")
+    with running("llmstub", folder / "empty"):
+        pass  # Both then resume the same script.
     for _ in range(22):
         for place, taken in times.items():
             with running("llmstub", place, ["--resume"]) as server:
