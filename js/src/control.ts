@@ -74,6 +74,16 @@ export class Control {
     return json as T;
   }
 
+  /** The name of the stub that answers at the server's root. */
+  async ownStub(): Promise<string> {
+    return (await this.send<{ own: string }>("GET", "/stubs")).own;
+  }
+
+  /** A mark for the present end of that stub's log. */
+  async markAtEnd(name: string): Promise<string> {
+    return (await this.send<{ mark: string }>("GET", `${stubPath(name)}/mark`)).mark;
+  }
+
   #exchange(method: string, path: string, { query, body, waitMs }: Sending): Promise<Answer> {
     const { request, agent } = this.#transport;
     const url = `${this.url}/_llmstub${path}?${encoded(query)}`;

@@ -74,9 +74,9 @@ export class Stub {
   /** Drive a stub on a running server, and see its calls from now on. */
   static async connect(url: string, options: ConnectOptions = {}): Promise<Stub> {
     const control = new Control(url, options.token || process.env.LLMSTUB_TOKEN);
-    const { own } = await control.send<{ own: string }>("GET", "/stubs");
+    const own = await control.ownStub();
     const name = options.name ?? control.namedStub ?? own;
-    const { mark } = await control.send<{ mark: string }>("GET", `${stubPath(name)}/mark`);
+    const mark = await control.markAtEnd(name);
     const stubUrl = name === own ? control.url : control.url + stubPath(name);
     const variables = await variablesFor(control, stubUrl);
     return new Stub({ control, name, url: stubUrl, variables, mark });

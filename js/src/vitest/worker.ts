@@ -12,7 +12,7 @@ export interface Worker {
   name: string;
   url: string;
   variables: Variables;
-  /** A mark in the server's own log. The calls after it that missed this URL are yet to be told. */
+  /** A mark in the server's own log. Calls made between tests are reported from here on. */
   strays: string;
   /** Why connections were refused during the current test. */
   refusals: Set<string>;
@@ -39,14 +39,13 @@ async function prepare({ isFirst, serverUrl }: Start): Promise<Worker> {
   const name = uniqueName();
   const url = control.url + stubPath(name);
   const variables = await variablesFor(control, url);
-  const { own } = await control.send<{ own: string }>("GET", "/stubs");
-  const { mark } = await control.send<{ mark: string }>("GET", `${stubPath(own)}/mark`);
+  const strays = await control.markAtEnd(await control.ownStub());
   const refusals = new Set<string>();
   if (!isFirst) {
     guardConnections(new URL(url), variables, refusals);
   }
   applyVariables(variables, process.env);
-  return { control, name, url, variables, strays: mark, refusals };
+  return { control, name, url, variables, strays, refusals };
 }
 
 async function controlOf(serverUrl: string | undefined): Promise<Control> {
