@@ -42,13 +42,14 @@ test("save", () => writeFileSync("times.json", JSON.stringify(times)));
 def _install(folder: Path) -> None:
     """The folder gets the packed package, and the vitest that it is developed with."""
     vitest = json.loads((_PACKAGE / "package.json").read_text())["devDependencies"]["vitest"]
-    for command in (["install"], ["pack", "--pack-destination", str(folder)]):
-        subprocess.run(
-            ["npm", "--silent", *command], cwd=_PACKAGE, check=True, stdout=subprocess.DEVNULL
-        )
+    _npm(_PACKAGE, "install")
+    _npm(_PACKAGE, "pack", "--pack-destination", str(folder))
     (folder / "package.json").write_text('{"type": "module"}')
-    packages = [f"vitest@{vitest}", *map(str, folder.glob("*.tgz"))]
-    subprocess.run(["npm", "--silent", "install", *packages], cwd=folder, check=True, stdout=2)
+    _npm(folder, "install", f"vitest@{vitest}", *map(str, folder.glob("*.tgz")))
+
+
+def _npm(folder: Path, *words: str) -> None:
+    subprocess.run(["npm", "--silent", *words], cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
 def _milliseconds(folder: Path) -> dict[str, float]:

@@ -120,7 +120,7 @@ def _unmet(changes: diff.Diff, args: Args) -> Iterator[str]:
         yield from _complaints(changes.expect_prefix)
     if args.expect_no_duplicates:
         yield from _complaints(changes.expect_no_duplicates)
-    # With --all, the cache check pairs the calls in a way of its own.
+    # With --all, ``cache_diffs`` chooses the pairs for the cache check.
     if args.expect_cacheable and not args.all:
         yield from _complaints(changes.expect_cacheable)
 

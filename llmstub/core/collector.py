@@ -7,5 +7,5 @@ _NEW_OBJECTS = 10_000
 
 
 def collect_less_often() -> None:
-    """Imports and parsed logs are many objects and hardly a cycle, so most searches find none."""
+    """Imports and parsed logs make many objects but few cycles, so most collections are wasted."""
     gc.set_threshold(_NEW_OBJECTS)

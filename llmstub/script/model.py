@@ -39,7 +39,7 @@ class Script(ScriptKeys):
             return [*self.rules, Step.model_validate(_SIDE_CALLS)]
         return self.rules
 
-    def has_rules_of(self, other: "Script") -> bool:
+    def has_same_rules_as(self, other: "Script") -> bool:
         ours = [rule.written for rule in self.all_rules]
         return ours == [rule.written for rule in other.all_rules]
 

@@ -256,7 +256,7 @@ class _Output(asyncio.Transport):
         self.holds_next_write = False
         self.ignores_close = False
         self.upgraded: asyncio.Protocol | None = None
-        """What the connection speaks once it has become a WebSocket or one of HTTP/2."""
+        """The protocol that has taken the connection over: a WebSocket's, or HTTP/2."""
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self.upgraded = cast(asyncio.Protocol, protocol)

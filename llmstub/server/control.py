@@ -21,7 +21,7 @@ from llmstub.script.model import Script
 from llmstub.server import guard
 from llmstub.server.assertions import AssertionRoutes
 from llmstub.server.channel import HttpChannel, Receive, Scope, Send
-from llmstub.server.exchange import has_left, json_response, limited_body, stub_name
+from llmstub.server.exchange import departure_of, has_left, json_response, limited_body, stub_name
 from llmstub.server.parameters import Parameters, log_query
 from llmstub.server.registry import StubRegistry
 from llmstub.server.waits import sleep
@@ -160,8 +160,7 @@ class ControlApp:
         given = Parameters(request, "gate", "timeout")
         gate = given.text("gate") or "default"
         waits = self.registry.find(stub_name(request)).waits
-        departure = request.scope["llmstub.channel"].departure
-        released = await waits.release(gate, given.seconds("timeout", 10), departure)
+        released = await waits.release(gate, given.seconds("timeout", 10), departure_of(request))
         return json_response({"ok": True, "gate": gate, "released": released})
 
     async def events(self, request: Request) -> Response:

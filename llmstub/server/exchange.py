@@ -1,11 +1,13 @@
 """What the control routes share: reading a request, and answering with JSON."""
 
+import asyncio
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from llmstub.core import fastjson, limits, names
+from llmstub.server.channel import HttpChannel
 
 
 def stub_name(request: Request) -> str:
@@ -22,8 +24,14 @@ async def limited_body(request: Request) -> bytes:
     return bytes(body)
 
 
+def departure_of(request: Request) -> asyncio.Future[None]:
+    """It is done once the client has left."""
+    channel: HttpChannel = request.scope["llmstub.channel"]
+    return channel.departure
+
+
 def has_left(request: Request) -> bool:
-    return bool(request.scope["llmstub.channel"].departure.done())
+    return departure_of(request).done()
 
 
 def json_response(value: Any, status: int = 200) -> Response:

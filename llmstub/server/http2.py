@@ -1,7 +1,6 @@
 """HTTP/2 without TLS, for a client that begins with it, as AWS's SDK for JavaScript does.
 
-uvicorn has no HTTP/2, so this module makes an ASGI call of each stream. To Node, a connection that
-is merely closed ends its answers as if they were whole. So one that is cut is always reset.
+uvicorn has no HTTP/2, so this module makes an ASGI call of each stream.
 """
 
 import asyncio
@@ -24,15 +23,12 @@ from llmstub.server.channel import CONNECTION, HEAD_TOO_LARGE, HTTP2_PREFACE, Cu
 
 _FRAME_HEAD = 9
 _GOAWAY = 7
-_LARGEST_FRAME = 16384
-_SETTINGS = {
-    SettingCodes.MAX_CONCURRENT_STREAMS: 100_000,
-    SettingCodes.MAX_FRAME_SIZE: _LARGEST_FRAME,
-}
+_LARGEST_FRAME = 16384  # Every client accepts this size.
+_SETTINGS = {SettingCodes.MAX_CONCURRENT_STREAMS: 100_000}
 
 
 class Http2Protocol(asyncio.Protocol):
-    """It is given a connection's bytes from those after the preface."""
+    """One HTTP/2 connection. ``Connection`` has read the preface, and passes on what follows."""
 
     def __init__(self, app: App, connection: Cuttable) -> None:
         self._app = app
@@ -90,7 +86,7 @@ class Http2Protocol(asyncio.Protocol):
                 return
             frame = bytes(self._unread[:size])
             del self._unread[:size]
-            # Node says this while it still reads an answer, and h2 would send no more after it.
+            # Node sends GOAWAY while it still reads an answer, and h2 sends nothing after one.
             if frame[3] != _GOAWAY:
                 yield frame
 
@@ -147,7 +143,7 @@ class Http2Protocol(asyncio.Protocol):
 
 
 class _Stream:
-    """One request and its answer. To a channel it is what a connection is in HTTP/1."""
+    """One request and its answer. A fault acts on it as on a ``Connection`` in HTTP/1."""
 
     def __init__(
         self, protocol: Http2Protocol, stream_id: int, headers: list[tuple[bytes, bytes]]
@@ -237,6 +233,7 @@ class _Stream:
         """A head is a frame of its own here, and is sent at once."""
 
     async def cut(self, reset: bool) -> None:
+        """It always resets, because Node takes a plain close for the end of the answer."""
         await self._protocol.connection.cut(reset=True)
         self._protocol.connection.abort()
 

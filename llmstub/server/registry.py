@@ -114,7 +114,7 @@ class StubRegistry:
             )
         cursor = stub.writer.cursor if keep_position else Cursor()
         script = self._with_options(script)
-        if not script.has_rules_of(stub.script):
+        if not script.has_same_rules_as(stub.script):
             cursor = cursor._replace(rules=(), summaries={})
         stub.load(script, cursor, fresh=fresh, resumed=keep_position)
         return self.describe(stub, already_running=True)

@@ -33,7 +33,7 @@ def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool
     if verdict.error:
         return verdict
     tested_nothing = has_script and not has_calls
-    # Only where tests share a URL can a call to it miss them all, and it is then not this test's.
+    # A stray call with this stub's own prefix came between tests that share the URL.
     misdirected = [call for call in strays if not call.path.startswith(f"/stubs/{view.name}/")]
     if misdirected:
         message = (

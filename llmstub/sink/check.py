@@ -134,10 +134,14 @@ def _problems(summary: _Summary, evidence: Evidence) -> Iterator[str]:
         yield f"{count(evidence.missing, 'request')} could not be written to the log."
 
 
+def _lacks_calls(summary: _Summary, demands: Demands) -> bool:
+    return not summary.calls and not demands.allow_empty
+
+
 def _unmet(
     demands: Demands, summary: _Summary, state: LogState, warnings: list[dict[str, Any]]
 ) -> Iterator[str]:
-    if not summary.calls and not demands.allow_empty:
+    if _lacks_calls(summary, demands):
         yield "The stub got no call."
     elif demands.all_played:
         yield from _unplayed(state, summary.reached)
@@ -150,7 +154,7 @@ def _unmet(
 
 
 def _hint(summary: _Summary, demands: Demands) -> str:
-    if not summary.calls and not demands.allow_empty:
+    if _lacks_calls(summary, demands):
         return "Check that the agent's base URL points at it. If no call is right: --allow-empty."
     if summary.problem_count:
         return "Mend the agent or the script; `allow: [CODE]` in the script waives a problem."

@@ -167,10 +167,8 @@ def test_anthropics_other_cloud_clients_reach_the_stub(llmstub, aws_keys, name, 
     with getattr(anthropic, name)(**given) as client:
         assert str(client.base_url).startswith(llmstub.url)
         asked = {"role": "user", "content": "hi"}
-        assert (
-            client.messages.create(model="m", max_tokens=9, messages=[asked]).content[0].text
-            == "Hello."
-        )
+        answer = client.messages.create(model="m", max_tokens=9, messages=[asked])
+        assert answer.content[0].text == "Hello."
 
 
 def test_litellms_mantle_provider_reaches_the_stub(llmstub):

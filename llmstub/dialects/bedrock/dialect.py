@@ -54,6 +54,7 @@ class Converse(Bedrock):
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        # AWS's SDKs send this header with every request.
         return "amz-sdk-invocation-id" in headers or self.get(path) is not None
 
     def get(self, path: str) -> Json | None:

@@ -58,7 +58,7 @@ def model_in(target: Target) -> str:
 
 
 def may_be_claude(model: str) -> bool:
-    """An id begins with its maker and a dot. An application profile's ARN names no maker."""
+    """A model's id has its maker before a dot. An ARN with no dot could be of any maker."""
     return "anthropic" in model or "claude" in model or "." not in model
 
 

@@ -34,9 +34,11 @@ def answered_calls(items: Any) -> list[str]:
     called, answered = set(), []
     for item in objects(items):
         kind, call_id = text_or_empty(item.get("type")), item.get("call_id")
-        if type(call_id) is str and kind in tools.CALL_KINDS:
+        if type(call_id) is not str:
+            continue
+        if kind in tools.CALL_KINDS:
             called.add(call_id)
-        elif type(call_id) is str and kind in tools.RESULT_TYPES:
+        elif kind in tools.RESULT_TYPES:
             answered.append(call_id)
     return [call_id for call_id in answered if call_id not in called]
 
@@ -126,10 +128,11 @@ class ItemReader:
             return
         message = Message(role, "", position=(at, 0))
         read_content(message, item.get("content"), "input", at, "content")
-        for part in objects(item.get("content")):
-            # It is what the script had the other agent send.
-            if kind == "agent_message" and "encrypted_content" in part:
-                add_text(message, text_or_empty(part["encrypted_content"]))
+        if kind == "agent_message":
+            for part in objects(item.get("content")):
+                # The encrypted content is what the script had the other agent send.
+                if "encrypted_content" in part:
+                    add_text(message, text_or_empty(part["encrypted_content"]))
         self._add_message(message)
 
     def _add_result(self, kind: str, item: Json, item_id: str, at: int) -> None:
