@@ -16,6 +16,9 @@ _NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
 }
 
+# While a test has a fixture, its process cannot send to these. A `*` stands for any text.
+HOSTS = ("api.openai.com", "*.openai.azure.com", "api.anthropic.com")
+
 
 def variables(url: str) -> dict[str, str | None]:
     """None stands for a variable to remove."""

@@ -78,7 +78,7 @@ class AssertionRoutes:
         changes = environment.variables(_url(Parameters(request, "url")))
         # The hosts that bypass a proxy extend a list which only the caller's environment has.
         changes = {name: value for name, value in changes.items() if name.lower() != "no_proxy"}
-        return json_response({"ok": True, "variables": changes})
+        return json_response({"ok": True, "variables": changes, "hosts": environment.HOSTS})
 
     async def mark(self, request: Request) -> Response:
         Parameters(request)
