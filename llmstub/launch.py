@@ -124,14 +124,11 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
         raise UsageError(f"{served}, and not with that --{unmet[0]}.", stop)
     if not swaps:
         raise Unavailable(f"{served}.", f"Swap its script with --step or --script. Or: {stop}")
-    if script is None:
-        with open(files.script, "rb") as file:
-            data = json.load(file) | settings.options
-    else:
-        # The command says all there is to the script, whatever flags the server started with.
-        data = {"strict": False, "seed": 0, "side_calls": False, **script.written}
     try:
-        return remote.load(loader.from_data(data), settings.fresh, keep_position=script is None)
+        if script:
+            return remote.load(script, settings.fresh)
+        saved = loader.from_saved(files.script, settings.options)
+        return remote.load(saved, settings.fresh, keep_position=True)
     except Gone:
         return None
 

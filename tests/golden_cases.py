@@ -313,7 +313,7 @@ def _decisions(dialect):
     yield Case("context window", script | {"context_window": 1}, [dialect.ask("plain", "hi " * 4)])
     yield Case("failed expect", {"steps": [expecting]}, [hi])
     yield Case("waived expect", {"steps": [expecting], "allow": ["expect_failed"]}, [hi])
-    yield Case("provider rule as a warning", script, [orphan])
+    yield Case("provider rule as a warning", script | {"strict": False}, [orphan])
     yield Case("provider rule waived", script | waived, [orphan])
     yield Case("tool not offered", {"steps": ["tool:f"]}, [hi])
     yield Case("credentials", script, [hi._replace(headers=dialect.caller)])

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from llmstub.cli.parsing import Args, Parser, from_environment
-from llmstub.core import jsontext, limits, names, values
+from llmstub.core import jsontext, kinds, limits, names, values
 from llmstub.core.errors import UsageError
 from llmstub.server.settings import DEFAULT_PORT, Settings
 from llmstub.sink.files import DEFAULT_DIR
@@ -18,7 +18,9 @@ def script_options(parser: Parser) -> None:
     parser.many("--step", "STEP", "a step, such as reply:hi; repeat it for more [LLMSTUB_STEP]")
     parser.value("--script", "FILE", "a YAML or JSON script", env=True)
     parser.value("--steps-dir", "DIR", "where to look a name up, before ./steps", env=True)
-    parser.switch("--strict", "refuse what a real provider would refuse", env=True)
+    strict = "refuse what a provider would refuse (the default); --no-strict only warns"
+    parser.switch("--strict", strict, env=True)
+    parser.many("--allow", "CODE", "waive a problem, warning or finding; repeat it for more")
     parser.switch("--side-calls", "answer calls that offer no tools with auto", env=True)
     parser.value(
         "--seed", "N", "changes ids and chances", partial(values.whole, least=-(10**18)), True
@@ -61,6 +63,7 @@ def settings(args: Args, **fixed: Any) -> Settings:
 
 def script_flags(args: Args) -> dict[str, Any]:
     given = {key: getattr(args, key, None) for key in ("strict", "seed", "side_calls")}
+    given["allow"] = kinds.checked_codes(getattr(args, "allow", None) or (), "--allow") or None
     return {key: value for key, value in given.items() if value is not None}
 
 

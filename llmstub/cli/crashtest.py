@@ -8,7 +8,7 @@ from llmstub.cli import choosing, output, running
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import kinds, values
 from llmstub.core.errors import UsageError
-from llmstub.core.text import quote, shorten, suggest
+from llmstub.core.text import quote, shorten
 from llmstub.crashtest import findings
 from llmstub.crashtest.grid import report
 from llmstub.crashtest.junit import junit
@@ -43,7 +43,6 @@ def _options(parser: Parser) -> None:
     parser.value("--ready", "URL", "the service is ready once this answers")
     parser.value("--signal", "KILL|TERM|INT", "how to end it (default: KILL)", _signal)
     parser.value("--verify", "CMD", "a check to run in the work folder afterwards", command_line)
-    parser.many("--allow", "CODE", "waive a finding or warning")
     parser.value("--junit", "FILE", "also write the result as JUnit XML")
     parser.value("--report", "FILE", "also write one HTML page with every point and its trace")
     parser.value("--timeout", "SECS", "how long one run may take (default: 60)", values.seconds)
@@ -72,10 +71,7 @@ def _coverage(args: Args) -> Coverage:
 
 
 def _check_flags(args: Args) -> None:
-    codes = (*findings.CODES, *kinds.CODES)
-    for code in args.allow or ():
-        if code not in codes:
-            raise UsageError(f"--allow: {quote(code, 60)} is not a code.", suggest(code, codes))
+    kinds.checked_codes(args.allow or (), "--allow", (*findings.CODES, *kinds.CODES))
     example = f"As in: --ready 'http://127.0.0.1:${SERVICE_PORT}/health'"
     if bool(args.service) != bool(args.ready):
         raise UsageError("--service and --ready go together.", example)
@@ -90,6 +86,7 @@ def _crashtest(args: Args) -> int:
     _check_flags(args)
     coverage = _coverage(args)
     given = {key: getattr(args, key) for key in _TRIAL_OPTIONS if getattr(args, key) is not None}
+    args.allow = [code for code in args.allow or () if code in kinds.CODES]  # Those of a script.
     trial = Trial(
         running.settings(args, "crash")._replace(quiet=True),
         choosing.given_script(args) or choosing.named_script(args),

@@ -152,6 +152,8 @@ class Refusal(NamedTuple):
     always: bool = False
     """It is refused without ``strict`` too, because there is nothing to answer."""
     status: int = 400
+    is_disputed: bool = False
+    """Some sources show the provider accepting it, so it is only ever a warning."""
 
 
 @dataclass(slots=True)

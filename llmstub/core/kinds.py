@@ -1,6 +1,10 @@
 """The names that scripts use. Each has a row in docs/failures.md or docs/checks.md."""
 
-from typing import Literal, TypedDict, get_args
+from collections.abc import Sequence
+from typing import Literal, NotRequired, TypedDict, get_args
+
+from llmstub.core.errors import UsageError
+from llmstub.core.text import quote, suggest
 
 ErrorKind = Literal[
     "auth",
@@ -79,6 +83,7 @@ ProviderCode = Literal[
 Code = Literal[
     ProviderCode,
     "expect_failed",
+    "expect_unreached",
     "capture_failed",
     "auto_failed",
     "regex_too_slow",
@@ -108,8 +113,17 @@ PROVIDER_CODES: tuple[str, ...] = get_args(ProviderCode)
 CODES: tuple[str, ...] = get_args(Code)
 
 
+def checked_codes(codes: Sequence[str], option: str, known: Sequence[str] = CODES) -> list[str]:
+    for code in codes:
+        if code not in known:
+            raise UsageError(f"{option}: {quote(code, 60)} is not a code.", suggest(code, known))
+    return list(codes)
+
+
 class Finding(TypedDict):
     """A problem or a warning. It is a mapping because logs and commands print it as it is."""
 
     code: str
     message: str
+    disputed: NotRequired[bool]
+    """It is a provider's rule whose sources conflict."""

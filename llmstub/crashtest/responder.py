@@ -183,9 +183,13 @@ class CrashResponder(CallLimit, Selector):
         request, decision = call.request, call.decision
         if call.number is None:
             return None
+        sure = [warning for warning in decision.findings.warnings if "disputed" not in warning]
         for kept, found in (
             (self.recording.problems, decision.findings.problems),
-            (self.recording.warnings, decision.findings.warnings),
+            (
+                self.recording.warnings,
+                sure,
+            ),
         ):
             kept += [finding(f["code"], f"Call {call.number}: {f['message']}") for f in found]
         if request.conversation is None or (request.route and request.route.respond):

@@ -32,6 +32,8 @@ _DELIVERY_KEYS = (
     "headers",
     "retry_after",
 )
+# A model can make these mistakes, so the call is answered. But the test then misses its tool.
+_TOOL_NEVER_RUNS = ("tool_not_offered", "arguments_invalid")
 
 
 class Findings:
@@ -44,15 +46,18 @@ class Findings:
         self.waived: list[Finding] = []
 
     def add_problem(self, code: str, message: str) -> None:
-        self._add(self.problems, code, message)
+        self._add(self.problems, {"code": code, "message": message})
 
     def add_warning(self, code: str, message: str) -> None:
-        self._add(self.warnings, code, message)
+        self._add(self.warnings, {"code": code, "message": message})
 
-    def _add(self, findings: list[Finding], code: str, message: str) -> None:
-        if code in self._allow:
+    def add_disputed(self, code: str, message: str) -> None:
+        self._add(self.warnings, {"code": code, "message": message, "disputed": True})
+
+    def _add(self, findings: list[Finding], finding: Finding) -> None:
+        if finding["code"] in self._allow:
             findings = self.waived
-        finding: Finding = {"code": code, "message": shorten(message, 4000)}
+        finding["message"] = shorten(finding["message"], 4000)
         if finding not in findings:
             findings.append(finding)
 
@@ -174,7 +179,7 @@ def _play(
     if any(problem["code"] not in script.allow for problem in problems):
         return fail_test(request, problems, findings)
     for problem in problems:
-        findings.add_problem(**problem)
+        findings.add_problem(problem["code"], problem["message"])
     try:
         resolved = _resolve(script, selection.step, captured, conversation)
     except AutoFailed as error:
@@ -189,7 +194,8 @@ def _play(
     for sentence in rendered.unapplied:
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
     for code, message in fit.misfits(resolved.step, resolved.answer, conversation):
-        findings.add_warning(code, message)
+        add = findings.add_problem if code in _TOOL_NEVER_RUNS else findings.add_warning
+        add(code, message)
     return Decision(rendered.plan, findings, selection, resolved, rendered.usage, stamp)
 
 
@@ -232,7 +238,7 @@ def _look_up(request: ParsedRequest, findings: Findings) -> Decision:
 
 def fail_test(request: ParsedRequest, problems: list[Finding], findings: Findings) -> Decision:
     for problem in problems:
-        findings.add_problem(**problem)
+        findings.add_problem(problem["code"], problem["message"])
     message = " ".join(problem["message"] for problem in problems)
     failure = Failure(message=f"llmstub: {message}", code=problems[0]["code"])
     return refuse(request, failure, findings)
@@ -243,10 +249,12 @@ def _enforce(refusals: Iterable[Refusal], script: Script, findings: Findings) ->
     enforced = None
     seen = set()
     for refusal in refusals:
-        if refusal.code in seen:
+        if (refusal.code, refusal.is_disputed) in seen:
             continue
-        seen.add(refusal.code)
-        if refusal.always or (script.strict and refusal.code not in script.allow):
+        seen.add((refusal.code, refusal.is_disputed))
+        if refusal.is_disputed:
+            findings.add_disputed(refusal.code, refusal.message)
+        elif refusal.always or (script.strict and refusal.code not in script.allow):
             findings.add_problem(refusal.code, refusal.message)
             enforced = enforced or refusal
         else:

@@ -1,4 +1,4 @@
-"""Fitting an answer to its request: each call's kind, and warnings where the two do not fit."""
+"""Fitting an answer to its request: each call's kind, and findings where the two do not fit."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ from llmstub.script.schema import Step
 _LONGEST_MEAN_TOKEN = 6
 
 Misfit = tuple[str, str]
-"""The code of a warning, and its message."""
+"""The code of a problem or warning, and its message."""
 
 
 def as_offered(answer: Answer, conversation: Conversation) -> Answer:

@@ -36,6 +36,11 @@ def from_file(path: FilePath, options: Options | None = None) -> Script:
     return load(files.read_file(os.fspath(path)), options)
 
 
+def from_saved(path: str, options: Options) -> Script:
+    """A stub's saved script. It was within the limit when it was given, but is saved indented."""
+    return load(files.read_file(path, os.path.getsize(path)), options)
+
+
 def from_arguments(
     steps: Sequence[Any], file: FilePath | None, name: str | None, options: Options
 ) -> Script:
@@ -55,7 +60,7 @@ def from_arguments(
 
 
 def load(source: Document, options: Options | None = None) -> Script:
-    """``options`` override the script's own."""
+    """``options`` override the script's own, but ``allow`` adds to it."""
     is_list = isinstance(source.data, list)
 
     def in_source(path: Path) -> Path:
@@ -80,6 +85,20 @@ def load(source: Document, options: Options | None = None) -> Script:
     return script
 
 
+def with_defaults(script: Script, defaults: Options) -> Script:
+    """The script with those options that it does not set itself. ``allow`` adds to its own."""
+    data = _overridden(defaults, script.written)
+    return script if data == script.written else from_data(data)
+
+
+def _overridden(given: Options, options: Options) -> dict[str, Any]:
+    merged = {**given, **options}
+    first, second = given.get("allow"), options.get("allow")
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        merged["allow"] = [*(code for code in first if code not in second), *second]
+    return merged
+
+
 def _validated(data: Options) -> Script:
     try:
         return Script.model_validate(data)
@@ -92,7 +111,7 @@ def _expanded(given: Any, options: Options) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         kind = jsontext.kind_of(given)
         raise ScriptIssue((), f"a script is a list of steps or a mapping with steps, not {kind}.")
-    data = document.plain({**given, **options})
+    data = document.plain(_overridden(given, options))
     data = {key: value for key, value in data.items() if value is not None and key != "$schema"}
     _expand_steps(data, ("steps",))
     _expand_steps(data, ("rules",))

@@ -30,7 +30,9 @@ from llmstub.script.document import ScriptIssue
 # Validating in this context skips the checks on texts, which an agent's captured text may break.
 ANY_TEXT = {"any_text": True}
 
-RULE_KEYS = ("when", "times", "chance")
+# A rule needs one of these.
+RULE_CONDITIONS = ("when", "times", "chance")
+RULE_KEYS = (*RULE_CONDITIONS, "optional")
 
 
 def _not_empty(text: str, info: ValidationInfo) -> str:
@@ -162,6 +164,7 @@ class Step(_Written):
     when: Condition = None
     times: Positive | None = None
     chance: Annotated[float, Field(ge=0, le=1), _NUMBER] | None = None
+    optional: bool = False
 
     @cached_property
     def captures(self) -> dict[str, Capture]:
@@ -192,7 +195,7 @@ class ScriptKeys(_Written):
     side_calls: bool = False
     then: Then = "last"
     advance: Advance = "call"
-    strict: bool = False
+    strict: bool = True
     seed: int = 0
     allow: list[Code] = []
     context_window: Positive | None = None

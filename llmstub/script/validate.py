@@ -7,7 +7,7 @@ from llmstub.core import jsontext, names
 from llmstub.core.match_keys import BadMatch, checked_regex
 from llmstub.script.document import Path, ScriptIssue
 from llmstub.script.model import Script
-from llmstub.script.schema import RULE_KEYS, Step, Tokens, UsageSpec
+from llmstub.script.schema import RULE_CONDITIONS, RULE_KEYS, Step, Tokens, UsageSpec
 from llmstub.script.sequence import StepSequence
 
 _CONTENT = ("reply", "refusal", "json", "chunks", "finish", "tool", "tools", "reasoning", "auto")
@@ -48,7 +48,7 @@ def check_script(script: Script) -> None:
         path = ("rules", index)
         if "repeat" in rule.written:
             raise ScriptIssue((*path, "repeat"), "only a step can have it.", "A rule has times.")
-        if not _first_of(RULE_KEYS, rule):
+        if not _first_of(RULE_CONDITIONS, rule):
             raise ScriptIssue(path, "it would take every call.", "Give it when, times or chance.")
         _check_step(rule, path)
 

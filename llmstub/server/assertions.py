@@ -17,7 +17,7 @@ from llmstub.script import library
 from llmstub.server.exchange import has_left, json_response, limited_body, stub_name
 from llmstub.server.parameters import Parameters
 from llmstub.server.registry import StubRegistry
-from llmstub.server.verdict import calls_as_text, judge
+from llmstub.server.verdict import between_tests, calls_as_text, for_stub, judge, without_fixture
 from llmstub.server.waits import sleep
 from llmstub.sink import check
 from llmstub.sink.effects import effects_in
@@ -126,13 +126,11 @@ class AssertionRoutes:
     async def verdict(self, request: Request) -> Response:
         given = Parameters(request, "url", "all_played", "strays")
         source = await self._source(request)
-        own_source = _ServedSource(self.registry, self.registry.settings.name)
-        own = LogView(own_source, _mark(given, "strays"))
+        own = self._own_view(given)
 
         def decide() -> dict[str, Any]:
             own.read()
-            prefix = f"/stubs/{source.name}/"
-            strays = [entry for entry in own.entries if entry.path.startswith(prefix)]
+            strays = for_stub(source.name, own.entries)
             all_played = given.flag("all_played")
             verdict = judge(LogView(source, Mark()), strays, _base_url(given), all_played)
             failure = verdict.error
@@ -143,6 +141,26 @@ class AssertionRoutes:
             return {"ok": True, "failure": failure, "warnings": warnings, "strays": str(own.end())}
 
         return json_response(await asyncio.to_thread(decide))
+
+    async def strays(self, request: Request) -> Response:
+        given = Parameters(request, "url", "strays")
+        name, base_url, own = stub_name(request), _base_url(given), self._own_view(given)
+        await self.registry.settled()
+
+        def decide() -> dict[str, Any]:
+            own.read()
+            answer = {"ok": True, "failure": None, "warning": None, "strays": str(own.end())}
+            if strays := for_stub(name, own.entries):
+                answer["failure"] = without_fixture(strays, base_url)
+                answer["warning"] = between_tests(strays, base_url)
+            return answer
+
+        return json_response(await asyncio.to_thread(decide))
+
+    def _own_view(self, given: Parameters) -> LogView:
+        """The server's own stub logs the calls for a stub that is not loaded."""
+        source = _ServedSource(self.registry, self.registry.settings.name)
+        return LogView(source, _mark(given, "strays"))
 
     async def transcript(self, request: Request) -> Response:
         base_url = _base_url(Parameters(request, "url"))

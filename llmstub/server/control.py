@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from llmstub.core import clock, jsontext
+from llmstub.core import clock, jsontext, kinds
 from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
 from llmstub.report.live import LivePage
 from llmstub.report.page import ask_for_token
@@ -80,6 +80,7 @@ class ControlApp:
             ("POST", "/stubs/{name}/wait", assertions.wait),
             ("GET", "/stubs/{name}/check", assertions.check),
             ("GET", "/stubs/{name}/verdict", assertions.verdict),
+            ("GET", "/stubs/{name}/strays", assertions.strays),
             ("GET", "/stubs/{name}/transcript", assertions.transcript),
         )
         self._listed = ", ".join(f"{method} /_llmstub{path}" for method, path, _ in table[1:])
@@ -141,10 +142,11 @@ class ControlApp:
         return json_response({"ok": True, **self.registry.get(stub_name(request)).status()})
 
     async def load(self, request: Request) -> Response:
-        given = Parameters(request, "fresh", "keep_position", "strict")
+        given = Parameters(request, "fresh", "keep_position", "strict", "allow")
         name, fresh, keep = stub_name(request), given.flag("fresh"), given.flag("keep_position")
         body = await limited_body(request)
-        script = await asyncio.to_thread(_script, body, given.flag("strict"))
+        script = await asyncio.to_thread(_script, body, _script_defaults(given))
+        await self.registry.settled()  # A call that was sent before this belongs to the old script.
         answer = self.registry.load(name, script, fresh, keep)
         for key in ("url", "base_url"):
             answer[key] = self._as_reached(request, answer[key])
@@ -208,11 +210,17 @@ class ControlApp:
         return Response(data, headers=_PAGE_HEADERS, media_type="application/json")
 
 
-def _script(body: bytes, is_strict_by_default: bool) -> Script:
-    script = loader.load(files.parse(body, "The body"))
-    if is_strict_by_default:
-        return loader.from_data({"strict": True, **script.written})
-    return script
+def _script_defaults(given: Parameters) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    if given.text("strict") is not None:
+        defaults["strict"] = given.flag("strict")
+    if allow := given.text("allow"):
+        defaults["allow"] = kinds.checked_codes(allow.split(","), "allow")
+    return defaults
+
+
+def _script(body: bytes, defaults: dict[str, Any]) -> Script:
+    return loader.with_defaults(loader.load(files.parse(body, "The body")), defaults)
 
 
 def _raw(file: IO[bytes]) -> Iterator[bytes]:

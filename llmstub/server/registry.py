@@ -10,7 +10,6 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.text import suggest
 from llmstub.script import library, loader
-from llmstub.script.files import read_file
 from llmstub.script.model import Script
 from llmstub.server.responder import Responder
 from llmstub.server.settings import Settings
@@ -68,24 +67,18 @@ class StubRegistry:
         cursor = Cursor()
         resumed = resume and not fresh and bool(writer.state.place) and os.path.exists(files.script)
         if resumed:
-            # It was within the limit when it was given, and is saved in a longer form.
-            script = loader.load(read_file(files.script, os.path.getsize(files.script)), options)
+            script = loader.from_saved(files.script, options)
             cursor = writer.saved_cursor()
         elif script is None:
             script = loader.from_file(library.require(files.name, self.settings.steps_dir), options)
         responder = self.responder if files.name == self.settings.name else Responder()
         stub = StubState(writer, responder, self.settings.owns_process)
         server = {"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()}
-        stub.load(self._with_options(script), cursor, server=server, fresh=fresh, resumed=resumed)
+        script = loader.with_defaults(script, options)
+        stub.load(script, cursor, server=server, fresh=fresh, resumed=resumed)
         self.stubs[stub.name] = stub
         self.started.add(stub.name)
         return stub
-
-    def _with_options(self, script: Script) -> Script:
-        options = self.settings.options
-        if options.keys() <= script.written.keys():
-            return script
-        return loader.from_data(options | script.written)
 
     def add(
         self, name: str, script: Script | None, fresh: bool = False, resume: bool = False
@@ -113,7 +106,7 @@ class StubRegistry:
                 f"End it first with `llmstub stop --name {name}`.",
             )
         cursor = stub.writer.cursor if keep_position else Cursor()
-        script = self._with_options(script)
+        script = loader.with_defaults(script, self.settings.options)
         if not script.has_same_rules_as(stub.script):
             cursor = cursor._replace(rules=(), summaries={})
         stub.load(script, cursor, fresh=fresh, resumed=keep_position)

@@ -1,5 +1,6 @@
 """How a test's stub is judged when the test ends, for the pytest and vitest fixtures alike."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from llmstub.core.errors import LlmstubError
@@ -34,7 +35,8 @@ def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool
         return verdict
     tested_nothing = has_script and not has_calls
     # A stray call with this stub's own prefix came between tests that share the URL.
-    misdirected = [call for call in strays if not call.path.startswith(f"/stubs/{view.name}/")]
+    between = {entry.call for entry in for_stub(view.name, strays)}
+    misdirected = [entry for entry in strays if entry.call not in between]
     if misdirected:
         message = (
             f"{count(len(misdirected), 'call')} went to {quote(misdirected[0].path)}, not to this "
@@ -45,15 +47,30 @@ def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool
             return verdict._replace(error=message)
         verdict = verdict._replace(stray_warning=message)
     elif strays:
-        message = (
-            f"{count(len(strays), 'call')} came to {base_url} while no test had the fixture. "
-            "Is it late, or did an earlier test call the model without asking for the fixture?"
-        )
-        verdict = verdict._replace(stray_warning=message)
+        verdict = verdict._replace(stray_warning=between_tests(strays, base_url))
     awaits_calls = bool(state.steps or state.awaited_rules)
     if tested_nothing and awaits_calls and "script_unplayed" not in state.allow:
         return verdict._replace(unplayed_warning=f"script_unplayed: {SCRIPT_UNPLAYED}")
     return verdict
+
+
+def for_stub(name: str, strays: Iterable[LogEntry]) -> list[LogEntry]:
+    """Those that came for that stub while it was not loaded."""
+    return [entry for entry in strays if entry.path.startswith(f"/stubs/{name}/")]
+
+
+def between_tests(strays: list[LogEntry], base_url: str) -> str:
+    return (
+        f"{count(len(strays), 'call')} came to {base_url} while no test had the fixture. "
+        "Is it late, or did something call the model without asking for the fixture?"
+    )
+
+
+def without_fixture(strays: list[LogEntry], base_url: str) -> str:
+    return (
+        f"{count(len(strays), 'call')} came to {base_url} and got a 404, because this test does "
+        "not ask for the llmstub fixture. Ask for it, or end what an earlier test left running."
+    )
 
 
 def calls_as_text(source: Source, base_url: str, footer: str | None = None) -> str:

@@ -7,11 +7,12 @@ gives that up: there each test's stub has the same name, and a fresh log.
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llmstub.client import Remote
+from llmstub.core import kinds
 from llmstub.core.errors import LlmstubError
 from llmstub.dialects import environment
 from llmstub.script import loader
@@ -23,15 +24,24 @@ from llmstub.sink.reader import Reader
 from llmstub.testing.local import Local
 from llmstub.testing.stub import AttachedStub, StubWarning
 
-_UNSCRIPTED = {
-    False: loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"]}),
-    True: loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"], "strict": True}),
-}
+_UNSCRIPTED = loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"]})
 
 
 class Options(NamedTuple):
-    strict: bool = False
+    strict: bool | None = None
+    """None leaves it to the script and the server."""
     all_played: bool = False
+    allow: Sequence[str] = ()
+
+    @property
+    def script_defaults(self) -> dict[str, Any]:
+        defaults: dict[str, Any] = {}
+        if self.strict is not None:
+            defaults["strict"] = bool(self.strict)
+        if self.allow:
+            codes = [self.allow] if isinstance(self.allow, str) else self.allow
+            defaults["allow"] = kinds.checked_codes(codes, "allow")
+        return defaults
 
 
 class FixtureServer:
@@ -93,9 +103,10 @@ class FixtureStub:
         self._all_played = options.all_played
         self._is_shared = is_shared
         self._has_warned = False
-        backend.load(_UNSCRIPTED[options.strict], fresh=is_shared)
+        defaults = options.script_defaults
+        backend.load(loader.with_defaults(_UNSCRIPTED, defaults), fresh=is_shared)
         url = f"{backend.server_url}/stubs/{backend.name}"
-        self.stub = AttachedStub(backend, url, {"strict": True} if options.strict else {})
+        self.stub = AttachedStub(backend, url, defaults)
         self.variables = environment.variables(self.stub.url)
         self.is_judged = False
         """The test has failed or was skipped, so its teardown has nothing to add."""

@@ -24,6 +24,7 @@ class Local(LocalSource):
         return super().open(offset)
 
     def load(self, script: Script, fresh: bool = False, keep_position: bool = False) -> None:
+        self._server.settle()  # A call that was sent before this belongs to the old script.
         self._server.call(lambda: self._registry.load(self.name, script, fresh, keep_position))
 
     def unload(self) -> None:

@@ -16,8 +16,10 @@ _SHARED_SERVER: pytest.StashKey[FixtureServer] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    lenient = "If false, only warn of what a real provider would refuse."
+    parser.addini("llmstub_strict", lenient, type="bool", default=None)
+    parser.addini("llmstub_allow", "The codes of problems and warnings to waive.", type="args")
     for name, meaning in (
-        ("strict", "Refuse what a real provider would refuse."),
         ("all_played", "Fail a test that leaves steps of its script unplayed."),
         ("shared_url", "Give all tests one URL, set before any module is imported."),
     ):
@@ -25,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    line = "llmstub(strict, all_played): set llmstub_strict and llmstub_all_played for a test."
+    line = "llmstub(strict, all_played, allow): set those llmstub_ options for a test."
     config.addinivalue_line("markers", line)
 
 
@@ -62,9 +64,10 @@ def _options(request: pytest.FixtureRequest) -> Options:
     chosen = {name: request.config.getini(f"llmstub_{name}") for name in Options._fields}
     for marker in reversed(list(request.node.iter_markers("llmstub"))):
         if marker.args or not marker.kwargs.keys() <= chosen.keys():
-            pytest.fail("The llmstub marker takes only strict= and all_played=.", pytrace=False)
+            message = "The llmstub marker takes only strict=, all_played= and allow=."
+            pytest.fail(message, pytrace=False)
         chosen |= marker.kwargs
-    return Options(**{name: bool(value) for name, value in chosen.items()})
+    return Options(**chosen)
 
 
 @pytest.fixture(scope="session")

@@ -128,7 +128,8 @@ class Stub:
         __tracebackhide__ = True
         if not (steps or script or options):
             raise UsageError("load needs steps, script= or rules=.")
-        loaded = loader.from_arguments(steps, script, None, self._default_options | options)
+        loaded = loader.from_arguments(steps, script, None, options)
+        loaded = loader.with_defaults(loaded, self._default_options)
         self._backend.load(loaded, keep_position=keep_position)
 
     @property

@@ -4,10 +4,10 @@ import json
 
 import pytest
 from cloud_and_completions_rule_cases import CLOUD_AND_COMPLETIONS_RULES, PATHS
-from helpers import chat, codes, offering, result, send
+from helpers import assistant, chat, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
-from rule_cases import HI, RULES, items, output
+from rule_cases import ENCRYPTED, HI, RULES, THOUGHT, claude, items, output
 from sdks import simplest
 
 from llmstub.core.kinds import PROVIDER_CODES
@@ -19,6 +19,12 @@ CASES = [
     pytest.param(dialect, *rule, id=f"{dialect}-{rule[0]}")
     for dialect, rules in (RULES | CLOUD_AND_COMPLETIONS_RULES).items()
     for rule in rules
+]
+# The sources of these rules conflict.
+DISPUTED = [
+    items(THOUGHT, assistant("a"), HI),
+    items(ENCRYPTED, assistant("a"), HI),
+    claude(HI, assistant([]), HI),
 ]
 
 
@@ -37,13 +43,24 @@ def parsed(dialect, body):
 def test_a_rule_fires_and_its_nearest_valid_request_passes(
     shared, dialect, code, wrong, right, words
 ):
-    shared.load("reply:{}", strict=True, allow=["answer_impossible"])
+    shared.load("reply:{}", allow=["answer_impossible"])
     refused = send(shared.url + path_for(dialect, wrong), wrong)
-    assert codes(shared.requests[-1].problems) == [code]
-    assert refused.status == (404 if "not persisted" in words else 400)
-    assert words in refused.json.get("error", refused.json)["message"]
+    if wrong in DISPUTED:
+        (warning,) = shared.requests[-1].warnings
+        assert (refused.status, shared.requests[-1].problems) == (200, [])
+        assert warning["code"] == code and words in warning["message"]
+    else:
+        assert codes(shared.requests[-1].problems) == [code]
+        assert refused.status == (404 if "not persisted" in words else 400)
+        assert words in refused.json.get("error", refused.json)["message"]
     assert send(shared.url + path_for(dialect, right), right).status == 200
     assert shared.requests[-1].warnings == shared.requests[-1].problems == []
+
+
+def test_a_disputed_rule_hides_no_sure_one_of_its_code(shared):
+    shared.load("reply:a")
+    body = items(THOUGHT, assistant("a"), HI, {**THOUGHT, "id": "rs_2"}, HI)
+    assert send(f"{shared.url}/v1/responses", body).status == 400
 
 
 def test_every_rule_has_a_case():
@@ -84,7 +101,7 @@ def test_every_code_has_a_case():
 
 def test_without_strict_it_is_a_warning_and_allow_waives_it(shared):
     seen = []
-    for options in ({}, {"allow": ["tool_result_orphaned"], "strict": True}):
+    for options in ({"strict": False}, {"allow": ["tool_result_orphaned"]}):
         shared.load("reply:a", **options)
         assert chat(shared, HI, result("a")).status == 200
         seen.append(codes(shared.requests[-1].warnings + shared.requests[-1].problems))
@@ -109,14 +126,14 @@ def test_a_response_id_carries_its_open_calls_and_whether_it_was_stored(shared):
         first = send(url, items(store=store)).json
         given = [output(first["output"][0]["call_id"])] if answered else []
         send(url, json.dumps(items(*given, previous_response_id=first["id"])).encode())
-        found.append(codes(shared.requests[-1].warnings))
+        found.append(codes(shared.requests[-1].problems))
     assert found == [[], ["tool_call_unanswered"], ["previous_response_unknown"]]
 
 
-def test_a_step_that_calls_a_tool_not_on_offer_is_a_warning_even_under_strict(shared):
-    shared.load("tool:search", strict=True)
+def test_a_step_that_calls_a_tool_not_on_offer_is_a_problem_and_is_answered(shared):
+    shared.load("tool:search")
     assert chat(shared, tools=offering("fetch")).status == 200
-    assert shared.requests[-1].warnings == [
+    assert shared.requests[-1].problems == [
         {
             "code": "tool_not_offered",
             "message": "The step calls the tool 'search'; the request offers fetch.",

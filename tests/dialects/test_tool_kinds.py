@@ -133,10 +133,10 @@ def test_chat_has_custom_tools_too(llmstub, stream):
         ([{"type": "shell"}], tool("shell", {"cmd": "ls"}), "'commands' is a required property"),
     ],
 )
-def test_a_call_that_the_agent_cannot_run_gets_a_warning(stub, tools, step, words):
+def test_a_call_that_the_agent_cannot_run_is_told(stub, tools, step, words):
     ask((server := stub(step)).url, "go", tools)
-    (warning,) = server.requests[0].warnings
-    assert words in warning["message"]
+    (finding,) = server.requests[0].problems + server.requests[0].warnings
+    assert words in finding["message"]
 
 
 def test_a_deferred_tool_is_imported_by_the_name_that_it_is_offered_under(tmp_path):

@@ -128,7 +128,7 @@ def test_long_scripted_call_ids_make_no_long_id_and_are_still_followed(shared):
     for given in (results[::-1], results[:1]):
         responses(shared, input=given, previous_response_id=first["id"])
         responses(shared, input=references + given)
-        found += [codes(request.warnings) for request in shared.requests[-2:]]
+        found += [codes(request.problems) for request in shared.requests[-2:]]
     assert found == [[], [], ["tool_call_unanswered"], ["tool_call_unanswered"]]
 
 

@@ -76,16 +76,14 @@ def test_a_wrong_agent_is_named(agent, words):
         Stub(agents={"a": agent})
 
 
-def test_a_side_call_that_takes_a_tool_step_fails_all_played(cli, stub):
+def test_a_side_call_that_takes_a_tool_step_is_a_problem(cli, stub):
     server = stub("tool:search", "reply:done")
     chat(server, "Which model?")
-    assert codes(cli.inline("sink", "check").json["warnings"]) == ["tool_not_offered"]
+    assert codes(cli.inline("sink", "check", code=1).json["problems"]) == ["tool_not_offered"]
     chat(server, "task", tools=offering("search"))
-    assert codes(cli.inline("sink", "check").json["warnings"]) == [
-        "tool_not_offered",
-        "step_stolen",
-    ]
-    assert "--side-calls" in cli.inline("sink", "check", "--all-played", code=1).json["error"]
+    found = cli.inline("sink", "check", code=1).json
+    assert codes(found["problems"]) == ["tool_not_offered", "step_stolen"]
+    assert "--side-calls" in found["error"]
     with pytest.raises(AssertionError, match="Call 0: step_stolen"):
         server.check(all_played=True)
 

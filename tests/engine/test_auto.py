@@ -171,12 +171,13 @@ OTHER = {"type": "function", "function": {"name": "other"}}
         (reply('{"or', finish_reason="length"), asking_for(REFUND), None, ""),
     ],
 )
-def test_a_step_that_does_not_fit_its_request_gets_a_warning(shared, step, more, code, words):
+def test_a_step_that_does_not_fit_its_request_is_told(shared, step, more, code, words):
     shared.load(step)
     assert chat(shared, tools=TOOLS, **more).status == 200
-    warnings = shared.requests[-1].warnings
-    assert codes(warnings) == ([code] if code else [])
-    assert all(words in warning["message"] for warning in warnings)
+    request = shared.requests[-1]
+    found = request.problems if code == "arguments_invalid" else request.warnings
+    assert codes(found) == codes(request.problems + request.warnings) == ([code] if code else [])
+    assert all(words in finding["message"] for finding in found)
 
 
 def function(schema):
@@ -196,7 +197,7 @@ def function(schema):
 )
 @pytest.mark.parametrize("auto", [False, True])
 def test_what_is_no_schema_is_never_an_internal_error(stub, schema, auto):
-    server = stub(tool("f", auto=auto))
+    server = stub(tool("f", auto=auto), strict=False, allow=["arguments_invalid"])
     chat(server, tools=function(schema))
     assert codes(server.requests[0].problems) in ([], ["auto_failed"])
 
@@ -260,7 +261,7 @@ def test_auto_keeps_what_the_script_gave(shared, schema, given, sent, warned, re
     shared.load(tool("f", {"v": given}, auto=True))
     tools = function({"$defs": {"Node": NODE}, "properties": {"v": schema}, "required": required})
     assert arguments(chat(shared, tools=tools)) == {"v": sent}
-    assert codes(shared.requests[-1].warnings) == warned
+    assert codes(shared.requests[-1].problems) == warned
 
 
 @pytest.mark.parametrize(

@@ -70,9 +70,9 @@ def test_an_unmet_expectation_keeps_its_step_unless_it_is_allowed():
     assert (codes(allowed.findings.waived), text_of(allowed)) == (["expect_failed"], "a")
 
 
-def test_strict_turns_a_providers_warning_into_a_refusal():
-    lenient = decided(call("hi", ORPHAN), "reply:a")
-    strict = decided(call("hi", ORPHAN), "reply:a", strict=True)
+def test_without_strict_a_providers_refusal_is_a_warning():
+    lenient = decided(call("hi", ORPHAN), "reply:a", strict=False)
+    strict = decided(call("hi", ORPHAN), "reply:a")
     assert (lenient.plan.status, strict.plan.status) == (200, 400)
     assert strict.findings.problems == lenient.findings.warnings != []
 

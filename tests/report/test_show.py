@@ -44,7 +44,7 @@ def test_show_tells_only_what_is_new_and_how_calls_ended(cli, stub):
         "user \\x1b[2Jgo\\rcall 9",
         "note tools removed: f",
         "→ tool f {} (the same call 2 times now)",
-        "warning tool_not_offered: The step calls the tool 'f'; the request offers no tools.",
+        "problem tool_not_offered: The step calls the tool 'f'; the request offers no tools.",
     ]
 
 

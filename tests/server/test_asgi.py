@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-from helpers import CHAT, chat, chat_body, codes, connect, send, until, wire
+from helpers import CHAT, chat, chat_body, codes, connect, offering, send, until, wire
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -50,7 +50,8 @@ def serving(cli, server):
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_stock_server_plays_the_script_and_sees_a_client_leave(cli, server):
     with serving(cli, server) as url:
-        assert chat(url).message["tool_calls"][0]["function"]["name"] == "search"
+        (call,) = chat(url, tools=offering("search")).message["tool_calls"]
+        assert call["function"]["name"] == "search"
         deltas = [event["choices"][0]["delta"] for event in chat(url, stream=True).events]
         assert "".join(delta.get("content", "") for delta in deltas) == "one two"
         with connect(url) as client:

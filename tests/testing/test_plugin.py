@@ -37,6 +37,7 @@ def test_swallows(llmstub):
 def test_asserts(llmstub):
     assert chat(llmstub, "what the agent said").text == "something else"
 
+@pytest.mark.llmstub(strict=False)
 def test_warns(llmstub):
     chat(llmstub, calling("a"))
 
@@ -117,7 +118,6 @@ def test_a_step_may_be_left(llmstub):
     llmstub.load("reply:a", "reply:b")
     chat(llmstub)
 
-@pytest.mark.llmstub(strict=True)
 def test_refused(llmstub):
     llmstub.load("reply:a")
     chat(llmstub, calling("a"))
@@ -132,7 +132,9 @@ def test_a_script_that_got_no_call_is_a_warning_and_options_demand_more(project)
     project.makepyfile(DEMANDING)
     run = project.runpytest_subprocess("--strict-markers", *OTHER_PLUGINS)
     run.assert_outcomes(passed=4, failed=1, errors=1, warnings=1)
-    run.stdout.fnmatch_lines(["*only strict= and*", "*StubWarning: script_unplayed*import time*"])
+    run.stdout.fnmatch_lines(
+        ["*only strict=, all_played= and*", "*StubWarning: script_unplayed*import time*"]
+    )
     run = project.runpytest_subprocess("-ollmstub_all_played=true", *OTHER_PLUGINS)
     run.assert_outcomes(passed=2, failed=3, errors=1)
     run.stdout.fnmatch_lines(["E *script_unplayed*", "E *never reached*", "E *_unanswered*"])

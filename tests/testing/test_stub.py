@@ -93,7 +93,7 @@ def test_connect_sees_calls_from_then_on(stub):
 
 
 def test_check_tells_of_each_warning_once(stub):
-    server = stub()
+    server = stub(strict=False)
     chat(server, result("a"))
     with pytest.warns(StubWarning, match="Call 0: tool_result_orphaned"):
         server.check()

@@ -58,6 +58,7 @@ WORDING = {
         "content_empty",
         "messages.{at}: all messages must have non-empty content except for the optional final "
         "assistant message",
+        is_disputed=True,
     ),
     "text_empty": Refusal("content_empty", "messages: text content blocks must be non-empty"),
     "system_empty": Refusal("content_empty", "system: text content blocks must be non-empty"),

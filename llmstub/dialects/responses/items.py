@@ -121,7 +121,7 @@ class ItemReader:
         if role == "assistant":
             # The provider pairs the items that it stored by their ids.
             if not item_id and (self._conversation.options.store or not self._is_self_contained):
-                self._end_turn()
+                self._end_turn(is_disputed=True)
             turn = self._turn(item_id, at)
             add_text(turn, content(item.get("content"), "input", at, "content")[0])
             turn.item_ids = (*turn.item_ids, item_id)
@@ -190,14 +190,15 @@ class ItemReader:
         self._end_turn()
         self._conversation.messages.append(message)
 
-    def _end_turn(self) -> None:
+    def _end_turn(self, is_disputed: bool = False) -> None:
         if self._lone_reasoning:
             self._refuse(
                 "reasoning_orphaned",
                 f"Item '{self._lone_reasoning}' of type 'reasoning' was provided without its "
                 "required following item.",
+                is_disputed,
             )
         self._lone_reasoning = ""
 
-    def _refuse(self, code: str, words: str) -> None:
-        self._conversation.refusals.append(Refusal(code, words, "input"))
+    def _refuse(self, code: str, words: str, is_disputed: bool = False) -> None:
+        self._conversation.refusals.append(Refusal(code, words, "input", is_disputed=is_disputed))
