@@ -61,9 +61,13 @@ class Remote:
         return self._json("GET", f"/stubs/{self.name}")
 
     def load(
-        self, script: "Script", fresh: bool = False, keep_position: bool = False
+        self,
+        script: "Script",
+        fresh: bool = False,
+        keep_position: bool = False,
+        resume: bool = False,
     ) -> dict[str, Any]:
-        query = urlencode({"fresh": fresh, "keep_position": keep_position})
+        query = urlencode({"fresh": fresh, "keep_position": keep_position, "resume": resume})
         data = jsontext.dumps(script.written).encode()
         return self._json("PUT", f"/stubs/{self.name}?{query}", data)
 

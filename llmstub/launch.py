@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from llmstub.core import clock, errors
 from llmstub.core.collector import collect_less_often
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError
-from llmstub.script import loader
+from llmstub.script import library, loader
 from llmstub.script.model import Script
 from llmstub.server.settings import Settings
 from llmstub.sink.files import Files
@@ -124,11 +124,14 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
         raise UsageError(f"{served}, and not with that --{unmet[0]}.", stop)
     if not swaps:
         raise Unavailable(f"{served}.", f"Swap its script with --step or --script. Or: {stop}")
+    resumes = script is None and settings.resume
+    if script is None and resumes:
+        script = loader.from_saved(files.script, settings.options)
+    elif script is None:
+        path = library.require(settings.name, settings.steps_dir)
+        script = loader.from_file(path, settings.options)
     try:
-        if script:
-            return remote.load(script, settings.fresh)
-        saved = loader.from_saved(files.script, settings.options)
-        return remote.load(saved, settings.fresh, keep_position=True)
+        return remote.load(script, settings.fresh, resume=resumes)
     except Gone:
         return None
 

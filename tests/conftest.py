@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from cloud_and_ollama_sdks import ACCESS_KEY, REGION, SECRET_KEY
@@ -38,7 +38,7 @@ def stub(tmp_path):
     """Makes a Stub whose log `cli` also finds. Unlike the llmstub fixture, it checks nothing."""
     with ExitStack() as stubs:
         yield lambda *steps, **more: stubs.enter_context(
-            Stub(*steps, dir=tmp_path / ".llmstub", **more)
+            closing(Stub(*steps, dir=tmp_path / ".llmstub", **more))
         )
 
 
@@ -54,5 +54,5 @@ def aws_keys(monkeypatch):
 @pytest.fixture(scope="module")
 def shared():
     """One stub for all the examples of a property test."""
-    with Stub() as one:
+    with closing(Stub()) as one:
         yield one

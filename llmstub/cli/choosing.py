@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from llmstub.cli.parsing import Args, Parser, from_environment
 from llmstub.core import jsontext, kinds, limits, names, values
 from llmstub.core.errors import UsageError
-from llmstub.server.settings import DEFAULT_PORT, Settings
+from llmstub.server.settings import DEFAULT_PORT, FLAG_OPTIONS, Settings
 from llmstub.sink.files import DEFAULT_DIR
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def settings(args: Args, **fixed: Any) -> Settings:
 
 
 def script_flags(args: Args) -> dict[str, Any]:
-    given = {key: getattr(args, key, None) for key in ("strict", "seed", "side_calls")}
-    given["allow"] = kinds.checked_codes(getattr(args, "allow", None) or (), "--allow") or None
+    given = {key: getattr(args, key, None) for key in FLAG_OPTIONS}
+    given["allow"] = kinds.checked_codes(given["allow"] or (), "--allow") or None
     return {key: value for key, value in given.items() if value is not None}
 
 

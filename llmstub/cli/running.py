@@ -4,10 +4,10 @@ import os
 
 from llmstub.cli import choosing, output, sink
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core import values
+from llmstub.core import limits, values
 from llmstub.core.text import count
 from llmstub.server.settings import Settings
-from llmstub.sink.check import ABOUT_THE_SCRIPT, Demands, describe
+from llmstub.sink.check import Demands, describe
 from llmstub.testing import run
 from llmstub.testing.workdir import Layout
 
@@ -30,21 +30,29 @@ def settings(args: Args, kind: str) -> Settings:
 def _run_options(parser: Parser) -> None:
     common_options(parser)
     parser.value("--timeout", "SECS", "kill the command, and fail, after this long", values.seconds)
-    parser.value("--max-calls", "N", "kill it, and fail, if it makes more calls", values.whole)
+    parser.value(
+        "--max-calls",
+        "N",
+        f"kill it, and fail, after more calls (default: {limits.CALLS})",
+        values.whole,
+    )
     sink.demand_options(parser)
 
 
 def _run(args: Args) -> int:
-    script = choosing.given_script(args) or choosing.named_script(args)
+    given = choosing.given_script(args)
+    script = given or choosing.named_script(args)
     chosen = settings(args, "run")
     for note in script.notes():
         output.say(f"llmstub: warning: {note}")
-    job = run.Job(args.command, Layout(args.copy, args.home), args.timeout, args.max_calls)
+    max_calls = limits.CALLS if args.max_calls is None else args.max_calls
+    layout = Layout(args.copy, args.home)
+    job = run.Job(args.command, layout, args.timeout, max_calls, bool(given or args.name))
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
     code, result = run.run(chosen, script, job, demands)
     for warning in result["warnings"]:
         # The others were shown with their calls.
-        if chosen.quiet or warning["code"] in ("step_stolen", "route_unknown", *ABOUT_THE_SCRIPT):
+        if chosen.quiet or warning["code"] == "route_unknown":
             output.say(f"llmstub: warning: {describe(warning)}")
     if not result["ok"]:
         output.say(f"llmstub: FAILED: {result['error']}\n{result['hint']}")

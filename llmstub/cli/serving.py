@@ -1,18 +1,13 @@
 """``serve`` and ``fixture llm-stub``."""
 
-import json
 import os
 
 from llmstub import launch
 from llmstub.cli import choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core.errors import ScriptError, UsageError
-from llmstub.script.model import Script
+from llmstub.core.errors import UsageError
+from llmstub.script import library
 from llmstub.sink.files import Files
-
-_RESUMES_ANOTHER = (
-    "It resumes its saved script, which is not the one given. --fresh plays that one."
-)
 
 
 def _options(parser: Parser) -> None:
@@ -39,14 +34,11 @@ def _serve(args: Args) -> int:
     if is_temporary:
         resume = False  # A new folder has nothing to resume.
     settings = choosing.settings(args, fresh=fresh, resume=resume, detached=detached)
-    given = choosing.given_script(args)
-    resumes_saved = resume and os.path.exists(Files(settings.dir, settings.name).script)
-    script = given if given or resumes_saved else choosing.named_script(args)
+    script = choosing.given_script(args)
+    if not (script or (resume and os.path.exists(Files(settings.dir, settings.name).script))):
+        library.require(settings.name, settings.steps_dir)  # A wrong name must leave no folder.
 
     def announce(answer: launch.Answer) -> None:
-        has_resumed = resume and not answer["already_running"]
-        if has_resumed and _plays_another(args, script, answer["path"]):
-            answer["warnings"] = [_RESUMES_ANOTHER]
         output.result(answer, on_stdout=not args.print_url)
         if args.print_url:
             print(answer["url"], flush=True)
@@ -56,20 +48,8 @@ def _serve(args: Args) -> int:
     elif args.attached:
         launch.serve_attached(settings, script, is_temporary, announce)
     else:
-        launch.serve(settings, script, swaps=given is not None, announce=announce)
+        launch.serve(settings, script, swaps=script is not None, announce=announce)
     return 0
-
-
-def _plays_another(args: Args, script: Script | None, saved: str) -> bool:
-    """Whether the saved script differs from the one that the command line asks for."""
-    if not (script or args.name):
-        return False
-    try:
-        given = (script or choosing.named_script(args)).written
-    except ScriptError:
-        return False
-    with open(saved, "rb") as file:
-        return not given.items() <= json.load(file).items()
 
 
 def _fixture(args: Args) -> int:

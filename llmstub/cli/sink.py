@@ -10,12 +10,12 @@ from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import printable
 from llmstub.sink import query
-from llmstub.sink.reader import checked_since
 from llmstub.sink.source import Source
+from llmstub.sink.window import checked_since
 
 
 def since_option(parser: Parser, help: str = "only calls since then") -> None:
-    parser.value("--since", "start|load|CALL", help, lambda text, _: checked_since(text))
+    parser.value("--since", "load|start|all|CALL", help, lambda text, _: checked_since(text))
 
 
 def _read_options(parser: Parser) -> None:
@@ -41,7 +41,7 @@ def _read_options(parser: Parser) -> None:
     parser.switch("--latest", "look only after the last assistant turn")
     parser.switch("--with-step", "also look in the stub's own answer")
     parser.switch("--hung-up", "its client left while it was waiting")
-    since_option(parser)
+    since_option(parser, "default: the last load for a minimum or wait, the run for a maximum")
     parser.value("--expect-min", "N", "exit 1 with fewer matches", values.whole)
     parser.value("--expect-max", "N", "exit 1 with more", values.whole)
     parser.value(
@@ -98,7 +98,7 @@ def refuse_the_log(path: str, source: Source, flag: str) -> None:
 
 
 def demand_options(parser: Parser) -> None:
-    parser.switch("--all-played", "also fail on steps that were never reached, or were stolen")
+    parser.switch("--all-played", "also fail on steps that were never reached")
     parser.switch("--allow-empty", "pass with no call at all")
     parser.switch("--fail-on-warning", "also fail on any warning")
 

@@ -20,8 +20,9 @@ from llmstub.report.transcript import Style, Transcript, diff_lines
 from llmstub.script import files
 from llmstub.sink import diff, pairing
 from llmstub.sink.gaps import gaps_in
-from llmstub.sink.reader import Reader, Since
+from llmstub.sink.reader import Reader
 from llmstub.sink.source import Source
+from llmstub.sink.window import Since
 
 
 def _show_options(parser: Parser) -> None:
@@ -43,7 +44,7 @@ def _show(args: Args) -> int:
 
 
 def _mind_gaps(reader: Reader, is_verdict: bool) -> None:
-    for gap in gaps_in(reader, bodies=True):
+    for gap in gaps_in(reader.state, reader.since, bodies=True):
         if is_verdict:
             raise gap.error("what changed")
         output.say(f"llmstub: warning: {gap.message}.")
@@ -66,7 +67,7 @@ def _events(source: Source, reader: Reader) -> list[Event]:
 def _diff_options(parser: Parser) -> None:
     parser.add_argument("calls", nargs="*", metavar="A B", help="two calls (default: the last two)")
     address.options(parser)
-    since_option(parser)
+    since_option(parser, "default with an --expect flag: the last start without --resume")
     parser.switch("--all", "compare every call with the one before it")
     parser.switch("--json", "print the result as JSON")
     parser.switch("--full", "shorten no text")
@@ -81,7 +82,9 @@ def _diff(args: Args) -> int:
     a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
     is_verdict = args.expect_prefix or args.expect_no_duplicates or args.expect_cacheable
     source = address.source(args)
-    reader = _caught_up(source, args.since, is_verdict)
+    # An earlier run is no evidence for this one.
+    since = "run" if is_verdict and args.since is None and not args.calls else args.since
+    reader = _caught_up(source, since, is_verdict)
     calls = pairing.pairs(reader.read()) if args.all else [pairing.pick(reader.read(), a, b)]
     as_json: list[dict[str, Any]] = []
     unmet: list[str] = []
@@ -108,7 +111,7 @@ def _diff(args: Args) -> int:
         result |= {"diffs": as_json} if args.all else as_json[0]
     if unmet:
         result |= {"ok": False, "error": "\n".join(unmet), "hint": "`llmstub sink show` has more."}
-    if last < reader.state.start and not args.calls:
+    if since is None and last < reader.state.start and not args.calls:
         result["note"] = "These calls are from before the stub last started."
     elif args.expect_no_duplicates and is_partial:
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."

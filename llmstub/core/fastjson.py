@@ -49,6 +49,8 @@ def dump_in_pieces(members: dict[str, Any]) -> Iterator[bytes]:
 
 def parse(raw: bytes, exact_integers: bool = False) -> ParsedJson:
     """Read a request body, or raise ValueError."""
+    if len(raw) > limits.LARGE_BODY:
+        return _parse_slowly(raw)  # Out of memory, orjson crashes where json raises.
     try:
         value = orjson.loads(raw)
         # Most clients write what orjson would, which settles depth, escapes and integers at once.

@@ -27,6 +27,16 @@ def checked(name: str) -> str:
     return name
 
 
+def is_loopback(host: str) -> bool:
+    from ipaddress import ip_address  # `sink read` has no need of it.
+
+    try:
+        address = ip_address(host.removeprefix("::ffff:"))
+    except ValueError:
+        return f".{host}".endswith(".localhost")
+    return address.is_loopback
+
+
 def url_of(name: str, server_url: str, own: str) -> str:
     """A server's own stub is at its root."""
     return server_url if name == own else f"{server_url}/stubs/{name}"

@@ -23,6 +23,8 @@ from llmstub.crashtest.sent import Sent
 from llmstub.crashtest.trial import Trial
 from llmstub.engine import history
 from llmstub.script import loader
+from llmstub.sink.check import Demands, check_source
+from llmstub.sink.source import LocalSource
 
 # This hears of each run as it ends, with how many points are done and how many there are.
 Progress = Callable[[RunResult, int, int], None]
@@ -151,6 +153,9 @@ class _CrashTest:
     def _failures(self, attempt: Attempt) -> list[Finding]:
         waived = (*self._trial.allow, *WARNINGS)
         found = attempt.findings + attempt.recording.problems
+        if attempt.recording.steps and not found:
+            checked = check_source(LocalSource(attempt.writer.files), None, Demands())
+            found += [finding(each["code"], each["message"]) for each in checked["problems"]]
         found = [each for each in found if each["code"] not in waived]
         if not attempt.recording.calls:
             found.append(finding("never_called", "It never called the stub."))

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from signal import Signals
 
+from llmstub.core import limits
 from llmstub.core.errors import UsageError
 from llmstub.crashtest.points import Coverage
 from llmstub.script.model import Script
@@ -26,7 +27,7 @@ class Trial:
     layout: Layout
     coverage: Coverage
     timeout: float = 60
-    max_calls: int = 1000
+    max_calls: int = limits.CALLS
     delay: float = 0.2
     allow: Collection[str] = ()
     restart: list[str] | None = None

@@ -193,9 +193,12 @@ def _play(
     rendered = render(resolved.step, answer, stamp, request)
     for sentence in rendered.unapplied:
         findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
+    may_steal = "step_stolen" in script.allow and not conversation.tools
     for code, message in fit.misfits(resolved.step, resolved.answer, conversation):
-        add = findings.add_problem if code in _TOOL_NEVER_RUNS else findings.add_warning
-        add(code, message)
+        if code in _TOOL_NEVER_RUNS and not may_steal:
+            findings.add_problem(code, message)
+        else:
+            findings.add_warning(code, message)
     return Decision(rendered.plan, findings, selection, resolved, rendered.usage, stamp)
 
 

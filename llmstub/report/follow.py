@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from llmstub.report.model import Event
 from llmstub.report.trace import Added, Trace
-from llmstub.sink.reader import Reader, Since
+from llmstub.sink.reader import Reader
 from llmstub.sink.source import Source
+from llmstub.sink.window import Since
 
 
 class Follower:

@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from llmstub.core import jsontext
 from llmstub.report.page_data import Json, PageData, Texts
-from llmstub.sink.reader import Since
 from llmstub.sink.source import Source
+from llmstub.sink.window import Since
 
 # They are joined into one script, in this order.
 _SCRIPTS = ("text.js", "cards.js", "run.js", "grid.js", "live.js", "start.js")

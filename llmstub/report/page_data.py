@@ -19,8 +19,8 @@ from llmstub.report.received import error_body, received
 from llmstub.report.trace import Added
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.gaps import gaps_in
-from llmstub.sink.reader import Since
 from llmstub.sink.source import Source
+from llmstub.sink.window import Since
 
 Json = dict[str, Any]
 
@@ -81,7 +81,7 @@ class PageData:
         calls = dict.fromkeys(item for item in items if isinstance(item, int))
         return {
             "name": reader.source.name,
-            "gaps": [f"{gap.message}." for gap in gaps_in(reader, bodies=True)],
+            "gaps": [f"{gap.message}." for gap in gaps_in(reader.state, reader.since, bodies=True)],
             "turns": [self._turn(self.trace.turns[call]) for call in calls],
             "marks": [item for item in items if not isinstance(item, int)],
         }

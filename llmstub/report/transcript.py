@@ -10,8 +10,8 @@ from llmstub.report.model import Change, Event, MadeCall, Turn, content_of, diff
 from llmstub.report.received import error_body, received
 from llmstub.report.trace import Added
 from llmstub.sink.diff import Diff
-from llmstub.sink.reader import Since
 from llmstub.sink.source import Source
+from llmstub.sink.window import Since
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _MARKS = {"added": "", "lost": "red", "changed": "yellow", "duplicated": "red"}

@@ -94,6 +94,8 @@ def event(happened: dict[str, Any]) -> str:
     if kind == "kill":
         how = f"{happened.get('signal')} sent" if happened.get("was_running") else "it had ended"
         return f"crash test at {happened.get('point')}: {how}"
+    if kind == "removed":
+        return "lines were removed from the log"
     if kind == "restart":
         return "started again"
     if kind in ("finding", "warning"):

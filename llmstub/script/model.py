@@ -1,7 +1,8 @@
 """A loaded script. ``loader`` builds one, and it never changes afterwards."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
+from hashlib import blake2b
 
 from llmstub.core.cursor import MAIN
 from llmstub.core.match import Matchable
@@ -38,6 +39,13 @@ class Script(ScriptKeys):
         if self.side_calls:
             return [*self.rules, Step.model_validate(_SIDE_CALLS)]
         return self.rules
+
+    def fingerprint(self, without: Collection[str]) -> str:
+        """It is the same for scripts that differ only in those options, or in spelling defaults."""
+        fields = ScriptKeys.model_fields
+        kept = {key: value for key, value in self.written.items() if value != fields[key].default}
+        text = ascii([(key, kept[key]) for key in sorted(kept.keys() - {*without, "description"})])
+        return blake2b(text.encode(), digest_size=16).hexdigest()
 
     def has_same_rules_as(self, other: "Script") -> bool:
         ours = [rule.written for rule in self.all_rules]

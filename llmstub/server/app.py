@@ -1,6 +1,7 @@
 """The ASGI app: it reads a call, has it decided and logged, and only then delivers the answer."""
 
 from collections.abc import Awaitable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -108,7 +109,8 @@ class App:
             http = http._replace(path=path)
         try:
             exact = stub.script.matches_fields
-            call = stub.accept(parse_request(http, rejection, self._max_body, exact))
+            with stub.writer.parsing() if _may_be_large(http) else nullcontext():
+                call = stub.accept(parse_request(http, rejection, self._max_body, exact))
         except Exception as error:
             call = stub.count_as_missing(http, error)
         request = call.request
@@ -146,6 +148,10 @@ class App:
         from llmstub.server.control import ControlApp
 
         return ControlApp(self.registry)
+
+
+def _may_be_large(http: HttpRequest) -> bool:
+    return len(http.body or b"") > limits.LARGE_BODY or b"content-encoding" in dict(http.headers)
 
 
 def _own_path(scope: Scope) -> str:

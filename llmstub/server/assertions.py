@@ -133,12 +133,14 @@ class AssertionRoutes:
             strays = for_stub(source.name, own.entries)
             all_played = given.flag("all_played")
             verdict = judge(LogView(source, Mark()), strays, _base_url(given), all_played)
-            failure = verdict.error
-            if all_played and not failure:
-                failure = verdict.unplayed_warning
             warnings = list(map(check.describe, verdict.findings))
-            warnings += filter(None, (verdict.stray_warning, verdict.unplayed_warning))
-            return {"ok": True, "failure": failure, "warnings": warnings, "strays": str(own.end())}
+            warnings += filter(None, [verdict.stray_warning])
+            return {
+                "ok": True,
+                "failure": verdict.error,
+                "warnings": warnings,
+                "strays": str(own.end()),
+            }
 
         return json_response(await asyncio.to_thread(decide))
 

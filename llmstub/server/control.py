@@ -142,12 +142,12 @@ class ControlApp:
         return json_response({"ok": True, **self.registry.get(stub_name(request)).status()})
 
     async def load(self, request: Request) -> Response:
-        given = Parameters(request, "fresh", "keep_position", "strict", "allow")
+        given = Parameters(request, "fresh", "keep_position", "resume", "strict", "allow")
         name, fresh, keep = stub_name(request), given.flag("fresh"), given.flag("keep_position")
         body = await limited_body(request)
         script = await asyncio.to_thread(_script, body, _script_defaults(given))
         await self.registry.settled()  # A call that was sent before this belongs to the old script.
-        answer = self.registry.load(name, script, fresh, keep)
+        answer = self.registry.load(name, script, fresh, keep, given.flag("resume"))
         for key in ("url", "base_url"):
             answer[key] = self._as_reached(request, answer[key])
         return json_response(answer)

@@ -10,7 +10,7 @@ from llmstub.core.match import Match
 from llmstub.core.text import quote, suggest
 from llmstub.core.values import flag, seconds, whole
 from llmstub.sink.query import Query
-from llmstub.sink.reader import checked_since
+from llmstub.sink.window import checked_since
 
 
 class Parameters:
@@ -51,6 +51,8 @@ def log_query(request: Request) -> tuple[Query, float]:
         else:
             given[key] = parameters.flag(key) if key in match_keys.FLAGS else parameters.text(key)
     since = parameters.text("since")
+    if since is None and parameters.text("wait") is not None:
+        since = "load"
     query = Query(
         Match(given),
         None if since is None else checked_since(since),

@@ -1,21 +1,23 @@
 """The stubs of one server."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from llmstub.core import clock, limits, names
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
+from llmstub.core.names import is_loopback
 from llmstub.core.text import suggest
 from llmstub.script import library, loader
 from llmstub.script.model import Script
 from llmstub.server.responder import Responder
-from llmstub.server.settings import Settings
+from llmstub.server.settings import FLAG_OPTIONS, Settings
 from llmstub.server.stub_state import StubState
 from llmstub.server.waits import sleep
 from llmstub.sink.files import Files
+from llmstub.sink.state import LogState
 from llmstub.sink.writer import Writer
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 # From accepting a connection to writing its line takes about five turns of the loop.
 _TURNS_TO_LOG = 8
 _LONGEST_SETTLING = 0.25
+# This begins a ``first_script`` that was found by its stub's name.
+_LOOKED_UP = "named:"
 
 
 class StubRegistry:
@@ -62,20 +66,35 @@ class StubRegistry:
         return self.settings.name not in self.stubs
 
     def start(self, writer: Writer, script: Script | None, fresh: bool, resume: bool) -> StubState:
-        """With ``resume`` the saved script plays on. With no script, the name is looked up."""
-        files, options = writer.files, self.settings.options
-        cursor = Cursor()
-        resumed = resume and not fresh and bool(writer.state.place) and os.path.exists(files.script)
-        if resumed:
-            script = loader.from_saved(files.script, options)
-            cursor = writer.saved_cursor()
-        elif script is None:
+        """With no script, the name is looked up. With ``resume``, the saved script plays on."""
+        files, state, options = writer.files, writer.state, self.settings.options
+        resumed = resume and not fresh and bool(state.place) and os.path.exists(files.script)
+        # A stub that was given its steps may well share its name with a script.
+        looks_up = script is None and (not resumed or state.first_script.startswith(_LOOKED_UP))
+        if looks_up and (not resumed or library.find(files.name, self.settings.steps_dir)):
             script = loader.from_file(library.require(files.name, self.settings.steps_dir), options)
+        cursor, notes = Cursor(), []
+        if resumed:
+            saved = loader.from_saved(files.script, options)
+            resumed = script is None or _is_of_the_run(script, saved, state, options)
+            if resumed:
+                script, cursor = saved, writer.saved_cursor()
+            else:
+                notes.append("The script is not that of the run to resume, so a new run begins.")
+        assert script
         responder = self.responder if files.name == self.settings.name else Responder()
         stub = StubState(writer, responder, self.settings.owns_process)
-        server = {"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()}
-        script = loader.with_defaults(script, options)
-        stub.load(script, cursor, server=server, fresh=fresh, resumed=resumed)
+        stub.load(
+            loader.with_defaults(script, options),
+            cursor,
+            server={"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()},
+            first_script=(_LOOKED_UP if looks_up else "") + script.fingerprint(options),
+            fresh=fresh,
+            resumed=resumed,
+        )
+        if self.bound_address and not (is_loopback(self.bound_address) or self.settings.token):
+            notes.append("With no --token, the control routes answer only on the loopback.")
+        stub.notes_on_start = notes
         self.stubs[stub.name] = stub
         self.started.add(stub.name)
         return stub
@@ -94,9 +113,14 @@ class StubRegistry:
             raise
 
     def load(
-        self, name: str, script: Script, fresh: bool = False, keep_position: bool = False
+        self,
+        name: str,
+        script: Script,
+        fresh: bool = False,
+        keep_position: bool = False,
+        resume: bool = False,
     ) -> dict[str, Any]:
-        """Create a stub or swap its script, and describe it."""
+        """Create a stub or swap its script, and describe it. ``resume`` only changes options."""
         stub = self.stubs.get(name)
         if stub is None:
             return self.describe(self.add(name, script, fresh), already_running=False)
@@ -105,11 +129,11 @@ class StubRegistry:
                 f"The stub {name!r} is recording: its calls go to the upstream, not to a script.",
                 f"End it first with `llmstub stop --name {name}`.",
             )
-        cursor = stub.writer.cursor if keep_position else Cursor()
+        cursor = stub.writer.cursor if keep_position or resume else Cursor()
         script = loader.with_defaults(script, self.settings.options)
         if not script.has_same_rules_as(stub.script):
             cursor = cursor._replace(rules=(), summaries={})
-        stub.load(script, cursor, fresh=fresh, resumed=keep_position)
+        stub.load(script, cursor, fresh=fresh, resumed=resume, keeps_position=keep_position)
         return self.describe(stub, already_running=True)
 
     def find(self, name: str) -> StubState:
@@ -178,9 +202,23 @@ class StubRegistry:
             "earlier_requests": stub.writer.state.start,
             "pid": os.getpid(),
         }
-        if notes := list(stub.script.notes()):
+        notes = list(stub.script.notes())
+        if not already_running:
+            notes += stub.notes_on_start
+        if notes:
             description["warnings"] = notes
         return description
+
+
+def _is_of_the_run(given: Script, saved: Script, state: LogState, flags: Collection[str]) -> bool:
+    """Whether a script is the run's first or its present one."""
+    if given.fingerprint(flags) == state.first_script.removeprefix(_LOOKED_UP):
+        return True
+    # Which of a later script's options came from flags is not known.
+    is_present = given.fingerprint(FLAG_OPTIONS) == saved.fingerprint(FLAG_OPTIONS)
+    if state.first_script:
+        return is_present and state.was_swapped
+    return is_present or state.loaded > state.run  # It may be the first, which was not noted.
 
 
 def _url(host: str, port: int) -> str:

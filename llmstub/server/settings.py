@@ -6,6 +6,8 @@ from llmstub.core import limits, names
 from llmstub.sink.files import DEFAULT_DIR
 
 DEFAULT_PORT = 8911
+# The options of a script that a flag can set.
+FLAG_OPTIONS = ("strict", "seed", "side_calls", "allow")
 
 
 class Settings(NamedTuple):

@@ -42,6 +42,7 @@ class StubState:
         self.writer = writer
         self.responder = responder
         self.waits = Waits()
+        self.notes_on_start: list[str] = []
         self._owns_process = owns_process
         self._lock = threading.Lock()
         self._unknown_routes: set[str] = set()
@@ -127,8 +128,10 @@ class StubState:
         in_flight = self._in_flight.pop(delivery, None)
         if in_flight and delivery.took_time and in_flight.epoch == self.writer.state.epoch:
             seconds = round(clock.monotonic() - in_flight.began, 3)
-            started = delivery.has_started
-            self.writer.note("ended", in_flight.call, how=ending, seconds=seconds, started=started)
+            facts = {"seconds": seconds, "started": delivery.has_started}
+            self.writer.note(
+                "ended", in_flight.call, how=ending, load=self.writer.state.load, **facts
+            )
 
     def close(self, unloaded: bool) -> None:
         for delivery in list(self._in_flight):

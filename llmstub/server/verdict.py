@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from llmstub.core.errors import LlmstubError
 from llmstub.core.text import count, quote
 from llmstub.report.transcript import Style, Transcript
-from llmstub.sink.check import SCRIPT_UNPLAYED, Demands
+from llmstub.sink.check import Demands, failure_text
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.source import Source
 from llmstub.sink.view import LogView
@@ -19,39 +19,30 @@ class Verdict(NamedTuple):
     """Why the test fails, if it does."""
     findings: list[dict[str, Any]]
     """The warnings of the log's check."""
-    stray_warning: str | None = None
-    unplayed_warning: str | None = None
+    stray_warning: str | None
 
 
 def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool) -> Verdict:
     """``strays`` are the calls that reached the server and no test's stub."""
     view.read()
-    state = view.state
-    has_calls = bool(view.entries)
-    has_script = bool(state.load)  # The fixture's own script is the first, and has the number 0.
-    result = view.check(Demands(all_played and has_script and has_calls, allow_empty=True))
-    verdict = Verdict(result.get("error"), result["warnings"])
-    if verdict.error:
-        return verdict
-    tested_nothing = has_script and not has_calls
-    # A stray call with this stub's own prefix came between tests that share the URL.
-    between = {entry.call for entry in for_stub(view.name, strays)}
+    has_script = bool(view.state.load)  # The fixture's own script is the first, with the number 0.
+    result = view.check(Demands(all_played and has_script).unless_unscripted(view.state))
+    stray_warning = _about_strays(view.name, strays, base_url)
+    if result["ok"]:
+        return Verdict(None, result["warnings"], stray_warning)
+    error = "\n".join(filter(None, (failure_text(result), stray_warning)))
+    return Verdict(error, result["warnings"], None)
+
+
+def _about_strays(name: str, strays: list[LogEntry], base_url: str) -> str | None:
+    between = {entry.call for entry in for_stub(name, strays)}
     misdirected = [entry for entry in strays if entry.call not in between]
     if misdirected:
-        message = (
+        return (
             f"{count(len(misdirected), 'call')} went to {quote(misdirected[0].path)}, not to this "
             f"test's {base_url}. Is it late, from an earlier test's client, or missing a prefix?"
         )
-        # A late call is not this test's fault. But if its own script saw none, it tested nothing.
-        if tested_nothing:
-            return verdict._replace(error=message)
-        verdict = verdict._replace(stray_warning=message)
-    elif strays:
-        verdict = verdict._replace(stray_warning=between_tests(strays, base_url))
-    awaits_calls = bool(state.steps or state.awaited_rules)
-    if tested_nothing and awaits_calls and "script_unplayed" not in state.allow:
-        return verdict._replace(unplayed_warning=f"script_unplayed: {SCRIPT_UNPLAYED}")
-    return verdict
+    return between_tests(strays, base_url) if strays else None
 
 
 def for_stub(name: str, strays: Iterable[LogEntry]) -> list[LogEntry]:

@@ -5,22 +5,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from llmstub.core.cursor import MAIN, Cursor
+from llmstub.core.cursor import MAIN
 from llmstub.core.text import count, one_line
-from llmstub.sink import stolen
+from llmstub.sink import awaited, stolen
 from llmstub.sink.entry import LogEntry
-from llmstub.sink.reader import Reader, Since
+from llmstub.sink.reader import Reader
 from llmstub.sink.source import Source
 from llmstub.sink.state import LogState
+from llmstub.sink.window import Since
 
 _MOST_LISTED = 100
 _MOST_DESCRIBED = 10
 
-# These warnings are about no one call. They have the number of the script's first.
-ABOUT_THE_SCRIPT = ("script_unplayed", "rule_unplayed")
-SCRIPT_UNPLAYED = (
-    "A script was loaded, and no call came after that. Did a cache answer? Or was the client made "
-    "before its variables were set, as at import time? Then it called the real provider."
+# These problems are about no one call. They have the number of the script's first.
+ABOUT_THE_SCRIPT = ("script_unplayed", "rule_unplayed", "expect_unreached")
+_UNWAIVABLE = ("regex_too_slow", "too_many_calls", "internal_error")
+_WHERE_TO = (
+    "Did a cache answer, or is the agent's base URL another? A client that is made before its "
+    "variables are set, as at import time, misses the stub."
 )
 
 
@@ -29,12 +31,19 @@ class Demands(NamedTuple):
     allow_empty: bool = False
     fail_on_warning: bool = False
 
+    def unless_unscripted(self, state: LogState) -> "Demands":
+        """The same, but a script that asks for no call passes with none."""
+        return self._replace(allow_empty=self.allow_empty or not state.awaits_calls)
+
 
 class Evidence(NamedTuple):
+    """The calls and events that are checked, and the whole log that they are part of."""
+
     read_entries: Callable[[], Iterable[LogEntry]]
     events: list[dict[str, Any]]
     state: LogState
     missing: int
+    source: Source
 
 
 def check_source(source: Source, since: Since, demands: Demands) -> dict[str, Any]:
@@ -49,12 +58,12 @@ def check_source(source: Source, since: Since, demands: Demands) -> dict[str, An
 
     events = _since_mark([e for e in source.events() if e["call"] >= first], reader.since)
     missing = reader.state.missing_since(reader.since)
-    return check(Evidence(read_entries, events, reader.state, missing), demands)
+    return check(Evidence(read_entries, events, reader.state, missing, source), demands)
 
 
 def _since_mark(events: list[dict[str, Any]], since: Since) -> list[dict[str, Any]]:
     """An event can have the number of the first call since a mark, and yet come before the mark."""
-    if not isinstance(since, str):
+    if not isinstance(since, str) or since == "all":
         return events
     for index in reversed(range(len(events))):
         kind, resumed = events[index].get("event"), events[index].get("resumed")
@@ -74,7 +83,7 @@ class _Summary:
         self.suspects: list[LogEntry] = []
         self.reached: dict[str, set[int | None]] = defaultdict(set)
         """The positions that each agent of the current script has played."""
-        self.saved_cursor: list[Any] | None = None
+        self.played: set[awaited.Place] = set()
         self.has_asked = False
         """Whether a call wanted the current script's answer, as an embedding does not."""
         self._load = state.load
@@ -82,9 +91,9 @@ class _Summary:
     def add(self, entry: LogEntry) -> None:
         self.calls += 1
         self.problem_count += len(entry.problems)
+        self.played.add(awaited.place_of(entry))
         if entry.load == self._load:
             self.reached[entry.agent or MAIN].add(entry.position)
-            self.saved_cursor = entry.next
             self.has_asked = self.has_asked or entry.step is not None or entry.status != 200
         for listed, findings in ((self.problems, entry.problems), (self.warnings, entry.warnings)):
             room = _MOST_LISTED - len(listed)
@@ -92,14 +101,30 @@ class _Summary:
         if len(self.suspects) < _MOST_LISTED and stolen.is_suspect(entry):
             self.suspects.append(entry)
 
+    def add_problems(self, problems: Iterable[dict[str, Any]]) -> None:
+        for problem in problems:
+            self.problem_count += 1
+            if len(self.problems) < _MOST_LISTED:
+                self.problems.append(problem)
 
-def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
-    """The JSON that ``sink check`` prints."""
-    summary = _Summary(evidence.state)
+
+def check(evidence: Evidence, demands: Demands | None) -> dict[str, Any]:
+    """The JSON that ``sink check`` prints. With no demands, only the calls are checked."""
+    state = evidence.state
+    summary = _Summary(state)
     for entry in evidence.read_entries():
         summary.add(entry)
-    warnings = summary.warnings + _across_calls(summary, evidence)
-    errors = [*_problems(summary, evidence), *_unmet(demands, summary, evidence.state, warnings)]
+    if "step_stolen" not in state.allow:
+        summary.add_problems(stolen.stolen_steps(summary.suspects, evidence.read_entries))
+    warnings = summary.warnings
+    if "route_unknown" not in state.allow:
+        warnings += _unlogged(evidence)
+    unmet = []
+    if demands:
+        summary.add_problems(_script_unplayed(summary, state, demands))
+        summary.add_problems(_unreached(summary, evidence))
+        unmet = list(_unmet(demands, summary, state))
+    errors = [*_problems(summary, evidence), *unmet]
     result = {
         "ok": not errors,
         "requests": summary.calls,
@@ -108,19 +133,43 @@ def check(evidence: Evidence, demands: Demands) -> dict[str, Any]:
         "missing": evidence.missing,
     }
     if errors:
-        result |= {"error": "\n".join(errors), "hint": _hint(summary, demands)}
-    elif summary.calls and not summary.reached and evidence.state.loaded:
-        result["note"] = "Every call is from before the script was loaded."
+        result |= {"error": "\n".join(errors), "hint": _hint(summary)}
     return result
 
 
-def _across_calls(summary: _Summary, evidence: Evidence) -> list[dict[str, Any]]:
-    """The warnings that no one line holds."""
-    state = evidence.state
-    warnings = [*stolen.stolen_steps(summary.suspects, evidence.read_entries), *_unlogged(evidence)]
-    if summary.calls and not state.removed:
-        warnings += _never_played(state, summary)
-    return [warning for warning in warnings if warning["code"] not in state.allow]
+def failure_text(result: dict[str, Any]) -> str:
+    """Why a check failed and, for a problem, how to waive it, as a test reports that."""
+    return f"{result['error']}\n{result['hint']}" if result["problems"] else str(result["error"])
+
+
+def _script_unplayed(
+    summary: _Summary, state: LogState, demands: Demands
+) -> Iterator[dict[str, Any]]:
+    is_waived = demands.allow_empty or "script_unplayed" in state.allow
+    if is_waived or not state.awaits_calls:
+        return
+    was_asked_in_removed_lines = state.removed and state.removed.get("load") == state.load
+    if not summary.calls:
+        what = "The stub got no call."
+    elif summary.has_asked or was_asked_in_removed_lines:
+        return
+    else:
+        what = "No call asked for an answer since the script was loaded."
+    yield {"call": state.loaded, "code": "script_unplayed", "message": f"{what} {_WHERE_TO}"}
+
+
+def _unreached(summary: _Summary, evidence: Evidence) -> list[dict[str, Any]]:
+    events, load = evidence.events, evidence.state.load
+    if not any("awaited" in event for event in events):
+        # The script is older than the calls that are checked, so earlier calls may have played it.
+        events = [event for event in evidence.source.events() if event.get("load") == load]
+        if any(awaited.unreached(events, summary.played)):
+            summary.played.update(map(awaited.place_of, Reader(evidence.source).read()))
+    unreached = list(awaited.unreached(events, summary.played))
+    if any(problem["code"] == "expect_failed" for problem in summary.problems):
+        # A call that fails an expect has reached it, but plays no step.
+        return [problem for problem in unreached if problem["code"] != "expect_unreached"]
+    return unreached
 
 
 def _problems(summary: _Summary, evidence: Evidence) -> Iterator[str]:
@@ -134,46 +183,30 @@ def _problems(summary: _Summary, evidence: Evidence) -> Iterator[str]:
         yield f"{count(evidence.missing, 'request')} could not be written to the log."
 
 
-def _lacks_calls(summary: _Summary, demands: Demands) -> bool:
-    return not summary.calls and not demands.allow_empty
-
-
-def _unmet(
-    demands: Demands, summary: _Summary, state: LogState, warnings: list[dict[str, Any]]
-) -> Iterator[str]:
-    if _lacks_calls(summary, demands):
-        yield "The stub got no call."
+def _unmet(demands: Demands, summary: _Summary, state: LogState) -> Iterator[str]:
+    if not (summary.calls or demands.allow_empty or "script_unplayed" in state.allow):
+        if not state.awaits_calls:  # Otherwise it is a problem.
+            yield "The stub got no call. If that is right: --allow-empty."
     elif demands.all_played:
         yield from _unplayed(state, summary.reached)
-    failing = [
-        warning
-        for warning in warnings
-        if demands.fail_on_warning or (demands.all_played and warning["code"] == "step_stolen")
-    ]
-    yield from map(describe, failing[:_MOST_DESCRIBED])
+    if demands.fail_on_warning:
+        yield from map(describe, summary.warnings[:_MOST_DESCRIBED])
 
 
-def _hint(summary: _Summary, demands: Demands) -> str:
-    if _lacks_calls(summary, demands):
-        return "Check that the agent's base URL points at it. If no call is right: --allow-empty."
-    if summary.problem_count:
-        return "Mend the agent or the script; `allow: [CODE]` in the script waives a problem."
-    return "`llmstub sink show` lists the calls."
+def _hint(summary: _Summary) -> str:
+    codes = dict.fromkeys(problem["code"] for problem in summary.problems)
+    waivable = ", ".join(code for code in codes if code not in _UNWAIVABLE)
+    if not waivable:
+        return "`llmstub sink show` lists the calls."
+    hint = f"If that is meant, give the script the option `allow: [{waivable}]`, or use --allow."
+    if "script_unplayed" in codes:
+        hint += " --allow-empty passes with no call."
+    return hint
 
 
 def describe(finding: dict[str, Any]) -> str:
     where = "" if finding["code"] in ABOUT_THE_SCRIPT else f"Call {finding['call']}: "
     return one_line(f"{where}{finding['code']}: {finding['message']}")
-
-
-def _never_played(state: LogState, summary: _Summary) -> Iterator[dict[str, Any]]:
-    cursor = Cursor.from_json(summary.saved_cursor) if summary.saved_cursor else Cursor()
-    if not summary.has_asked and state.steps:
-        yield {"call": state.loaded, "code": "script_unplayed", "message": SCRIPT_UNPLAYED}
-    for rule in state.awaited_rules:
-        if not cursor.has_played(rule):
-            message = f"Rule {rule + 1} has times, and never played. Does any call match it?"
-            yield {"call": state.loaded, "code": "rule_unplayed", "message": message}
 
 
 def _unlogged(evidence: Evidence) -> Iterator[dict[str, Any]]:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from llmstub.core.errors import Unavailable
 from llmstub.core.text import count
-from llmstub.sink.reader import Reader
 from llmstub.sink.state import LogState
+from llmstub.sink.window import Since
 
 
 class Gap(NamedTuple):
@@ -17,13 +17,18 @@ class Gap(NamedTuple):
 
 
 def gaps_in(
-    reader: Reader, *, bodies: bool = False, endings: bool = False, before: LogState | None = None
+    state: LogState,
+    since: Since,
+    *,
+    bodies: bool = False,
+    endings: bool = False,
+    before: LogState | None = None,
 ) -> list[Gap]:
-    """What the calls that a reader covers lack. Losses that ``before`` had already are left out.
+    """What the calls since then lack. Losses that ``before`` had already are left out.
 
     ``bodies`` and ``endings`` say whether the verdict depends on those too.
     """
-    state, since, first = reader.state, reader.since, reader.first_call()
+    first = state.first_call(since)
     before = before or LogState()
     gaps = []
     if (missing := state.missing_since(since) - before.missing) > 0:

@@ -25,11 +25,12 @@ class Mark(NamedTuple):
     """A checksum of the last of those events. It tells whether they have started over since."""
 
     @classmethod
-    def at_end(cls, source: Source) -> Self:
+    def at_end(cls, source: Source, before_last_event: bool = False) -> Self:
         reader = Reader(source)
         try:
             reader.skip_to_end()
-            return cls.reached_by(reader, source.events())
+            events = source.events()
+            return cls.reached_by(reader, events[:-1] if before_last_event else events)
         except NotFound:
             return cls()
 

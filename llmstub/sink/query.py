@@ -12,9 +12,10 @@ from llmstub.core.text import count, shorten, suggest
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.gaps import Gap, gaps_in
 from llmstub.sink.prefilter import Prefilter
-from llmstub.sink.reader import Reader, Since
-from llmstub.sink.source import Source, hung_up_calls
+from llmstub.sink.reader import Reader
+from llmstub.sink.source import Source
 from llmstub.sink.state import LogState
+from llmstub.sink.window import MARKS, HangUps, Since, hang_ups, is_since
 
 
 class Query(NamedTuple):
@@ -41,12 +42,16 @@ class Search:
         self.query = query
         # A narrowed match sees texts that were joined from parts, and the bytes hold no such text.
         texts = [] if query.match.is_narrowed else query.match.given.get("contains", [])
-        self.reader = Reader(source, query.since, Prefilter.of(texts), on_restart)
+        # A hang-up may be more recent than its call.
+        first = None if query.hung_up and query.since == "load" else query.since
+        self.reader = Reader(source, first, Prefilter.of(texts), on_restart)
+        self._marks: LogState | None = None
+        """The state at the first reading, so that a load during a wait drops no match."""
         seeks_text = "contains" in query.match.given or "regex" in query.match.given
         self._step_could_help = seeks_text and not query.with_step
         self._found_only_in_step = False
         self._last_miss: LogEntry | None = None
-        self._hung_up: set[int] = set()
+        self._hung_up: HangUps = {}
         self._is_abandoned = False
 
     def abandon(self) -> None:
@@ -54,17 +59,26 @@ class Search:
         self._is_abandoned = True
 
     def read(self) -> Iterator[LogEntry]:
-        hung_up = hung_up_calls(self.reader.source.events() if self.query.hung_up else [])
+        hung_up = hang_ups(self.reader.source.events() if self.query.hung_up else [])
         if hung_up != self._hung_up:
             self._hung_up = hung_up
             self.reader.restart()
-        return filter(self._matches, self.reader.read())
+        entries, state = self.reader.read(), self.reader.state
+        if self._marks is None or self._marks.epoch != state.epoch:
+            self._marks = state if state.epoch else state._replace(load=self.reader.last_load())
+        return filter(self._matches, entries)
+
+    def is_since(self, entry: LogEntry, since: Since) -> bool:
+        assert self._marks
+        return is_since(entry, since, self._marks, self._hung_up)
 
     def _matches(self, entry: LogEntry) -> bool:
         if self._is_abandoned:
             raise Unavailable("The search was abandoned.")
         match = self.query.match
         if self.query.hung_up and entry.call not in self._hung_up:
+            return False
+        if not self.is_since(entry, self.query.since):
             return False
         if match.matches(entry, entry.step if self.query.with_step else None):
             return True
@@ -93,21 +107,51 @@ class Tally:
         self.reset()
 
     def reset(self) -> None:
-        self.requests = self.before_start = self.before_load = 0
+        self.totals: Counter[Since] = Counter()
+        """How many there are in each window."""
         self.paths: Counter[str] = Counter()
         self.last.clear()
         if self._keep:
             self._keep.seek(0)
             self._keep.truncate()
 
-    def add(self, entry: LogEntry, state: LogState) -> None:
-        self.requests += 1
-        self.before_start += entry.call < state.start
-        self.before_load += entry.call < state.loaded
+    def show(self, entry: LogEntry) -> None:
         self.paths[entry.path] += 1
         self.last.append(entry)
         if self._keep:
             self._keep.write(entry.line + b"\n")
+
+
+class Bounds(NamedTuple):
+    """No call of an earlier script meets a minimum, and no swap hides one from a maximum."""
+
+    least: int | None
+    most: int | None
+    since: Since
+
+    @property
+    def least_since(self) -> Since:
+        return "load" if self.since is None else self.since
+
+    @property
+    def most_since(self) -> Since:
+        return "run" if self.since is None else self.since
+
+    @property
+    def shown_since(self) -> Since:
+        if self.least is not None:
+            return self.least_since
+        return self.since if self.most is None else self.most_since
+
+    @property
+    def widest_since(self) -> Since:
+        return self.shown_since if self.most is None else self.most_since
+
+    def has_too_few(self, totals: Counter[Since]) -> bool:
+        return totals[self.least_since] < (self.least or 0)
+
+    def has_too_many(self, totals: Counter[Since]) -> bool:
+        return self.most is not None and totals[self.most_since] > self.most
 
 
 def read(
@@ -119,10 +163,12 @@ def read(
     wait: float | None,
 ) -> dict[str, Any]:
     """The JSON that ``sink read`` prints."""
-    if least is None:
-        least = 1 if wait is not None and most is None else 0
-    if most is not None and least > most:
+    if least is None and most is None and wait is not None:
+        least = 1
+    if least and most is not None and least > most:
         raise UsageError(f"No count is at least {least} and at most {most}.")
+    bounds = Bounds(least, most, query.since)
+    windows = (*MARKS, None) if query.since is None else (query.since,)
     search = Search(source, query, tally.reset)
     pauses = clock.backoff(wait or 0)
     servers = []
@@ -130,71 +176,78 @@ def read(
         if most is not None:
             servers.append(source.catch_up())
         for entry in search.read():
-            tally.add(entry, search.reader.state)
-        is_decided = tally.requests >= least if most is None else tally.requests > most
+            tally.totals.update(since for since in windows if search.is_since(entry, since))
+            if search.is_since(entry, bounds.shown_since):
+                tally.show(entry)
+        if most is None:
+            is_decided = not bounds.has_too_few(tally.totals)
+        else:
+            is_decided = bounds.has_too_many(tally.totals)
         pause = next(pauses, None)
         if is_decided or pause is None:
-            return _verdict(search, tally, least, most, _gaps(search, servers))
+            return _verdict(search, tally, bounds, _gaps(search, bounds.widest_since, servers))
         clock.sleep(pause)
 
 
-def _gaps(search: Search, servers: list[str | None]) -> list[Gap]:
+def _gaps(search: Search, since: Since, servers: list[str | None]) -> list[Gap]:
     """``servers`` has the id of the one that was live at each look."""
-    query = search.query
-    gaps = gaps_in(search.reader, bodies=query.match.needs_body, endings=query.hung_up)
+    query, state = search.query, search.reader.state
+    gaps = gaps_in(state, since, bodies=query.match.needs_body, endings=query.hung_up)
     if any(earlier and later != earlier for earlier, later in pairwise(servers)):
         hint = "A call that was sent after that is in no log."
         gaps.append(Gap("The stub stopped while it was watched", hint))
     return gaps
 
 
-def _verdict(
-    search: Search, tally: Tally, least: int, most: int | None, gaps: list[Gap]
-) -> dict[str, Any]:
-    state, since, found = search.reader.state, search.query.since, tally.requests
+def _verdict(search: Search, tally: Tally, bounds: Bounds, gaps: list[Gap]) -> dict[str, Any]:
+    state, totals = search.reader.state, tally.totals
     agent = search.query.match.given.get("agent")
-    if agent and not found and state.epoch and agent not in state.agents:
+    if agent and not totals.total() and state.epoch and agent not in state.agents:
         raise UsageError(f"The script has no agent {agent!r}.", suggest(agent, state.agents))
-    ok = least <= found and (most is None or found <= most)
+    ok = not (bounds.has_too_few(totals) or bounds.has_too_many(totals))
     result: dict[str, Any] = {
         "ok": ok,
-        "requests": found,
+        "requests": totals[bounds.shown_since],
         "paths": dict(tally.paths),
         "last": list(map(_excerpt, tally.last)),
         "earlier": state.start,
         "saved": None,
     }
-    if gaps and ok and most is not None:
+    if gaps and ok and bounds.most is not None:
         raise gaps[0].error("a maximum")
-    if missing := state.missing_since(since):
+    if missing := state.missing_since(bounds.widest_since):
         result["missing"] = missing
-        if not (ok and least):  # A minimum that is met stands whatever the missing requests were.
+        # A minimum that is met stands whatever the missing requests were.
+        if not (ok and bounds.least):
             raise gaps[0].error("the count")
     warnings = [f"{gap.message}; the count may be too low." for gap in gaps]
-    if ok and type(since) is not int:
-        warnings += _stale_pass(tally, least)
     if not ok:
-        wanted = f"at least {least}" if found < least else f"at most {most}"
-        which = f" with {search.query}" if str(search.query) else ""
-        result["error"] = f"Found {count(found, 'request')}{which}; expected {wanted}."
-        result["hint"] = "`llmstub sink show` lists the calls."
-        if found < least:
-            result["hint"] = search.why_not_more()
+        result["error"], result["hint"] = _failure(search, bounds, totals)
+    elif bounds._replace(since="all").has_too_many(totals):
+        earlier = count(totals["all"] - totals[bounds.most_since], "request")
+        warnings.append(f"The maximum leaves out {earlier} of earlier runs; --since all does not.")
     if warnings:
         result["warnings"] = warnings
     return result
 
 
-def _stale_pass(tally: Tally, least: int) -> list[str]:
-    """A warning, if the minimum is met only with lines from an earlier run or script."""
-    for old, mark, when in (
-        (tally.before_start, "start", "the stub last started"),
-        (tally.before_load, "load", "its script was loaded"),
-    ):
-        if tally.requests - old < least:
-            thanks = f"This passes only thanks to {count(old, 'request')} from before {when}."
-            return [f"{thanks} Use --since {mark}, or --fresh."]
-    return []
+def _failure(search: Search, bounds: Bounds, totals: Counter[Since]) -> tuple[str, str]:
+    """The error and the hint. The error names the flag with which the verdict would differ."""
+    which = f" with {search.query}" if str(search.query) else ""
+    if bounds.has_too_few(totals):
+        found = totals[bounds.least_since]
+        error = f"Found {count(found, 'request')}{which}; expected at least {bounds.least}."
+        for since in ("start", "all"):
+            if not bounds._replace(since=since).has_too_few(totals):
+                earlier = f"{totals[since] - found} more came before the script was last loaded"
+                return f"{error} {earlier}; --since {since} counts from further back.", ""
+        return error, search.why_not_more()
+    found = totals[bounds.most_since]
+    error = f"Found {count(found, 'request')}{which}; expected at most {bounds.most}."
+    if bounds.since is None and not bounds._replace(since="load").has_too_many(totals):
+        earlier = f"{found - totals['load']} came before the script was last loaded"
+        error += f" {earlier}; --since load counts from there."
+    return error, "`llmstub sink show` lists the calls."
 
 
 def _excerpt(entry: LogEntry) -> str:

@@ -5,28 +5,17 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from llmstub.core.errors import Unavailable, UsageError
-from llmstub.core.text import quote
-from llmstub.sink.entry import LogEntry
+from llmstub.core.errors import Unavailable
+from llmstub.sink.entry import LogEntry, whole_line
 from llmstub.sink.prefilter import Prefilter
 from llmstub.sink.source import Source, blocks
 from llmstub.sink.state import LogState
+from llmstub.sink.window import Since
 
 # A smaller log is parsed whole, which also finds damage in it.
 PREFILTER_FROM = 4 << 20
 
 _CALL = re.compile(rb'\{"at":"[^"]*","method":"[A-Z]+","path":"[^"\\]*","call":([0-9]{1,18}),')
-
-Since = str | int | None
-"""A call number, or one of the marks ``start``, ``load`` and ``run``."""
-
-
-def checked_since(since: str) -> Since:
-    if since in ("start", "load"):
-        return since
-    if not re.fullmatch("[0-9]{1,18}", since):
-        raise UsageError(f"since must be start, load or a call number, not {quote(since, 60)}.")
-    return int(since)
 
 
 class Reader:
@@ -73,7 +62,7 @@ class Reader:
     def first_call(self) -> int:
         if not isinstance(self.since, str):
             return self.since or 0
-        if self.state.load is None and self.since != "run":
+        if self.state.load is None and self.since in ("load", "start"):
             raise Unavailable(
                 f"No state beside {self.source.where} says where its {self.since} is.",
                 "Give a call number, or copy the whole folder and not the log alone.",
@@ -81,6 +70,18 @@ class Reader:
         if self._first is None:
             self._first = self.state.first_call(self.since)
         return self._first
+
+    def last_load(self) -> int | None:
+        """The number of the script that the last line played."""
+        span = 1 << 16
+        while True:
+            start = max(0, self.state.size - span)
+            with self.source.open(start)[1] as file:
+                lines = file.read().split(b"\n")
+            last = next(filter(None, map(whole_line, reversed(lines[bool(start) :]))), None)
+            if last or not start:
+                return last.get("load") if last else None
+            span *= 4
 
     def _entries(self, file: IO[bytes], from_start: bool) -> Iterator[LogEntry]:
         with file:

@@ -11,7 +11,7 @@ from llmstub.core.errors import NotFound, Unavailable, reason
 from llmstub.core.text import suggest
 from llmstub.sink.entry import whole_line
 from llmstub.sink.files import Files, logged_names
-from llmstub.sink.state import LogState
+from llmstub.sink.state import PARSING, LogState
 from llmstub.sink.written import read_written
 
 _BLOCK = 1 << 18
@@ -41,6 +41,8 @@ class LocalSource:
 
     def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
         state = self.files.read_state()
+        if self._has_died_parsing():
+            state = state._replace(missing=state.missing + 1)
         written = read_written(self.files.written)  # The log is never behind an earlier count.
         try:
             file: IO[bytes] = open(self.files.log, "rb")  # noqa: SIM115
@@ -69,6 +71,10 @@ class LocalSource:
             whole_endings_from=written.whole_endings_from,
         )
         return state, file
+
+    def _has_died_parsing(self) -> bool:
+        marker = self.files.path(PARSING)
+        return os.path.exists(marker) and not self.catch_up() and os.path.exists(marker)
 
     def catch_up(self) -> str | None:
         from llmstub.sink import live  # Most readings need no socket, which is slow to import.
@@ -103,7 +109,3 @@ def blocks(file: IO[bytes]) -> Iterator[bytes]:
         # An editor may drop the last newline; that leaves a line finished all the same.
         yield block if block.rstrip().endswith(b"}") and whole_line(block[end:]) else block[:end]
         return
-
-
-def hung_up_calls(events: list[dict[str, Any]]) -> set[int]:
-    return {event["call"] for event in events if event.get("how") == "client_left"}

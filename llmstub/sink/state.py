@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from llmstub.core.cursor import Cursor
 
+# A file of this name stands beside the state while the server parses a large request.
+PARSING = "parsing"
+
 
 class LogState(NamedTuple):
     server: dict[str, Any] = {}
@@ -27,8 +30,11 @@ class LogState(NamedTuple):
     """For each of the script's agents, the position that it began at and its number of steps."""
     allow: list[str] = []
     """The codes that the script waives."""
-    awaited_rules: list[int] = []
-    """The rules with ``times`` that had not played when the script was loaded."""
+    rules: int = 0
+    """How many of the script's rules are not optional."""
+    first_script: str = ""
+    """What tells the run's first script from any other. It is empty if that is not known."""
+    was_swapped: bool = False
     digest: str = ""
     """The saved script's digest. That file can be one swap ahead of this one after a crash."""
     place: list[Any] | None = None
@@ -51,11 +57,15 @@ class LogState(NamedTuple):
 
     def first_call(self, since: str | int | None) -> int:
         if isinstance(since, str):
-            return {"start": self.start, "load": self.loaded, "run": self.run}[since]
+            return {"start": self.start, "load": self.loaded, "run": self.run, "all": 0}[since]
         return since or 0
 
     def missing_since(self, since: str | int | None) -> int:
-        return self.missing - (self.missing_before if isinstance(since, str) else 0)
+        return self.missing - (self.missing_before if since in ("load", "start", "run") else 0)
+
+    @property
+    def awaits_calls(self) -> bool:
+        return bool(self.steps or self.agents or self.rules)
 
     @property
     def removed_calls(self) -> int:

@@ -11,7 +11,7 @@ def is_suspect(entry: LogEntry) -> bool:
     has_calls = entry.step and ("tool" in entry.step or "tools" in entry.step)
     if entry.position is None or not has_calls:
         return False
-    findings = (*entry.warnings, *entry.waived)
+    findings = (*entry.problems, *entry.warnings, *entry.waived)
     if not any(finding["code"] == "tool_not_offered" for finding in findings):
         return False
     return entry.conversation is not None and not entry.conversation.tools
@@ -20,7 +20,7 @@ def is_suspect(entry: LogEntry) -> bool:
 def stolen_steps(
     suspects: list[LogEntry], read_entries: Callable[[], Iterable[LogEntry]]
 ) -> Iterator[dict[str, Any]]:
-    """A warning for each suspect whose tool another call offers."""
+    """A problem for each suspect whose tool another call offers."""
     if not suspects:
         return
     offered_by: dict[str, int] = {}

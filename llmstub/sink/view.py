@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from llmstub.core.errors import NotFound
@@ -26,11 +27,16 @@ class LogView:
         """This and ``state`` are as of the last reading."""
         self._mark = mark
         self._loads_on_use = loads_on_use and not mark.epoch
-        self._reader = Reader(source)
+        self.log_start = 0
+        """The index of the first entry since the log last started over."""
+        self._reader = Reader(source, on_restart=self._start_over)
         self._reader.state, self._reader.offset = mark.state, mark.offset
         self._reading = threading.Lock()
         self._last_events: list[dict[str, Any]] | None = None
         """It is None until the view is closed."""
+
+    def _start_over(self) -> None:
+        self.log_start = len(self.entries)
 
     @property
     def state(self) -> LogState:
@@ -50,17 +56,23 @@ class LogView:
 
     def gaps(self, bodies: bool = False) -> list[Gap]:
         """What the log has lost since the mark. ``bodies`` says whether a lost body counts."""
-        return gaps_in(self._reader, bodies=bodies, before=self._mark.state)
+        return gaps_in(self.state, None, bodies=bodies, before=self._mark.state)
 
     def events(self) -> list[dict[str, Any]]:
         if self._last_events is not None:
             return self._last_events
         return self._mark.later_events(self._reader.source.events())
 
-    def check(self, demands: check.Demands) -> dict[str, Any]:
-        """The JSON that ``sink check`` prints, as of the last reading."""
+    def check(self, demands: check.Demands | None, skipped: int = 0) -> dict[str, Any]:
+        """The JSON that ``sink check`` prints, as of the last reading, less ``skipped`` calls."""
         missing = max(0, self.state.missing - self._mark.missing)
-        evidence = check.Evidence(lambda: self.entries, self.events(), self.state, missing)
+        evidence = check.Evidence(
+            lambda: islice(self.entries, skipped, None),
+            self.events(),
+            self.state,
+            missing,
+            self._reader.source,
+        )
         return check.check(evidence, demands)
 
     def end(self) -> Mark:

@@ -10,9 +10,9 @@ from llmstub.core.errors import Failed, NotFound, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count as counted
 from llmstub.sink.entry import LogEntry
-from llmstub.sink.reader import Since, checked_since
-from llmstub.sink.source import hung_up_calls
+from llmstub.sink.state import LogState
 from llmstub.sink.view import LogView
+from llmstub.sink.window import Since, checked_since, hang_ups, is_since
 
 
 class Wait:
@@ -28,7 +28,8 @@ class Wait:
             )
         self._match = Match(match)
         self._count = count
-        self._since = None if since is None else checked_since(str(since))
+        self._given_since = since
+        self._since = "load" if since is None else checked_since(str(since))
         self._timeout = values.seconds(timeout, "timeout")
         self._hung_up = hung_up
 
@@ -38,40 +39,61 @@ class Wait:
         It yields how long to pause, so that one piece of code serves sync and async callers.
         """
         pauses = clock.backoff(self._timeout)
-        matches: list[tuple[int, int]] = []  # Each is an index among the entries, and a call.
+        matches: dict[int, LogEntry] = {}  # By their index, and without their bodies.
         misses: deque[LogEntry] = deque(maxlen=3)
         seen = 0
+        # It is the state at the first reading, so that a load during the wait drops no match.
+        marks = LogState()
         while True:
             with suppress(NotFound):  # Someone may yet load it.
                 view.read()
+            if marks.epoch != view.state.epoch:
+                marks = view.state
             while seen < len(view.entries):
                 entry = view.entries[seen]
                 if self._match.matches(entry):
-                    matches.append((seen, entry.call))
+                    matches[seen] = LogEntry(entry.call, entry.path, load=entry.load)
                 else:
                     misses.append(entry)
                 seen += 1
-            first = view.state.first_call(self._since)
-            found = [(index, call) for index, call in matches if call >= first]
-            if self._hung_up and found:
-                hangups = hung_up_calls(view.events())
-                found = [(index, call) for index, call in found if call in hangups]
+            found, earlier = self._split(matches, view, marks)
             if len(found) >= self._count:
-                return found[self._count - 1][0]
+                return found[self._count - 1]
             pause = next(pauses, None)
             if pause is None:
                 break
             yield pause
         lines = [f"Waited {self._timeout:g} s for {self._wanted()}; {len(found)} came."]
+        if self._since == "load" and len(found) + earlier >= self._count:
+            lines.append(
+                f"{earlier} more came before the script was last loaded; "
+                'since="all" counts from further back.'
+            )
         if not view.entries:
             lines.append(f"The stub got no call at all. Is the agent's base URL {base_url}?")
         raise Failed("\n".join([*lines, *self._explained(misses)]))
+
+    def _split(
+        self, matches: dict[int, LogEntry], view: LogView, marks: LogState
+    ) -> tuple[list[int], int]:
+        """The indexes of the matches that count, and how many others are too early."""
+        hung_up = hang_ups(view.events()) if self._hung_up and matches else {}
+        found, earlier = [], 0
+        for index, entry in matches.items():
+            if self._hung_up and entry.call not in hung_up:
+                continue
+            is_current = index >= view.log_start or self._since == "all"
+            if is_current and is_since(entry, self._since, marks, hung_up):
+                found.append(index)
+            else:
+                earlier += 1
+        return found, earlier
 
     def _wanted(self) -> str:
         wanted = counted(self._count, "request")
         if self._match.given:
             wanted += f" with {self._match}"
-        if self._since is not None:
+        if self._given_since is not None:
             wanted += f" since {self._since}"
         if self._hung_up:
             wanted += " whose client hung up"

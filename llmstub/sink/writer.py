@@ -1,7 +1,8 @@
 """The one writer of a stub's log. It keeps the files beside the log true to it."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from hashlib import blake2b
 from pathlib import Path
@@ -12,12 +13,13 @@ from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.errors import Unavailable, reason
 from llmstub.core.fastjson import dumps
 from llmstub.script.model import Script
+from llmstub.sink.awaited import awaited_in
 from llmstub.sink.effects import Effect
 from llmstub.sink.entry import VERSION, LogEntry
 from llmstub.sink.files import Files
 from llmstub.sink.lock import Lock, Taken
 from llmstub.sink.logfile import LogFile
-from llmstub.sink.state import LogState
+from llmstub.sink.state import PARSING, LogState
 from llmstub.sink.written import Written, WrittenFile, read_written
 
 
@@ -29,13 +31,18 @@ class Writer:
         except OSError as error:
             raise self._cannot_write(error) from None
         self.state = files.state_or_empty()
+        if os.path.exists(files.path(PARSING)):
+            self.lost(Exception("the last server died while it read a request"))
+            self.failure = ""
+            os.remove(files.path(PARSING))
         self.cursor = Cursor()
         self.failure = ""
         """Why the last line could not be written."""
         self.problems = 0
         self.problems_set_aside = 0
         """The problems in logs that ``--fresh`` has moved away since the stub started."""
-        self._script = b""
+        self._script: Script | None = None
+        self._saved_script = b""
         self._log: LogFile | None = None
         self._written = read_written(files.written)
         self._written_file: WrittenFile | None = None
@@ -58,7 +65,7 @@ class Writer:
     def saved_cursor(self) -> Cursor:
         """How far the saved script had come, going by the last line."""
         try:
-            if _digest(Path(self.files.script).read_bytes()) != self.state.digest:
+            if not self._is_state_current():
                 return Cursor()
             last = self.log.last
         except OSError as error:
@@ -75,33 +82,56 @@ class Writer:
         server: dict[str, Any] | None = None,
         fresh: bool = False,
         resumed: bool = False,
+        keeps_position: bool = False,
+        first_script: str = "",
     ) -> None:
-        """Make a script the current one. ``server`` is given when the stub starts."""
+        """Make a script the current one. To resume one is no load, even with other flags.
+
+        ``server`` and ``first_script`` are given when the stub starts.
+        """
         script = jsontext.dumps(loaded.written, indent=1).encode() + b"\n"
         if len(script) > limits.SCRIPT_BYTES:  # Indented, it could not be loaded.
             script = jsontext.dumps(loaded.written).encode()
         try:
             if not server:
                 self._follow_log()
+            is_load = fresh or not (resumed and self._is_state_current())
             self._stage_script(script)  # If the disk is full, that shows before anything changes.
             if fresh:
                 self._set_aside()
             state, calls = self.state, self.log.calls
             if server:
                 state = self._started(server, cursor, resumed)
-            digest = _digest(script)
-            if not resumed or state.digest != digest:
-                state = state._replace(load=self._next_load(), loaded=calls, digest=digest)
+            if server and not resumed:
+                state = state._replace(first_script=first_script, was_swapped=False)
+            if is_load:
+                state = state._replace(load=self._next_load(), loaded=calls)
+                state = state._replace(was_swapped=resumed or not server)
                 state = _with_script(state, loaded, cursor)
+            state = state._replace(digest=_digest(script), allow=list(loaded.allow))
             self._save_state(state, cursor, self.files.script)
             if server or fresh:
                 self._save_missing()
                 self._open_written()
         except OSError as error:
             raise self._cannot_write(error) from None
-        self._script = script
+        self._script, self._saved_script = loaded, script
         self.cursor = cursor
-        self.note("start" if server else "load", calls, steps=loaded.length, resumed=resumed)
+        self._note_script("start" if server else "load", resumed or keeps_position)
+
+    def _is_state_current(self) -> bool:
+        """After a crash, the saved script can be one swap ahead of the state."""
+        return _digest(Path(self.files.script).read_bytes()) == self.state.digest
+
+    def _note_script(self, event: str, resumed: bool) -> None:
+        assert self._script
+        awaited = [list(each) for each in awaited_in(self._script, self.cursor)]
+        facts = {"steps": self._script.length, "resumed": resumed, "load": self.state.load}
+        try:
+            self._append_event(event, self.log.calls, facts | {"awaited": awaited})
+        except OSError as error:
+            if awaited:  # A check could not tell that they were never reached.
+                self.lost(error)
 
     def _started(self, server: dict[str, Any], cursor: Cursor, resumed: bool) -> LogState:
         """Lines may have been removed while no server was there to see it."""
@@ -150,7 +180,7 @@ class Writer:
                 os.replace(self.files.events, f"{stem}.events.jsonl")
         with suppress(FileNotFoundError):
             os.remove(self.files.events)
-        self.state = LogState(self.state.server).for_new_log()
+        self.state = LogState(self.state.server, first_script=self.state.first_script).for_new_log()
         self.problems_set_aside += self.problems
         self.problems = 0
 
@@ -182,6 +212,18 @@ class Writer:
         self._save_written(self._written.with_line(entry, self.log.size))
         if self.failure:
             self.can_write()
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """If the process dies meanwhile, as for want of memory, a request counts as missing."""
+        marker = Path(self.files.path(PARSING))
+        with suppress(OSError):
+            marker.touch()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                marker.unlink()
 
     def append_effect(self, effect: Effect) -> None:
         """An effect that cannot be written counts as missing, as a request does."""
@@ -220,7 +262,7 @@ class Writer:
                 gone = max(1, old.calls - self.log.calls)
                 state = state.after_removal(self.cursor, gone, self._written.problems)
                 self._forget_removed_lines()
-            self._stage_script(self._script)
+            self._stage_script(self._saved_script)
             self._save_missing()
             self._save_state(state, self.cursor, self.files.script)
             self._open_written()
@@ -229,6 +271,8 @@ class Writer:
             self._log = old
             raise
         old.close()
+        if not os.path.exists(self.files.events):
+            self._note_script("removed", resumed=True)
 
     def _save_missing(self) -> None:
         # The file has a fixed size and is written in place, so this still works on a full disk.
@@ -291,9 +335,8 @@ def _with_script(state: LogState, script: Script, cursor: Cursor) -> LogState:
         first = min(cursor.position_of(sequence.agent), max(sequence.length - 1, 0))
         spans[sequence.agent] = first, sequence.length
     first, steps = spans.pop(MAIN)
-    state = state._replace(first=first, steps=steps, agents=spans, allow=list(script.allow))
-    with_times = [index for index, rule in enumerate(script.rules) if rule.times]
-    return state._replace(awaited_rules=[i for i in with_times if not cursor.has_played(i)])
+    rules = sum(not rule.optional for rule in script.rules)
+    return state._replace(first=first, steps=steps, agents=spans, rules=rules)
 
 
 def _digest(script: bytes) -> str:

@@ -102,7 +102,6 @@ class FixtureStub:
         self._strays = strays
         self._all_played = options.all_played
         self._is_shared = is_shared
-        self._has_warned = False
         defaults = options.script_defaults
         backend.load(loader.with_defaults(_UNSCRIPTED, defaults), fresh=is_shared)
         url = f"{backend.server_url}/stubs/{backend.name}"
@@ -116,12 +115,6 @@ class FixtureStub:
         verdict = self.stub.judge(self._strays(), self._all_played)
         if verdict.stray_warning:
             warnings.warn(verdict.stray_warning, StubWarning, stacklevel=1)
-        if verdict.unplayed_warning and not self._has_warned:
-            self._has_warned = True
-            message = f"{verdict.unplayed_warning} See the option llmstub_shared_url."
-            if self._all_played:
-                raise AssertionError(message)
-            warnings.warn(message, StubWarning, stacklevel=1)
 
     def explain(self) -> str:
         self.is_judged = True

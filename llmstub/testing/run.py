@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmstub.core import clock
+from llmstub.core import clock, limits
 from llmstub.core.cursor import Cursor
 from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL
 from llmstub.core.text import count
@@ -45,20 +45,22 @@ class Job(NamedTuple):
     command: Sequence[str]
     layout: Layout = Layout()
     timeout: float | None = None
-    max_calls: int | None = None
+    max_calls: int = limits.CALLS
+    is_scripted: bool = True
+    """False if it was given no script, and so may use only stubs that it loads itself."""
 
 
 class CallLimit(Responder):
     """Plays the script for so many calls. It refuses any more, and sets ``is_exceeded``."""
 
-    def __init__(self, max_calls: int | None, selector: Selector | None = None) -> None:
+    def __init__(self, max_calls: int, selector: Selector | None = None) -> None:
         self._selector = selector
         self.is_exceeded = threading.Event()
         self._max_calls = max_calls
         self._calls = 0
 
     def decide(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
-        if request.is_logged and self._max_calls is not None and self._calls >= self._max_calls:
+        if request.is_logged and self._calls >= self._max_calls:
             message = f"The command made more than {count(self._max_calls, 'call')} (--max-calls)."
             return fail_test(request, [{"code": "too_many_calls", "message": message}], Findings())
         return decide(script, cursor, request, self._selector)
@@ -69,7 +71,7 @@ class CallLimit(Responder):
 
     def count(self, call: Call) -> None:
         self._calls += call.request.is_logged
-        if self._max_calls is not None and self._calls > self._max_calls:
+        if self._calls > self._max_calls:
             self.is_exceeded.set()
 
 
@@ -118,7 +120,7 @@ def run(
         code = _wait(command, env, work.cwd, job.timeout, limit.is_exceeded)
     finally:
         server.stop()
-    result = _check(server, demands) | {"workdir": work.path}
+    result = _check(server, demands, job.is_scripted) | {"workdir": work.path}
     if code is None and not limit.is_exceeded.is_set():
         error = f"The command did not end within {job.timeout:g} s (--timeout), and was killed."
         _add_error(result, error, "`llmstub sink show` lists the calls.")
@@ -129,16 +131,16 @@ def run(
     return code or 0, result
 
 
-def _check(server: Server, demands: Demands) -> dict[str, Any]:
+def _check(server: Server, demands: Demands, is_scripted: bool) -> dict[str, Any]:
     """Check the server's own stub, and any that the command loaded beside it."""
     files = server.own.writer.files
-    lenient = demands._replace(all_played=False, allow_empty=True)
-    others = {
-        name: check_source(LocalSource(Files(files.dir, name)), None, lenient)
-        for name in sorted(server.registry.started - {files.name})
-    }
+    others = {}
+    for name in sorted(server.registry.started - {files.name}):
+        beside = Files(files.dir, name)
+        its_demands = demands._replace(all_played=False).unless_unscripted(beside.read_state())
+        others[name] = check_source(LocalSource(beside), None, its_demands)
     elsewhere = sum(other["requests"] for other in others.values())
-    if elsewhere:
+    if elsewhere and not is_scripted:
         demands = demands._replace(allow_empty=True)
     result = check_source(LocalSource(files), None, demands)
     result |= {"requests": result["requests"] + elsewhere, "requests_log": files.log}

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from llmstub.client import Remote
 from llmstub.core import clock, names, values
-from llmstub.core.errors import Failed, UsageError
+from llmstub.core.errors import Failed, NotFound, UsageError
 from llmstub.dialects import environment
 from llmstub.report.snapshot import snapshot
 from llmstub.script import loader
@@ -23,9 +23,9 @@ from llmstub.sink import check, diff, pairing
 from llmstub.sink.effects import Effect, effects_in
 from llmstub.sink.entry import LogEntry
 from llmstub.sink.mark import Mark
-from llmstub.sink.reader import Since
 from llmstub.sink.view import LogView
 from llmstub.sink.waiting import Wait
+from llmstub.sink.window import Since
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
 
@@ -35,7 +35,7 @@ Waiting = Generator[float, None, T]
 
 
 class StubWarning(UserWarning):
-    """A request that a real provider would refuse, or a step that did not fit its call."""
+    """Something that may be a mistake, such as an answer that no provider would give."""
 
 
 class Stub:
@@ -66,7 +66,8 @@ class Stub:
             undo.callback(lambda: self._view.close())
             undo.callback(server.stop)
             backend = Local(server, name)
-            self._attach(backend, server.registry.url, LogView(backend, Mark.at_end(backend)))
+            start = Mark.at_end(backend, before_last_event=True)
+            self._attach(backend, server.registry.url, LogView(backend, start))
             self._undo = undo.pop_all()
 
     @classmethod
@@ -89,12 +90,21 @@ class Stub:
         self._undo = ExitStack()
         self._default_options: dict[str, Any] = {}
         self._warned: list[dict[str, Any]] = []
+        self._calls_raised_on = 0
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        """It raises on a problem of a call that no ``check`` has raised on."""
+        __tracebackhide__ = True
         self.close()
+        if kind is None:
+            with suppress(NotFound):
+                self._view.read()
+            result = self._view.check(None, self._calls_raised_on)
+            if result["problems"]:
+                raise AssertionError(check.failure_text(result))
 
     def close(self) -> None:
         """Stop a stub that this process runs. Its requests can still be read and checked."""
@@ -161,7 +171,8 @@ class Stub:
     ) -> Request:
         """The ``count``-th request that matches, once it has come.
 
-        ``since`` is a call number, ``"load"`` or ``"start"``. Earlier calls do not count.
+        Only calls since the last ``load`` count, unless ``since`` is ``"start"``, ``"all"`` or a
+        call number.
         """
         __tracebackhide__ = True
         return _wait(self._waiting(count, timeout, since, match, False))
@@ -223,12 +234,13 @@ class Stub:
     def check(
         self, all_played: bool = False, allow_empty: bool = False, fail_on_warning: bool = False
     ) -> None:
-        """Raise AssertionError on a problem, on no call, and if asked on steps never reached."""
+        """Raise AssertionError on a problem, on no call, and if asked on any step unplayed."""
         __tracebackhide__ = True
         self._view.read()
         result = self._view.check(check.Demands(all_played, allow_empty, fail_on_warning))
         if not result["ok"]:
-            raise AssertionError(result["error"])
+            self._calls_raised_on = len(self._view.entries)
+            raise AssertionError(check.failure_text(result))
         self._warn_once(result["warnings"])
 
     def _warn_once(self, findings: list[dict[str, Any]]) -> None:

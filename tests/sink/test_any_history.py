@@ -88,13 +88,14 @@ class StubAndModel(RuleBasedStateMachine):
     def no_wrong_pass(self):
         read = ("read", "--contains", "secret")
         assert not (self.sent and self.passes(*read, "--expect-max", self.sent - 1))
-        assert not self.passes(*read, "--expect-min", self.sent + 1)
+        assert not self.passes(*read, "--expect-min", self.sent + 1, "--since", "all")
         assert not (self.has_problem and self.passes("check", "--allow-empty"))
 
     @precondition(lambda self: not self.is_damaged)
     @invariant()
     def no_wrong_failure(self):
-        assert self.passes("read", "--expect-min", self.sent, "--expect-max", self.sent)
+        assert self.passes("read", "--expect-min", self.sent, "--since", "all")
+        assert self.passes("read", "--expect-max", self.sent)
         assert self.has_problem or self.passes("check", "--allow-empty")
 
 

@@ -87,7 +87,7 @@ def test_a_filter_finds_just_its_requests(cli, logged, way, flags, calls):
         (["--expect-min", "2", "--expect-max", "1"], "No count is"),
         (["--expect-min", "-1"], "must be a whole number"),
         (["--wait", "nan"], "must be a number of seconds"),
-        (["--since", "now"], "must be start, load or a call number"),
+        (["--since", "now"], "must be load, start, all or a call number"),
         (["--name", "../x"], "is not a valid stub name"),
         (["--name", ""], "--name is empty"),
     ],
@@ -150,12 +150,12 @@ def test_wait_returns_once_the_request_has_come(cli, stub):
         assert waiting.result().json["requests"] == 1
 
 
-def test_passing_only_thanks_to_an_old_line_is_a_warning(cli, stub):
+def test_an_earlier_run_neither_passes_nor_fails_this_one(cli, stub):
     with stub() as first:
         chat(first, "old"), send(first.url + "/nowhere", {})
     chat(stub(), "new")
-    old = cli.inline("sink", "read", "--contains", "old", "--expect-min", 1)
-    assert old.json["earlier"] == 2 and "passes only thanks to 1 request" in old.err
+    old = cli.inline("sink", "read", "--contains", "old", "--expect-min", 1, code=1)
+    assert old.json["earlier"] == 2 and "--since all" in old.err
     assert cli.inline("sink", "read", "--contains", "new", "--expect-min", 1).err == ""
     cli.inline("sink", "read", "--contains", "old", "--expect-min", 1, "--since", "start", code=1)
     cli.inline("sink", "check")
@@ -235,8 +235,8 @@ def test_the_prefilter_of_large_logs_never_hides_a_match(stub, tmp_path, monkeyp
     holds()
 
 
-def test_passing_only_thanks_to_calls_from_before_a_swap_is_a_warning(cli, stub):
+def test_calls_from_before_a_swap_pass_nothing(cli, stub):
     chat(server := stub())
     server.load("reply:next job")
     for command in (["read", "--expect-min", 1], ["check"]):
-        assert "script was loaded" in cli.inline("sink", *command).err
+        assert " loaded" in cli.inline("sink", *command, code=1).err

@@ -122,22 +122,28 @@ def test_refused(llmstub):
     llmstub.load("reply:a")
     chat(llmstub, calling("a"))
 
+@pytest.mark.llmstub(allow=["tool_not_offered"])
+def test_allowed(llmstub):
+    llmstub.load("tool:f", allow=["script_spent"])
+    chat(llmstub)
+
 @pytest.mark.llmstub(strikt=True)
 def test_misspelt(llmstub):
     pass
 """
 
 
-def test_a_script_that_got_no_call_is_a_warning_and_options_demand_more(project):
+def test_a_script_that_got_no_call_fails_and_options_demand_more_or_less(project):
     project.makepyfile(DEMANDING)
     run = project.runpytest_subprocess("--strict-markers", *OTHER_PLUGINS)
-    run.assert_outcomes(passed=4, failed=1, errors=1, warnings=1)
-    run.stdout.fnmatch_lines(
-        ["*only strict=, all_played= and*", "*StubWarning: script_unplayed*import time*"]
-    )
+    run.assert_outcomes(passed=4, failed=2, errors=1)
+    run.stdout.fnmatch_lines(["*only strict=, *", "E *script_unplayed*import time*", "E *allow: *"])
     run = project.runpytest_subprocess("-ollmstub_all_played=true", *OTHER_PLUGINS)
-    run.assert_outcomes(passed=2, failed=3, errors=1)
+    run.assert_outcomes(passed=3, failed=3, errors=1)
     run.stdout.fnmatch_lines(["E *script_unplayed*", "E *never reached*", "E *_unanswered*"])
+    lenient = ["-ollmstub_strict=false", "-ollmstub_allow=script_unplayed"]
+    run = project.runpytest_subprocess(*lenient, *OTHER_PLUGINS)
+    run.assert_outcomes(passed=6, errors=1, warnings=1)
 
 
 APP = """
