@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
+from llmstub.core.names import is_loopback
 from llmstub.core.text import quote
 from llmstub.server.registry import StubRegistry
 
@@ -16,7 +17,7 @@ def refusal(request: Request, registry: StubRegistry) -> tuple[int, str, str] | 
     named = headers.get("host", "")
     # On another's server, the address that this request reached stands for the one that was bound.
     bound = registry.bound_address or (request.scope.get("server") or [""])[0]
-    if _is_loopback(bound) and not _is_loopback(_hostname(named)):
+    if is_loopback(bound) and not is_loopback(_hostname(named)):
         hint = "Use 127.0.0.1, or serve with --host 0.0.0.0 to be reached by other names."
         return 403, f"The Host {quote(named, 80)} is not a name of this machine.", hint
     origin = headers.get("origin")
@@ -26,8 +27,14 @@ def refusal(request: Request, registry: StubRegistry) -> tuple[int, str, str] | 
         return 410, "The server that was on this port is gone.", ""
     # request.url will not do, as it is built from the Host header.
     path = request.scope["path"].rstrip("/")
-    if not token or path == "/_llmstub/health":
+    if path == "/_llmstub/health":
         return None
+    if not token:
+        # Whoever knows the server's id has read it beside the log.
+        if _is_near(request) or "x-llmstub-server" in headers:
+            return None
+        message = "This server has no token, so its control routes answer only on the loopback."
+        return 403, message, "Start it with --token or LLMSTUB_TOKEN, and give that token here."
     scheme, _, given = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":  # A browser cannot send a header with the page's address.
         given = request.query_params.get("token", "") if path == "/_llmstub" else ""
@@ -45,8 +52,11 @@ def _hostname(named: str) -> str:
         return ""
 
 
-def _is_loopback(name: str) -> bool:
+def _is_near(request: Request) -> bool:
+    """Whether the peer is on the loopback, or has no IP address, as a test client has."""
+    peer = request.client.host if request.client else ""
     try:
-        return ip_address(name).is_loopback
+        ip_address(peer)
     except ValueError:
-        return f".{name}".endswith(".localhost")
+        return True
+    return is_loopback(peer)

@@ -48,6 +48,7 @@ class Http2Protocol(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self.peer = transport.get_extra_info("peername")
         self.h2.initiate_connection()
         self.h2.receive_data(HTTP2_PREFACE)
 
@@ -176,6 +177,7 @@ class _Stream:
             "path": unquote(path),
             "query_string": query,
             "headers": headers,
+            "client": self._protocol.peer[:2],
             "state": {CONNECTION: self},
         }
 
