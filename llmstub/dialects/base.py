@@ -17,7 +17,6 @@ from llmstub.dialects.shapes import Json as Json
 from llmstub.dialects.shapes import objects
 
 MODEL = "qa-stub"
-KEY = "llmstub-key"
 
 # A message on a WebSocket is a request with this method.
 SOCKET_METHOD = "WS"
@@ -101,8 +100,6 @@ class Dialect(ABC):
     """The quirks that it renders, beyond those of its framing."""
     own_finish_reasons: Collection[str] = ()
     """Of ``pause_turn`` and ``malformed_function_call``, those that it has."""
-    variables: Mapping[str, str | None] = {}
-    """The environment that points its clients at ``{url}``. None removes a variable."""
 
     # Requests
 

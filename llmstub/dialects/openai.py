@@ -10,7 +10,7 @@ from llmstub.core.answer import CREATED, Failure, Usage
 from llmstub.core.conversation import Conversation, Demands, Message, Tool, estimate_tokens
 from llmstub.core.errors import BadRequest
 from llmstub.core.kinds import EMBEDDING_INPUT
-from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Target
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Target
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.shapes import (
     At,
@@ -79,15 +79,6 @@ ERRORS = {
 
 class OpenAI(Dialect):
     errors = ERRORS
-    variables = {
-        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "{url}/v1"),
-        **dict.fromkeys(("OPENROUTER_BASE_URL", "OPENROUTER_API_BASE"), "{url}/v1"),
-        **dict.fromkeys(("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"), "{url}"),
-        **dict.fromkeys(("OPENAI_API_KEY", "OPENROUTER_API_KEY"), KEY),
-        **dict.fromkeys(("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), KEY),
-        **dict.fromkeys(("OPENAI_ADMIN_KEY", "AZURE_OPENAI_AD_TOKEN"), None),
-        **dict.fromkeys(("OPENAI_CUSTOM_HEADERS", "OPENAI_API_TYPE"), None),
-    }
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
         error = {"message": row.message, "type": row.type, "param": failure.param, "code": row.code}

@@ -9,7 +9,7 @@ from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.checks import RULES
 from llmstub.dialects.anthropic.readback import AnthropicReadback
 from llmstub.dialects.anthropic.request import parse, parse_history
-from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.framing import Event
 
 _INVALID = "invalid_request_error"
@@ -51,17 +51,6 @@ class Anthropic(Dialect):
     own_finish_reasons = ("pause_turn",)
     request_id_header = "request-id"
     content_keys = ("messages", "system", "tools", "cache_control")
-    variables = {
-        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "{url}"),
-        **dict.fromkeys(("ANTHROPIC_AWS_BASE_URL", "ANTHROPIC_FOUNDRY_BASE_URL"), "{url}"),
-        "ANTHROPIC_GOOGLE_CLOUD_BASE_URL": "{url}",
-        "ANTHROPIC_API_KEY": KEY,
-        **dict.fromkeys(("ANTHROPIC_AWS_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"), KEY),
-        "ANTHROPIC_FOUNDRY_RESOURCE": None,  # Its client refuses this beside a URL.
-        **dict.fromkeys(("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"), None),
-        **dict.fromkeys(("ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE"), None),
-        **dict.fromkeys(("ANTHROPIC_PROFILE", "ANTHROPIC_ENVIRONMENT_KEY"), None),
-    }
 
     def routes(self) -> list[Route]:
         return [

@@ -8,7 +8,6 @@ from llmstub.dialects.base import MODEL, Json, Route, Target
 
 class ClaudeOnVertex(Anthropic):
     rules = checks.rules_with(checks.version_is_named)
-    variables = {"ANTHROPIC_VERTEX_BASE_URL": "{url}/v1"}
 
     def routes(self) -> list[Route]:
         return [

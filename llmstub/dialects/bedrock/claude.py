@@ -33,9 +33,6 @@ class _Readback(AnthropicReadback):
 class ClaudeOnBedrock(service.Bedrock, Anthropic):
     rules = checks.rules_with(_envelope)
     readback = _Readback()
-    variables = dict.fromkeys(
-        ("ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"), "{url}"
-    )
 
     def routes(self) -> list[Route]:
         return [Route("/invoke", self, _parse), Route("/invoke-with-response-stream", self, _parse)]

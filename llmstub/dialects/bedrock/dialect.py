@@ -35,16 +35,6 @@ class Converse(Bedrock):
     readback = ConverseReadback()
     own_finish_reasons = ("malformed_function_call",)
     content_keys = ("messages", "system", "toolConfig")
-    # Each of these concerns Bedrock alone, so the agent's other AWS clients are left as they are.
-    variables = {
-        "AWS_ENDPOINT_URL_BEDROCK": "{url}",
-        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "{url}",
-        "AWS_BEDROCK_RUNTIME_ENDPOINT": "{url}",
-        "AWS_BEDROCK_BASE_URL": "{url}/v1",
-        "BEDROCK_MANTLE_API_BASE": "{url}/v1",
-        # boto3 prefers this token to its keys, and then refuses any endpoint without TLS.
-        "AWS_BEARER_TOKEN_BEDROCK": None,
-    }
 
     def routes(self) -> list[Route]:
         return [

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from llmstub.core.answer import Answer, Failure
 from llmstub.core.conversation import Conversation
 from llmstub.dialects import base
-from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.framing import Event, Framing, JsonArray, ServerSentEvents
 from llmstub.dialects.gemini.answer import Chunks
@@ -59,14 +59,6 @@ class Gemini(Dialect):
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
     own_quirks = ("whole_tool_calls", "text_after_tools", "no_parts", "no_candidates")
     own_finish_reasons = ("malformed_function_call",)
-    variables = {
-        "GOOGLE_GEMINI_BASE_URL": "{url}",
-        "GEMINI_API_BASE": "{url}/v1beta",
-        **dict.fromkeys(("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"), KEY),
-        **dict.fromkeys(("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"), None),
-        **dict.fromkeys(("GOOGLE_GENAI_API_KEY", "GOOGLE_GENAI_ACCESS_TOKEN"), None),
-        **dict.fromkeys(("GOOGLE_GENAI_DEFAULT_HEADERS", "GOOGLE_VERTEX_BASE_URL"), None),
-    }
 
     def routes(self) -> list[Route]:
         return [

@@ -6,7 +6,7 @@ from llmstub.core import clock
 from llmstub.core.answer import CREATED, Answer, Failure, Part
 from llmstub.core.conversation import Conversation, estimate_tokens
 from llmstub.dialects import base
-from llmstub.dialects.base import KEY, MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.framing import Event, Framing, JsonLines
 from llmstub.dialects.ollama.readback import OllamaReadback
@@ -49,11 +49,6 @@ class Ollama(Dialect):
     error_indent = None
     content_keys = ("messages", "tools")
     own_quirks = ("whole_tool_calls",)
-    variables = {
-        **dict.fromkeys(("OLLAMA_HOST", "OLLAMA_API_BASE"), "{url}"),
-        "OLLAMA_BASE_URL": "{url}/v1",
-        "OLLAMA_API_KEY": KEY,
-    }
 
     def routes(self) -> list[Route]:
         return [
