@@ -264,6 +264,16 @@ def variables(url: str) -> dict[str, str | None]:
     return changes | dict.fromkeys(spellings, ",".join(hosts))
 
 
+def base_urls(environ: Mapping[str, str]) -> list[str]:
+    """Where that environment sends model calls, beside ``HOSTS``. A URL may lack its scheme."""
+    urls = {name: environ[name] for name in _PATHS if name in environ}
+    # Ollama's clients complete their variable with this host and this port.
+    if "://" not in (ollama := urls.get("OLLAMA_HOST", "")):
+        host, _, port = ollama.partition(":")
+        urls["OLLAMA_HOST"] = f"{host or 'localhost'}:{port or 11434}"
+    return list(urls.values())
+
+
 def with_changes(changes: Mapping[str, str | None]) -> dict[str, str]:
     """A copy of this process's environment with those changes."""
     return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from llmstub.testing.fixture import FixtureServer, FixtureStub, Options
+    from llmstub.testing.guard import Guard
     from llmstub.testing.stub import Stub
 
 _STUB: pytest.StashKey[FixtureStub] = pytest.StashKey()
+_GUARD: pytest.StashKey[Guard] = pytest.StashKey()
+_FIRST_ENVIRON: pytest.StashKey[dict[str, str]] = pytest.StashKey()
 _SHARED_SERVER: pytest.StashKey[FixtureServer] = pytest.StashKey()
 
 
@@ -34,6 +39,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """This is the last hook before a conftest.py may import the user's app."""
+    early_config.stash[_FIRST_ENVIRON] = dict(os.environ)
     if not early_config.getini("llmstub_shared_url"):
         return
     import tempfile
@@ -88,15 +94,20 @@ def _llmstub_server(
 def llmstub(request: pytest.FixtureRequest, _llmstub_server: FixtureServer) -> Iterator[Stub]:
     """A private LLM stub that the SDKs' variables point at. A problem on it fails the test."""
     __tracebackhide__ = True
+    from llmstub.testing.guard import Guard
+
     own = _llmstub_server.stub_for(request.node.name, _options(request))
+    guard = Guard(own.stub.url, [request.config.stash.get(_FIRST_ENVIRON, {}), os.environ])
     request.node.stash[_STUB] = own
+    request.node.stash[_GUARD] = guard
     try:
-        with pytest.MonkeyPatch.context() as patch:
+        with guard, pytest.MonkeyPatch.context() as patch:
             _set_variables(patch, own.variables)
             yield own.stub
     finally:
-        del request.node.stash[_STUB]
-        own.end()
+        del request.node.stash[_STUB], request.node.stash[_GUARD]
+        with guard.reporting():
+            own.end()
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
@@ -104,7 +115,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """The stub is checked here and not in the teardown, so that the test itself is what fails."""
     __tracebackhide__ = True
     try:
-        yield
+        with item.stash[_GUARD].reporting() if _GUARD in item.stash else nullcontext():
+            yield
         if _STUB in item.stash:
             item.stash[_STUB].check()
     except (Exception, pytest.fail.Exception):
