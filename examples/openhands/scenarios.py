@@ -41,7 +41,7 @@ def crash_during_a_tool_call(server: AgentServer, model: str, autotitle: bool) -
         )
         return "--script", str(file)
 
-    stub = llmstub("fixture", "llm-stub", *name, "--fresh", *playing(SLEEP))
+    stub = llmstub("fixture", "llm-stub", *name, *playing(SLEEP))
     conversation = server.create(model, stub["base_url"], autotitle)
     server.say(conversation, "Sleep for five minutes.")
     until("the tool runs", lambda: server.runs(["sleep", "300"]))
@@ -57,7 +57,8 @@ def crash_during_a_tool_call(server: AgentServer, model: str, autotitle: bool) -
     found = llmstub("sink", "read", *name, "--contains", NOTICE, "--expect-min", "1", *saved)
     assert found["requests"] == 1, found
     if autotitle:
-        llmstub("sink", "read", *name, "--contains", "Generate a title", "--expect-min", "1")
+        title = ("--contains", "Generate a title", "--since", "start")
+        llmstub("sink", "read", *name, *title, "--expect-min", "1")
     print(found["paths"])
     print(llmstub("sink", "diff", *name, "--expect-prefix", "--expect-no-duplicates"))
     assert not llmstub("sink", "check", *name, "--all-played")["warnings"]
@@ -65,7 +66,7 @@ def crash_during_a_tool_call(server: AgentServer, model: str, autotitle: bool) -
 
 def hang_that_holds_the_only_slot(server: AgentServer, model: str) -> None:
     name = ("--name", "qa-f30-hang2")
-    url = llmstub("fixture", "llm-stub", *name, "--fresh", "--step", "hang:300", "--print-path")
+    url = llmstub("fixture", "llm-stub", *name, "--step", "hang:300", "--print-path")
     other, hanging = server.create(model, f"{url}/v1"), server.create(model, f"{url}/v1")
     server.say(hanging, "Hold the slot.")
     found = llmstub("sink", "read", *name, "--expect-min", "1", "--wait", "60")

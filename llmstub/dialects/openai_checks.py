@@ -23,7 +23,10 @@ _EMPTY = "empty string. Expected a string with minimum length 1, but got an empt
 _MAX_TOOLS = 128
 _LONGEST_NAME = 128
 _LONGEST_ID = 64
-_FOREIGN_MODEL = re.compile(r"(?i)/|llama|qwen|mistral|deepseek|gemma|grok|kimi|glm|gpt-oss")
+_FOREIGN_MODEL = re.compile(
+    r"(?i)/|llama|qwen|[sx]tral|deepseek|gemma|gemini|claude|grok|kimi|glm|gpt-oss|sonar|minimax"
+)
+_FOREIGN_CLIENT = re.compile(r"(?i)groq|mistral|together|fireworks|cerebras|perplexity")
 _LOOKAROUND = re.compile(r"(?<!\\)\(\?<?[=!]")
 
 # These come from the API's specification, as the SDK's request types give it.
@@ -143,7 +146,8 @@ def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
 
 def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
     # Other providers speak this API too, each with further values of its own.
-    is_foreign = not request.model.family and _FOREIGN_MODEL.search(request.conversation.model)
+    model, client = request.conversation.model, request.headers.get("user-agent", "")
+    is_foreign = _FOREIGN_MODEL.search(model) or _FOREIGN_CLIENT.search(client)
     for name, facts in fields.mistakes_in(request.body, table):
         if name == "not_listed" and is_foreign:
             continue

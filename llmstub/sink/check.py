@@ -145,8 +145,7 @@ def failure_text(result: dict[str, Any]) -> str:
 def _script_unplayed(
     summary: _Summary, state: LogState, demands: Demands
 ) -> Iterator[dict[str, Any]]:
-    is_waived = demands.allow_empty or "script_unplayed" in state.allow
-    if is_waived or not state.awaits_calls:
+    if demands.allow_empty or not state.awaits_calls:
         return
     was_asked_in_removed_lines = state.removed and state.removed.get("load") == state.load
     if not summary.calls:
@@ -184,7 +183,7 @@ def _problems(summary: _Summary, evidence: Evidence) -> Iterator[str]:
 
 
 def _unmet(demands: Demands, summary: _Summary, state: LogState) -> Iterator[str]:
-    if not (summary.calls or demands.allow_empty or "script_unplayed" in state.allow):
+    if not summary.calls and not demands.allow_empty:
         if not state.awaits_calls:  # Otherwise it is a problem.
             yield "The stub got no call. If that is right: --allow-empty."
     elif demands.all_played:
@@ -199,8 +198,8 @@ def _hint(summary: _Summary) -> str:
     if not waivable:
         return "`llmstub sink show` lists the calls."
     hint = f"If that is meant, give the script the option `allow: [{waivable}]`, or use --allow."
-    if "script_unplayed" in codes:
-        hint += " --allow-empty passes with no call."
+    if not summary.calls:
+        hint += " `sink check` needs --allow-empty to pass with no call."
     return hint
 
 

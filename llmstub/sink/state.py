@@ -65,7 +65,7 @@ class LogState(NamedTuple):
 
     @property
     def awaits_calls(self) -> bool:
-        return bool(self.steps or self.agents or self.rules)
+        return bool(self.steps or self.agents or self.rules) and "script_unplayed" not in self.allow
 
     @property
     def removed_calls(self) -> int:

@@ -140,7 +140,9 @@ def _check(server: Server, demands: Demands, is_scripted: bool) -> dict[str, Any
         its_demands = demands._replace(all_played=False).unless_unscripted(beside.read_state())
         others[name] = check_source(LocalSource(beside), None, its_demands)
     elsewhere = sum(other["requests"] for other in others.values())
-    if elsewhere and not is_scripted:
+    if is_scripted:
+        demands = demands.unless_unscripted(server.own.writer.state)
+    elif elsewhere:
         demands = demands._replace(allow_empty=True)
     result = check_source(LocalSource(files), None, demands)
     result |= {"requests": result["requests"] + elsewhere, "requests_log": files.log}

@@ -16,7 +16,7 @@ from llmstub.script import files
 EXAMPLES = ROOT / "examples/coding-agents"
 PINNED = Path(__file__).with_name("node_modules") / ".bin"
 FILES = {"a.txt": "one\n", "b.txt": "two\n", "c.txt": "three\n"}
-DEMANDS = ["--home", "--strict", "--all-played", "--fail-on-warning"]
+DEMANDS = ["--home", "--all-played", "--fail-on-warning"]
 LIMITS = ["--timeout", 120, "--max-calls", 10]
 
 either_advance = pytest.mark.parametrize("advance", ["call", "history"])

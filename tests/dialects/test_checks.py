@@ -4,7 +4,7 @@ import json
 
 import pytest
 from cloud_and_completions_rule_cases import CLOUD_AND_COMPLETIONS_RULES, PATHS
-from helpers import assistant, chat, codes, offering, result, send
+from helpers import CHAT, assistant, chat, chat_body, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
 from rule_cases import ENCRYPTED, HI, RULES, THOUGHT, claude, items, output
@@ -61,6 +61,14 @@ def test_a_disputed_rule_hides_no_sure_one_of_its_code(shared):
     shared.load("reply:a")
     body = items(THOUGHT, assistant("a"), HI, {**THOUGHT, "id": "rs_2"}, HI)
     assert send(f"{shared.url}/v1/responses", body).status == 400
+
+
+def test_another_providers_sdk_may_send_values_of_its_own(shared):
+    shared.load("reply:a")
+    body = chat_body(service_tier="on_demand")
+    clients = ("OpenAI/Python 3.76", "Groq/Python 1.0")
+    sent = (send(shared.url + CHAT, body, headers={"user-agent": client}) for client in clients)
+    assert [answer.status for answer in sent] == [400, 200]
 
 
 def test_every_rule_has_a_case():
