@@ -5,10 +5,14 @@ filelock would do this, but agents pin ranges of it that no one declaration leav
 
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from weakref import WeakSet
 
-from llmstub.core.errors import Unavailable
-from llmstub.sink.files import Files
+from llmstub.core.errors import Unavailable, UsageError
+from llmstub.sink import git
+from llmstub.sink.files import DEFAULT_DIR, Files
+from llmstub.sink.logfile import is_foreign
 
 if sys.platform == "win32":
     import msvcrt
@@ -38,12 +42,12 @@ class Taken(Unavailable):
 class Lock:
     def __init__(self, files: Files) -> None:
         self._path = files.path("lock")
-        os.makedirs(files.dir, exist_ok=True)
-        # A folder with other files in it is not ours to hide from git.
-        if not os.path.isdir(os.path.dirname(files.folder)) and not os.listdir(files.dir):
-            with open(os.path.join(files.dir, ".gitignore"), "w") as file:
-                file.write("*\n")
-        os.makedirs(files.folder, exist_ok=True)
+        if is_foreign(files.log):
+            raise UsageError(
+                f"{files.log} is not a log of llmstub's, so it is left as it is.",
+                "Choose another --name or --dir, or move that file.",
+            )
+        _make_folders(files)
         self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
         try:
             _lock(self._file.fileno())
@@ -64,3 +68,18 @@ class Lock:
 
     def release(self) -> None:
         self._file.close()
+
+
+def _make_folders(files: Files) -> None:
+    """The folder of the logs alone says who may read them: a new one is private.
+
+    What is in it has the usual modes, so that a volume can be read under another user's id.
+    """
+    dir = Path(files.dir)
+    with suppress(FileExistsError):
+        dir.mkdir(0o700, parents=True)
+        if dir.name == DEFAULT_DIR:  # All in it is ours, and a list would grow with each run.
+            (dir / ".gitignore").write_bytes(b"*\n")
+    with suppress(OSError):  # A list that cannot be written is no reason not to serve.
+        git.ignore(files)
+    os.makedirs(files.folder, exist_ok=True)

@@ -1,19 +1,54 @@
 """The log as a file that holds whole lines only."""
 
+import codecs
 import errno
+import json
 import os
+import re
 from io import FileIO
 from typing import Any
 
 from llmstub.sink.entry import whole_line
 
 _BLOCK = 1 << 16
+# How every line begins, with 0 for each digit.
+_OPENING = b'{"at":"0000-00-00T00:00:00Z","method":"'
+
+
+def is_foreign(path: str) -> bool:
+    """Whether a file has something in it that no stub wrote."""
+    return bool(_head(path)) and not holds_calls(path)
+
+
+def holds_calls(path: str) -> bool:
+    """Whether a file begins as a log does. Its first line may be damaged, torn or very long."""
+    head = _head(path)
+    lines = head.split(b"\n", 3)[:3]
+    if any("path" in (whole_line(line) or ()) for line in lines):
+        return True
+    try:
+        json.loads(lines[0])
+    except (ValueError, RecursionError):
+        return bool(head) and _OPENING.startswith(re.sub(rb"\d", b"0", head[: len(_OPENING)]))
+    return False
+
+
+def _head(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as file:
+        head = file.read(_BLOCK)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell saves so.
+        head = head.decode("utf-16", "replace").encode()
+    return head.removeprefix(codecs.BOM_UTF8).strip()
 
 
 class LogFile:
     """Opening reads the last line alone, so it takes as long on a huge log as on an empty one."""
 
     def __init__(self, path: str, torn_path: str) -> None:
+        if is_foreign(path):  # It took the log's place while the stub ran.
+            raise OSError(errno.EEXIST, "another file has taken its place", path)
         self._path = path
         self._file = FileIO(path, "a+")
         try:
