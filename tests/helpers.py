@@ -163,6 +163,18 @@ def codes(findings):
     return [finding["code"] for finding in findings]
 
 
+def contents(folder):
+    """Everything under a folder, with the bytes of each file."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def git(folder, *words):
+    """Run git with nothing of the developer's own settings."""
+    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *words]
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    return subprocess.check_output(command, cwd=folder, env=env, text=True)
+
+
 class Done(NamedTuple):
     code: int
     out: str

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmstub.core.errors import Unavailable, UsageError, reason
+from llmstub.dialects.homes import AGENT_FOLDERS
+from llmstub.testing.copying import Copy
 
 WORKDIR = "LLMSTUB_WORKDIR"
 
@@ -18,6 +20,13 @@ _XDG_FOLDERS = {
     "XDG_DATA_HOME": ".local/share",
     "XDG_STATE_HOME": ".local/state",
 }
+# With these, which a git hook inherits, git works on the user's repository from any folder.
+_GIT_PLACES = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX"),
+    *("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH", "GIT_CONFIG"),
+    *("GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+)
+_GIT_USER = "[user]\n\tname = llmstub\n\temail = llmstub@example.invalid\n"
 _SCRIPT_ENDINGS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".jar")
 
 
@@ -36,38 +45,44 @@ class WorkFolder:
             raise UsageError(f"--copy: {layout.copy} is not a folder.")
         self.path = os.path.realpath(path)
         self.cwd = self.path if layout.home else None
-        self.variables = {WORKDIR: self.path}
+        self.variables: dict[str, str | None] = {WORKDIR: self.path}
+        """None stands for a variable to remove."""
+        if layout.copy or layout.home:
+            self.variables |= dict.fromkeys(_GIT_PLACES)
+            # The logs often lie in a repository, which is not the agent's to work on.
+            self.variables["GIT_CEILING_DIRECTORIES"] = os.path.dirname(self.path)
         if layout.copy and Path(layout.copy).resolve().is_relative_to(self.path):
             raise UsageError("--copy names the work folder itself, which is emptied first.")
         try:
             shutil.rmtree(self.path, ignore_errors=True)
             if layout.copy:
-                self._copy(layout.copy, logs)
+                work = Path(self.path)
+                left_out = {work, Path(logs).resolve(), Path(logs, "_state").resolve()}
+                Copy(Path(layout.copy).resolve(), work, left_out).make()
             else:
                 os.makedirs(self.path)
             if layout.home:
                 self._make_home()
         except OSError as error:
-            raise Unavailable(f"Cannot make the work folder {path}: {reason(error)}.") from None
-
-    def _copy(self, source: str, logs: str) -> None:
-        skipped = {os.path.realpath(logs), os.path.realpath(os.path.join(logs, "_state"))}
-
-        def ignored(folder: str, names: list[str]) -> list[str]:
-            folder = os.path.realpath(folder)
-            return [name for name in names if os.path.join(folder, name) in skipped]
-
-        shutil.copytree(source, self.path, symlinks=True, ignore=ignored)
+            why = f"{error.filename}: {reason(error)}" if error.filename else reason(error)
+            raise Unavailable(f"Cannot make the work folder {path}: {why}.") from None
 
     def _make_home(self) -> None:
-        home = os.path.join(self.path, _HOME)
-        for name, folder in _XDG_FOLDERS.items():
-            self.variables[name] = os.path.join(home, folder)
-            os.makedirs(self.variables[name], exist_ok=True)
-        self.variables["USERPROFILE" if sys.platform == "win32" else "HOME"] = home
-        self.variables["PWD"] = self.path
-        # The logs often lie in a repository, which is not the agent's to work on.
-        self.variables["GIT_CEILING_DIRECTORIES"] = os.path.dirname(self.path)
+        home = Path(self.path, _HOME)
+        led_out = {name: folder for name, folder in AGENT_FOLDERS.items() if self._leads_out(name)}
+        for name, folder in (_XDG_FOLDERS | led_out).items():
+            self.variables[name] = str(home / folder)
+            (home / folder).mkdir(parents=True, exist_ok=True)
+        self.variables["USERPROFILE" if sys.platform == "win32" else "HOME"] = str(home)
+        self.variables |= {"PWD": self.path, "GIT_CONFIG_GLOBAL": None}
+        # A commit needs an author, and must not take in the home.
+        for name, text in ((".gitconfig", _GIT_USER), (".gitignore", "*\n")):
+            if not (home / name).exists():
+                (home / name).write_text(text)
+
+    def _leads_out(self, variable: str) -> bool:
+        place = Path(self.path, os.path.expanduser(os.environ.get(variable, "")))
+        return not place.resolve().is_relative_to(self.path)
 
     def command(self, words: Sequence[str], cwd: str | None) -> list[str]:
         """The command, with its program and script still found if the current folder is changed.
