@@ -1,0 +1,2 @@
+- reply: Refund it.
+- reply: Refunded.
