@@ -16,6 +16,7 @@ from llmstub.crashtest.points import USUAL_SAVES, Coverage, parse_point
 from llmstub.crashtest.results import RunResult
 from llmstub.crashtest.runner import crashtest
 from llmstub.crashtest.trial import SERVICE_PORT, Trial, command_line
+from llmstub.sink.userfile import UserFile
 from llmstub.testing.run import ENDING_SIGNALS
 from llmstub.testing.workdir import Layout
 
@@ -95,12 +96,14 @@ def _crashtest(args: Args) -> int:
         coverage,
         **given,
     )
+    junit_file = args.junit and UserFile(args.junit, "--junit")
+    report_file = args.report and UserFile(args.report, "--report")
     _interrupt_once()
     result = crashtest(trial, (lambda *_: None) if args.quiet else _progress)
-    if args.junit:
-        output.write_file(args.junit, junit(result))
-    if args.report:
-        output.write_file(args.report, report(result, trial.settings.name))
+    if junit_file:
+        junit_file.write([junit(result)])
+    if report_file:
+        report_file.write([report(result, trial.settings.name)])
     if result.points:
         output.say(result.table())
     return output.result(result.to_json())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from llmstub.core.errors import LlmstubError, Unavailable, reason
+from llmstub.core.errors import LlmstubError
 from llmstub.core.text import printable
 
 # With these, stdout is taken as a value or as log lines, so an error must stay off it.
@@ -55,14 +55,3 @@ def lines(texts: Iterable[str]) -> None:
 def wants_colour() -> bool:
     is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return sys.stdout.isatty() and not is_refused
-
-
-def write_file(path: str, data: bytes) -> str:
-    path = os.path.abspath(path)
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb") as file:
-            file.write(data)
-    except OSError as error:
-        raise Unavailable(f"Cannot write {path}: {reason(error)}.") from None
-    return path

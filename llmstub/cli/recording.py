@@ -50,7 +50,7 @@ def _import(args: Args) -> int:
     calls = calls_in(args.file)
     for order, call in enumerate(calls):
         file.put(order, call)
-    file.save()
+    file.write()
     for call in calls:
         for message in call.messages():
             output.say(f"llmstub: warning: {message}")

@@ -10,7 +10,6 @@ from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import printable
 from llmstub.sink import query
-from llmstub.sink.source import Source
 from llmstub.sink.window import checked_since
 
 
@@ -72,29 +71,23 @@ def _read(args: Args) -> int:
     import shutil
     import tempfile
 
-    if args.save is not None:
-        refuse_the_log(args.save, source, "--save")
+    from llmstub.sink.userfile import UserFile
+
+    saved = None if args.save is None else UserFile(args.save, "--save", of_calls=True)
+    # A log that was copied without its state looks like the file of an earlier --save.
+    if saved and os.path.realpath(source.where) == str(saved.real):
+        raise UsageError("--save names the log that is read, which would be lost.")
     with tempfile.SpooledTemporaryFile(1 << 22) as matches:
         result = query.read(source, asked, query.Tally(show, matches), *bounds)
-        if args.save:
+        if saved:
             matches.seek(0)
-            result["saved"] = output.write_file(args.save, b"")
-            with open(args.save, "wb") as saved:
-                shutil.copyfileobj(matches, saved)
+            result["saved"] = saved.write(matches)
         matches.seek(0)
         if args.raw and sys.stdout.isatty():
             output.lines(printable(line.decode(errors="replace").rstrip("\n")) for line in matches)
         elif args.raw:
             shutil.copyfileobj(matches, sys.stdout.buffer)
     return output.result(result, on_stdout=not args.raw)
-
-
-def refuse_the_log(path: str, source: Source, flag: str) -> None:
-    if not path:
-        raise UsageError(f"{flag} is empty.")
-    both_exist = os.path.exists(path) and os.path.exists(source.where)
-    if both_exist and os.path.samefile(path, source.where):
-        raise UsageError(f"{flag} names the log itself, which would be lost.")
 
 
 def demand_options(parser: Parser) -> None:

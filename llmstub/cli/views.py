@@ -8,7 +8,7 @@ from typing import Any
 
 from llmstub.cli import address, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.cli.sink import refuse_the_log, since_option
+from llmstub.cli.sink import since_option
 from llmstub.core import clock, values
 from llmstub.core.errors import UsageError
 from llmstub.report import page
@@ -22,6 +22,7 @@ from llmstub.sink import diff, pairing
 from llmstub.sink.gaps import gaps_in
 from llmstub.sink.reader import Reader
 from llmstub.sink.source import Source
+from llmstub.sink.userfile import UserFile
 from llmstub.sink.window import Since
 
 
@@ -153,10 +154,10 @@ def _snapshot(args: Args) -> int:
     if args.check is None:
         sys.stdout.buffer.write(text.encode())
         return 0
-    refuse_the_log(args.check, source, "--check")
+    file = UserFile(args.check, "--check")
     if args.update:
-        return output.result({"ok": True, "path": output.write_file(args.check, text.encode())})
-    result: dict[str, Any] = {"ok": True, "path": os.path.abspath(args.check)}
+        return output.result({"ok": True, "path": file.write([text.encode()])})
+    result: dict[str, Any] = {"ok": True, "path": file.path}
     if not os.path.exists(args.check):
         error = f"There is no snapshot {args.check} yet."
         return output.result(result | {"ok": False, "error": error, "hint": "--update writes it."})
@@ -176,11 +177,10 @@ def _report_options(parser: Parser) -> None:
 
 def _report(args: Args) -> int:
     source = address.source(args)
-    path = f"{source.name}.html" if args.out is None else args.out
-    refuse_the_log(path, source, "--out")
+    file = UserFile(f"{source.name}.html" if args.out is None else args.out, "--out")
     texts = Texts()
     run = page.run_of(source, args.since, texts)
-    path = output.write_file(path, page.render([run], texts).encode())
+    path = file.write([page.render([run], texts).encode()])
     return output.result({"ok": True, "path": path, "requests": len(run["turns"])})
 
 

@@ -9,17 +9,19 @@ import os
 from contextlib import suppress
 
 from llmstub.core import jsontext, limits
-from llmstub.core.errors import ScriptError, Unavailable, UsageError, reason
+from llmstub.core.errors import ScriptError, Unavailable, UsageError
 from llmstub.core.text import shared_start
 from llmstub.record.steps import Recorded, Step
 from llmstub.script import loader
 from llmstub.script.yamlfile import dump_yaml
+from llmstub.sink.userfile import UserFile
 
 
 class ScriptFile:
     def __init__(self, path: str, force: bool) -> None:
-        self.path = os.path.abspath(path)
-        if os.path.lexists(path) and not force:
+        self._file = UserFile(path, "--out")
+        self.path = self._file.path
+        if os.path.lexists(path) and not force and not self._file.is_stream:
             raise UsageError(
                 f"{path} already exists.", "Give another --out, or --force to replace it."
             )
@@ -28,8 +30,6 @@ class ScriptFile:
         """The step of each call, under the comments that say what it left out."""
         self._with_step: set[int] = set()
         self._size = 0
-        folder, name = os.path.split(self.path)
-        self._spare_path = os.path.join(folder, f".{name}.{os.getpid()}.new")
         self._in_spare: list[bytes] = []
         self._in_file: list[bytes] = []
         """The pieces that each of the two files is made of."""
@@ -70,19 +70,38 @@ class ScriptFile:
             raise ScriptError(f"An answer cannot be made a step. {error.message}") from None
         return jsontext.dumps(step, spaced=True) if self._is_json else dump_yaml([step])
 
+    def write(self) -> None:
+        """Write all the steps, once and for all."""
+        self._file.write(self._pieces())
+
     def save(self) -> None:
-        pieces = self._pieces()
+        """Write the steps so far, from the first piece that the spare file lacks."""
+        if self._file.is_stream:  # It could not take them back, so it waits for ``close``.
+            return
+        pieces, spare = self._pieces(), self._file.spare
+        kept = shared_start(self._in_spare if spare.exists() else [], pieces)
+        self._in_spare = []
+        # The replaced file becomes the spare, if nobody else has changed or linked it.
+        replaced = spare.with_suffix(".old")
+        with suppress(OSError):
+            if _identity(self.path) == self._written_as:
+                os.link(self._file.real, replaced)
         try:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            self._write_spare(pieces)
-            self._swap()
-        except OSError as error:
-            raise Unavailable(f"Cannot write {self.path}: {reason(error)}.") from None
+            self._file.write(pieces[kept:], start=sum(map(len, pieces[:kept])))
+            with suppress(OSError):
+                self._written_as = _identity(self.path)
+                replaced.replace(spare)
+                self._in_spare = self._in_file
+        finally:
+            with suppress(OSError):
+                replaced.unlink()
         self._in_file = pieces
 
     def close(self) -> None:
-        with suppress(OSError):
-            os.remove(self._spare_path)
+        with suppress(OSError, Unavailable):
+            if self._file.is_stream:
+                self.write()
+            self._file.spare.unlink()
 
     def _pieces(self) -> list[bytes]:
         steps = [self._calls[order] for order in sorted(self._calls) if self._calls[order]]
@@ -92,31 +111,6 @@ class ScriptFile:
             return steps
         separated = [piece for step in steps for piece in (b",\n  ", step)]
         return [b"[\n  ", *separated[1:], b"\n]\n"]
-
-    def _write_spare(self, pieces: list[bytes]) -> None:
-        """Write from the first piece that the spare file lacks."""
-        held = self._in_spare if os.path.exists(self._spare_path) else []
-        self._in_spare = []
-        kept = shared_start(held, pieces)
-        with open(self._spare_path, "r+b" if kept else "wb") as file:
-            file.seek(sum(map(len, pieces[:kept])))
-            file.writelines(pieces[kept:])
-            file.truncate()
-
-    def _swap(self) -> None:
-        """The replaced file becomes the spare, if nobody else has changed or linked it."""
-        replaced = f"{self._spare_path}.old"
-        try:
-            is_reusable = _identity(self.path) == self._written_as
-            if is_reusable:
-                os.link(self.path, replaced)
-        except OSError:
-            is_reusable = False
-        os.replace(self._spare_path, self.path)
-        self._written_as = _identity(self.path)
-        if is_reusable:
-            os.replace(replaced, self._spare_path)
-            self._in_spare = self._in_file
 
 
 def _identity(path: str) -> tuple[int, ...]:

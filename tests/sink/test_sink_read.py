@@ -112,7 +112,7 @@ def test_the_result_counts_shows_and_saves(cli, logged):
     }
     log = logged["files"][1] / "default.jsonl"
     assert (
-        "names the log itself"
+        "a stub's log or state"
         in cli.inline("sink", "read", *logged["files"], "--save", log, code=2).err
     )
     assert (cli.folder / "new/folder/all").read_bytes() == log.read_bytes()
