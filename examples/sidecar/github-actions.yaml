@@ -1,4 +1,5 @@
-# Set the repository variable LLMSTUB_IMAGE to where you pushed the image.
+# Set the repository variable LLMSTUB_IMAGE to where you pushed the image, and the secret STUB_TOKEN
+# to any random word. Through a published port, the control routes need a token.
 name: tests
 on: [push]
 
@@ -10,14 +11,17 @@ jobs:
         image: ${{ vars.LLMSTUB_IMAGE }}
         ports: ["8911:8911"]
         env:
-          LLMSTUB_STRICT: "1"
+          LLMSTUB_TOKEN: ${{ secrets.STUB_TOKEN }}
           LLMSTUB_STEP: |
             error:rate_limit
             reply:It worked the second time.
     env:
       LLMSTUB_URL: http://127.0.0.1:8911
+      LLMSTUB_TOKEN: ${{ secrets.STUB_TOKEN }}
     steps:
       - uses: actions/checkout@v4
       - run: node --test examples/sidecar/fetch.test.mjs
       - if: failure()
-        run: curl -s "$LLMSTUB_URL/_llmstub/stubs/default/requests"
+        run: >-
+          curl -sS --fail-with-body -H "authorization: Bearer $LLMSTUB_TOKEN"
+          "$LLMSTUB_URL/_llmstub/stubs/default/requests"

@@ -1,4 +1,5 @@
 # A native sidecar (Kubernetes 1.29 or later): it is up before the tests, and ends with the Job.
+# A pod's containers share a loopback, so the control routes need no token, and other pods are refused.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -16,7 +17,10 @@ spec:
           image: llmstub:local
           restartPolicy: Always
           env:
-            - {name: LLMSTUB_NAME, value: qa-f31-tool}
+            - name: LLMSTUB_STEP
+              value: |
+                error:rate_limit
+                reply:It worked the second time.
           volumeMounts:
             - {name: logs, mountPath: /data}
           startupProbe:
@@ -26,6 +30,7 @@ spec:
       containers:
         - name: tests
           image: your-tests:local
+          command: [node, --test, examples/sidecar/fetch.test.mjs]
           env:
             - {name: LLMSTUB_URL, value: "http://127.0.0.1:8911"}
             - {name: OPENAI_BASE_URL, value: "http://127.0.0.1:8911/v1"}

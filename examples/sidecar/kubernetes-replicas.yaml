@@ -1,6 +1,6 @@
 # A backend for load tests. With `advance: turn` any replica gives a conversation its next step.
-# Each replica keeps its own log, and a control route reaches only one of them: do not assert or
-# swap scripts through the Service.
+# Each replica keeps its own log, so a control route would reach only one of them. With no token,
+# those routes are closed to the Service: read a replica's log through `kubectl exec`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
