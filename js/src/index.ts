@@ -4,6 +4,7 @@ export type { Rule, Script, Step } from "./schema.js";
 export { Stub } from "./stub.js";
 export type {
   CheckOptions,
+  Code,
   ConnectOptions,
   Effect,
   Finding,

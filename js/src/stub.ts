@@ -15,7 +15,7 @@ import type {
   Request,
   WaitOptions,
 } from "./types.js";
-import { applyVariables, type Variables, variablesFor } from "./variables.js";
+import { applyVariables, redirectionTo, type Variables } from "./variables.js";
 
 const WAIT_MS = 4000;
 
@@ -27,8 +27,8 @@ export interface Attachment {
   variables: Variables;
   /** Where in the log this stub's calls begin. Without it, all count. */
   mark?: string;
-  /** Whether scripts are strict unless they say otherwise. */
-  strict?: boolean;
+  /** The options that the server adds to each script that is loaded. */
+  scriptDefaults?: Query;
   /** The warnings that have been printed. */
   warned?: Set<string>;
   onClose?: () => Promise<unknown>;
@@ -59,7 +59,7 @@ export class Stub {
     const { url, stop } = await startServer();
     try {
       const control = new Control(url);
-      const variables = await variablesFor(control, url);
+      const { variables } = await redirectionTo(control, url);
       const stub = new Stub({ control, name: "default", url, variables, onClose: stop });
       if (steps.length > 0) {
         await stub.load(...steps);
@@ -78,7 +78,7 @@ export class Stub {
     const name = options.name ?? control.namedStub ?? own;
     const mark = await control.markAtEnd(name);
     const stubUrl = name === own ? control.url : control.url + stubPath(name);
-    const variables = await variablesFor(control, stubUrl);
+    const { variables } = await redirectionTo(control, stubUrl);
     return new Stub({ control, name, url: stubUrl, variables, mark });
   }
 
@@ -101,7 +101,7 @@ export class Stub {
   async loadScript(script: Script | string | URL, options: LoadOptions = {}): Promise<void> {
     const isFile = typeof script === "string" || script instanceof URL;
     const body = isFile ? await readFile(script) : asJson(script);
-    const query = { keep_position: options.keepPosition, strict: this.#attachment.strict };
+    const query = { keep_position: options.keepPosition, ...this.#attachment.scriptDefaults };
     await this.#send("PUT", "", { query, body });
   }
 

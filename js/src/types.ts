@@ -1,12 +1,15 @@
 // The types that are not generated. Data keeps the keys that it has in scripts and in Python.
 
-import type { MatchKeys, Step } from "./schema.js";
+import type { MatchKeys, Script, Step } from "./schema.js";
 
 /** A step, or its short form such as `"reply:Hello."`. */
 export type GivenStep = Step | string;
 
 /** Conditions on a request, all of which must hold. */
 export type Match = MatchKeys & { agent?: string };
+
+/** The code of a problem or a warning that can be allowed. */
+export type Code = NonNullable<Exclude<Script, unknown[]>["allow"]>[number];
 
 export interface ConnectOptions {
   /** The default is the stub in the URL, or else the server's own. */
@@ -25,8 +28,8 @@ export interface WaitOptions {
   count?: number;
   /** The default is 4000, so that a miss is explained before the test itself times out. */
   timeoutMs?: number;
-  /** Earlier calls do not count. */
-  since?: "load" | "start" | number;
+  /** Earlier calls do not count. The default is `"load"`, the last load of a script. */
+  since?: "load" | "start" | "all" | number;
 }
 
 export interface CheckOptions {

@@ -5,10 +5,16 @@ import type { Control } from "./control.js";
 /** Null stands for a variable to remove. */
 export type Variables = Record<string, string | null>;
 
-export async function variablesFor(control: Control, url: string): Promise<Variables> {
+export interface Redirection {
+  variables: Variables;
+  /** The hosts of model providers and tracers. A `*` stands for any text. */
+  hosts: string[];
+}
+
+export async function redirectionTo(control: Control, url: string): Promise<Redirection> {
   const query = { url };
-  const answer = await control.send<{ variables: Variables }>("GET", "/variables", { query });
-  return { ...answer.variables, ...proxyBypass(new URL(url).hostname) };
+  const { variables, hosts } = await control.send<Redirection>("GET", "/variables", { query });
+  return { variables: { ...variables, ...proxyBypass(new URL(url).hostname) }, hosts };
 }
 
 function proxyBypass(host: string): Variables {

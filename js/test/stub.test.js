@@ -141,6 +141,7 @@ test("check fails on no call, on a problem and if asked on unplayed steps", asyn
 test("check prints a warning once, or fails on it", async (t) => {
   const warn = t.mock.method(console, "warn", () => {});
   const stub = await loaded("reply:a");
+  await stub.loadScript({ steps: ["reply:a"], strict: false });
   await post(stub, [{ role: "tool", tool_call_id: "c", content: "done" }]);
   await stub.check();
   await stub.check();

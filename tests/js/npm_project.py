@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,18 @@ PINNED = ROOT / "tests/js/node_modules"
 PLUGIN = """
 import { llmstub } from "llmstub/vitest/plugin";
 export default { plugins: [llmstub(OPTIONS)], test: SETTINGS };
+"""
+ASK = """
+export async function ask(content = "Hi", url = process.env.OPENAI_BASE_URL, role = "user") {
+  const body = JSON.stringify({ model: "m", messages: [{ role, content, tool_call_id: "c" }] });
+  const response = await fetch(`${url}/chat/completions`, { method: "POST", body });
+  return (await response.json()).choices?.[0].message.content;
+}
+"""
+IMPORTS = """
+import { test } from "llmstub/vitest";
+import { describe, expect, vi } from "vitest";
+import { ask } from "./ask.js";
 """
 
 
@@ -34,6 +47,17 @@ class Run(NamedTuple):
     """What a user sees in the terminal."""
     outcomes: dict[str, str]
     """The status of each test, by its title."""
+    errors: dict[str, str]
+    """What each test failed with."""
+
+    def having(self, status):
+        return sorted(title for title, outcome in self.outcomes.items() if outcome == status)
+
+    def assert_as_titled(self, source):
+        """Each title in the source begins with what is to become of its test."""
+        statuses = {"passes": "passed", "fails": "failed", "skipped": "skipped"}
+        titles = re.findall(r'"((?:passes|fails|skipped): .*?)"', source)
+        assert self.outcomes == {title: statuses[title.partition(":")[0]] for title in titles}
 
 
 class Project:
@@ -48,6 +72,7 @@ class Project:
             "NO_COLOR": "1",
         }
         self.write("package.json", '{"type": "module"}')
+        self.write("ask.js", ASK)
 
     def write(self, name, text):
         (self.folder / name).write_text(text)
@@ -73,4 +98,6 @@ class Project:
         print(done.stdout)
         report = json.loads((self.folder / "report.json").read_text())
         tests = [test for file in report["testResults"] for test in file["assertionResults"]]
-        return Run(done.returncode, done.stdout, {test["title"]: test["status"] for test in tests})
+        outcomes = {test["title"]: test["status"] for test in tests}
+        errors = {test["title"]: "\n".join(test["failureMessages"]) for test in tests}
+        return Run(done.returncode, done.stdout, outcomes, errors)

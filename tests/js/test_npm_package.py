@@ -6,29 +6,13 @@ fixture's URL, its variable points at a stub of the test's own first, and never 
 
 import json
 import re
-import socket
-import tempfile
-from pathlib import Path
 
-import psutil
 import pytest
-from helpers import ROOT, send, until
-from npm_project import PINNED, Project, install
+from helpers import ROOT, send
+from npm_project import IMPORTS, PINNED
 
 import llmstub
 
-ASK = """
-export async function ask(content = "Hi", url = process.env.OPENAI_BASE_URL, role = "user") {
-  const body = JSON.stringify({ model: "m", messages: [{ role, content, tool_call_id: "c" }] });
-  const response = await fetch(`${url}/chat/completions`, { method: "POST", body });
-  return (await response.json()).choices?.[0].message.content;
-}
-"""
-IMPORTS = """
-import { test } from "llmstub/vitest";
-import { describe, expect, vi } from "vitest";
-import { ask } from "./ask.js";
-"""
 OURS = 'import { test } from "llmstub/vitest";\n'
 PROVIDER = 'import { openai } from "@ai-sdk/openai";\n'
 AI_SDK = """
@@ -67,40 +51,6 @@ WITH_REAL_CLIENTS = {
     "an agent in Oslo": "passed",
     "an agent in Bergen": "passed",
 }
-
-
-@pytest.fixture(scope="session")
-def installed(tmp_path_factory):
-    return install(tmp_path_factory.mktemp("npm"))
-
-
-@pytest.fixture
-def decoy(stub):
-    return stub("reply:from the wrong stub")
-
-
-@pytest.fixture
-def project(installed, tmp_path, decoy):
-    """Whatever a test has run, no server and none of its folders may be left."""
-    made = Project(Path(tempfile.mkdtemp(dir=installed)), tmp_path)
-    made.env["OPENAI_BASE_URL"] = decoy.base_url
-    made.write("ask.js", ASK)
-    yield made
-    until(lambda: not servers_in(made.folder))
-    assert list(tmp_path.glob("llmstub-*")) == []
-    assert decoy.requests == []
-
-
-def servers_in(folder):
-    return [
-        process
-        for process in psutil.process_iter(["cwd", "cmdline"])
-        if process.info["cwd"] == str(folder) and "--attached" in (process.info["cmdline"] or ())
-    ]
-
-
-def having(run, status):
-    return sorted(title for title, outcome in run.outcomes.items() if outcome == status)
 
 
 def test_the_tarball_has_the_servers_version_and_brings_no_other_package(installed):
@@ -164,35 +114,7 @@ def test_a_url_that_is_read_once_serves_every_test_in_any_pool(project, flags, h
         imports = early + IMPORTS if has_plugin else IMPORTS + early
         project.write(f"{name}.test.ts", imports + tests.replace("FILE", name))
     run = project.vitest(flags, "--maxWorkers=1")
-    assert (run.code, having(run, "passed")) == (0, ["a1", "a2", "b1", "b2"])
-
-
-def test_a_client_from_before_the_import_is_refused_though_it_swallows_that(project, decoy):
-    with socket.create_server(("127.0.0.1", 0)) as provider:
-        address = f"127.0.0.1:{provider.getsockname()[1]}"
-        tests = """
-        import { url } from "./early.js";
-        IMPORTS
-        test("another stub", async ({ llmstub }) => { await ask("Hi", url).catch(() => {}); });
-        test("TLS", async ({ llmstub }) => { await ask("Hi", "https://ADDRESS").catch(() => {}); });
-        test("a later client", async ({ llmstub }) => { expect(await ask()).toBe("stub reply"); });
-        """
-        project.write("early.js", "export const url = process.env.OPENAI_BASE_URL;")
-        project.write("a.test.ts", tests.replace("IMPORTS", IMPORTS).replace("ADDRESS", address))
-        run = project.vitest()
-        provider.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            provider.accept()
-    assert (having(run, "failed"), having(run, "passed")) == (
-        ["TLS", "another stub"],
-        ["a later client"],
-    )
-    assert f"refused a connection to {address}" in run.printed
-    assert "plugins: [llmstub()]" in run.printed
-
-    run = project.vitest(LLMSTUB_URL=decoy.url)
-    assert (run.code, run.outcomes) == (1, {})
-    assert "OPENAI_BASE_URL already points at another stub on the sidecar" in run.printed
+    assert (run.code, run.having("passed")) == (0, ["a1", "a2", "b1", "b2"])
 
 
 def test_how_a_test_is_judged(project):
@@ -204,25 +126,23 @@ def test_how_a_test_is_judged(project):
     test("fails: by itself", async ({ llmstub }) => {
       expect(await ask("Shown with the failure")).toBe("other");
     });
-    test("passes: a script with no call", async ({ llmstub }) => {
+    test("fails: a script with no call", async ({ llmstub }) => {
       earlier = llmstub;
       await llmstub.load("reply:a");
     });
     test("passes: an earlier stub is closed", async ({ llmstub }) => {
       await expect(earlier.load("reply:a")).rejects.toThrow("has been closed");
     });
-    test("passes: no stub between tests", async () => expect(await ask()).toBeUndefined());
-    test("passes: that call was not mine", async ({ llmstub }) => llmstub.load("reply:a"));
     test("passes: mocks", async ({ llmstub }) => {
       vi.useFakeTimers();
       vi.stubGlobal("fetch", () => { throw new Error("It was used."); });
       process.env.OPENAI_BASE_URL += "/changed";
       await expect(llmstub.waitFor({}, { timeoutMs: 1 })).rejects.toThrow("no call at all");
     });
-    test("passes: a warning", async ({ llmstub }) => {
+    test("passes: the variables are set again", async ({ llmstub }) => {
       vi.useRealTimers();
       vi.unstubAllGlobals();
-      expect(await orphan()).toBe("stub reply");
+      expect(await ask()).toBe("stub reply");
     });
     test("skipped: with a problem", async ({ llmstub, skip }) => {
       await llmstub.load({ reply: "a", expect: { contains: "absent" } });
@@ -236,37 +156,89 @@ def test_how_a_test_is_judged(project):
     test.concurrent("fails: concurrent", async ({ llmstub }) => {});
 
     const demanding = (llmstubOptions) => test.extend({ llmstubOptions });
-    demanding({ strict: true })("fails: strict", async ({ llmstub }) => {
-      await llmstub.load("reply:a");
-      await orphan();
-    });
-    demanding({ strict: true })("passes: a script that is not strict", async ({ llmstub }) => {
-      await llmstub.loadScript({ steps: ["reply:a"], strict: false });
-      await orphan();
-    });
-    demanding({ failOnWarning: true })("fails: a warning", async ({ llmstub }) => orphan());
+    demanding({ strict: false })("passes: a warning", ({ llmstub }) => orphan());
+    demanding({ strict: false, failOnWarning: true })("fails: warned", ({ llmstub }) => orphan());
     demanding({ allPlayed: true })("fails: a step is left", async ({ llmstub }) => {
       await llmstub.load("reply:a", "reply:b");
       await ask();
     });
-    demanding({ allPlayed: true })("fails: no call", ({ llmstub }) => llmstub.load("reply:a"));
     demanding({ allPlayed: true })("passes: no script", async ({ llmstub }) => {});
     """
     project.write("a.test.ts", IMPORTS + tests)
     run = project.vitest()
-    statuses = {"passes": "passed", "fails": "failed", "skipped": "skipped"}
-    titles = re.findall(r'"((?:passes|fails|skipped): .*?)"', tests)
-    assert run.outcomes == {title: statuses[title.partition(":")[0]] for title in titles}
+    run.assert_as_titled(tests)
     for words in (
         r"user +Shown with the failure",
         r"user +Left hanging",
-        r"llmstub: script_unplayed: A script was loaded",
         r"llmstub: Call 0: tool_result_orphaned",
-        r"1 call came to http://\S+/stubs/vitest-\w+/v1 while no test",
         r"cannot serve concurrent tests",
         r"1 of the script's 2 steps was never reached",
     ):
         assert re.search(words, run.printed), words
+
+
+def test_what_fails_by_default_and_the_ways_to_allow_it(project):
+    project.add_plugin()
+    tests = """
+    const given = (llmstubOptions) => test.extend({ llmstubOptions });
+    const tools = [{ type: "function", function: {
+      name: "pay", parameters: { type: "object", required: ["sum"] },
+    } }];
+    async function call({ baseUrl }, role = "user") {
+      const messages = [{ role, content: "Hi", tool_call_id: "c" }];
+      const body = JSON.stringify({ model: "m", messages, tools });
+      await fetch(`${baseUrl}/chat/completions`, { method: "POST", body });
+    }
+    const rule = { when: { contains: "absent" }, reply: "b", times: 1 };
+    const cases = {
+      tool_result_orphaned: [{ steps: ["reply:a"] }, "tool"],
+      expect_unreached: [{ steps: ["reply:a", { reply: "b", expect: { contains: "Hi" } }] }],
+      tool_not_offered: [{ steps: [{ tool: "pya", args: { sum: 1 } }] }],
+      arguments_invalid: [{ steps: [{ tool: "pay", args: {} }] }],
+      rule_unplayed: [{ steps: ["reply:a"], rules: [rule] }],
+      script_unplayed: [{ steps: ["reply:a"] }, null],
+    };
+    const playing = (script, role) => async ({ llmstub }) => {
+      await llmstub.loadScript(script);
+      if (role !== null) await call(llmstub, role);
+    };
+    for (const [code, [script, role]] of Object.entries(cases)) {
+      test(code, playing(script, role));
+      given({ allow: ["step_stolen", code] })(`allowed ${code}`, playing(script, role));
+    }
+    const lenient = given({ strict: false });
+    lenient("strict is off", playing({ steps: ["reply:a"] }, "tool"));
+    lenient("a strict script", playing({ steps: ["reply:a"], strict: true }, "tool"));
+    test("a lenient script", playing({ steps: ["reply:a"], strict: false }, "tool"));
+    test("optional", playing({ steps: ["reply:a"], rules: [{ ...rule, optional: true }] }));
+    test("no script", ({ llmstub }) => call(llmstub, "tool"));
+    given({ allow: ["tool_result_orphaned"] })("both lists", playing(
+      { ...cases.rule_unplayed[0], allow: ["rule_unplayed"] }, "tool",
+    ));
+    """
+    project.write("a.test.ts", IMPORTS + tests)
+    run = project.vitest()
+    codes = re.findall(r"(\w+): \[\{ steps", tests)
+    assert run.having("failed") == sorted([*codes, "a strict script", "no script"])
+    assert len(run.having("passed")) == len(codes) + 4
+    for code in codes:
+        assert code in run.errors[code]
+
+
+def test_a_wait_counts_from_the_last_load(project):
+    tests = """
+    test("a", async ({ llmstub }) => {
+      await ask("early");
+      await llmstub.load("reply:a");
+      await ask("late");
+      const early = (since) => llmstub.waitFor({ contains: "early" }, { since, timeoutMs: 0 });
+      await expect(early()).rejects.toThrow("0 came");
+      expect([(await early("start")).call, (await early("all")).call]).toEqual([0, 0]);
+      expect((await llmstub.waitFor()).call).toBe(1);
+    });
+    """
+    project.write("a.test.ts", IMPORTS + tests)
+    assert project.vitest().outcomes == {"a": "passed"}
 
 
 def test_the_plugins_options_and_a_folder_for_the_logs(project):
@@ -305,6 +277,8 @@ def test_the_manuals_examples_pass_and_have_the_right_types(project):
     Stub.start({ repy: "a" });
     // @ts-expect-error
     error("rate_limt");
+    // @ts-expect-error
+    const code: import("llmstub").Code = "tool_not_ofered";
     """
     project.write("wrong.ts", wrong)
     project.write("wrong.cts", wrong)
@@ -351,4 +325,4 @@ def test_a_variable_that_one_file_changed_is_set_again_before_the_next(project):
     """
     for name in "ab":
         project.write(f"{name}.test.ts", IMPORTS + tests.replace("FILE", name))
-    assert having(project.vitest("--no-isolate", "--maxWorkers=1"), "passed") == ["a", "b"]
+    assert project.vitest("--no-isolate", "--maxWorkers=1").having("passed") == ["a", "b"]

@@ -1,58 +1,88 @@
-// Without the plugin, a module that was imported before `llmstub/vitest` may have made its client
-// from the earlier variables. That client would call a real provider, or some other stub.
-//
-// It may hold the original `fetch` too, so the guard is on sockets.
+// Keeps a client that misses the stub from sending prompts and real keys elsewhere.
 
-import { Socket } from "node:net";
-import { TLSSocket } from "node:tls";
-import { httpUrl } from "../control.js";
 import { LlmstubError } from "../errors.js";
-import type { Variables } from "../variables.js";
+import type { Redirection, Variables } from "../variables.js";
+import { addressesIn, interceptOutgoing } from "./outgoing.js";
 
-const PROXIES = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
-const HINT =
-  'A client that is made before "llmstub/vitest" is imported does not call the stub. Add ' +
-  '`plugins: [llmstub()]`, from "llmstub/vitest/plugin", to the vitest config, or to each of ' +
-  "its projects. That sets the variables before any import, and lifts this guard.";
+const GIVE_THE_URL =
+  "Give that client the fixture's baseUrl, or turn it off if it is a tracer. " +
+  "A test that is meant to go there must not ask for the fixture.";
+const ADD_THE_PLUGIN =
+  'Add `plugins: [llmstub()]`, from "llmstub/vitest/plugin", to the vitest config: it sets the ' +
+  "variables before any client is made, and lifts this guard from tests that lack the fixture.";
 
-/**
- * Refuses what such a client would connect to: any server with TLS, a proxy, and wherever the
- * variables have pointed so far. Each refusal is also added to `refusals`, as it may be swallowed.
- */
-export function guardConnections(stub: URL, variables: Variables, refusals: Set<string>): void {
-  const own = addressOf(stub);
-  const earlier = new Set<string>();
-  for (const name of [...Object.keys(variables), ...PROXIES]) {
-    const url = httpUrl(process.env[name] ?? "");
-    if (url && addressOf(url) === own) {
-      // A socket does not show which of a server's stubs it is for.
-      throw new LlmstubError(`${name} already points at another stub on the sidecar.`, HINT);
+export class Guard {
+  /** Whether the running test has the fixture. */
+  hasFixture = false;
+  /** The message of each refusal that has not been reported. Its error may be swallowed. */
+  readonly #refusals: string[] = [];
+  readonly #server: string[];
+  readonly #variables: Variables;
+  readonly #hosts: RegExp[];
+  readonly #hasPlugin: boolean;
+  /** The variable that each earlier address was found in. */
+  readonly #earlier = new Map<string, string>();
+
+  constructor(serverUrl: string, { variables, hosts }: Redirection, hasPlugin: boolean) {
+    this.#server = addressesIn(serverUrl);
+    this.#variables = variables;
+    this.#hosts = hosts.map(anyPortOf);
+    this.#hasPlugin = hasPlugin;
+    this.noteVariables();
+    const onSidecar = this.#server.map((address) => this.#earlier.get(address)).find(Boolean);
+    if (onSidecar && !hasPlugin) {
+      // The sidecar must stay reachable, so an early client would get the wrong stub's answers.
+      const message = `${onSidecar} already points at another stub on the sidecar.`;
+      throw new LlmstubError(message, ADD_THE_PLUGIN);
     }
-    if (url) {
-      earlier.add(addressOf(url));
+    interceptOutgoing((addresses) => this.#veto(addresses));
+  }
+
+  /** Remembers where the variables point. Call it before they are overwritten. */
+  noteVariables(): void {
+    for (const [name, ours] of Object.entries(this.#variables)) {
+      const theirs = process.env[name] ?? "";
+      // A key could pass for a host, so only a variable that is known to take an address may lack
+      // the scheme, as OLLAMA_HOST does.
+      if (theirs.includes("://") || ours?.includes("://")) {
+        for (const address of addressesIn(theirs)) {
+          this.#earlier.set(address, name);
+        }
+      }
     }
   }
 
-  const connect = Socket.prototype.connect;
-  Socket.prototype.connect = function (this: Socket, ...args: unknown[]): Socket {
-    const address = addressIn(args);
-    if (address !== own && (this instanceof TLSSocket || earlier.has(address))) {
-      const error = new LlmstubError(`llmstub refused a connection to ${address}.`, HINT);
-      refusals.add(error.message);
-      throw error;
+  /** A client that retries is refused many times, and that is told once. */
+  takeRefusals(): string[] {
+    return [...new Set(this.#refusals.splice(0))];
+  }
+
+  #veto(addresses: string[]): Error | undefined {
+    // Without the plugin, any test may be using a client that was made from the earlier variables.
+    if (this.#hasPlugin && !this.hasFixture) {
+      return undefined;
     }
-    return Reflect.apply(connect, this, args);
-  };
+    const address = addresses.find((one) => this.#isForbidden(one));
+    if (!address) {
+      return undefined;
+    }
+    const variable = this.#earlier.get(address);
+    const what = variable ? `where ${variable} pointed before` : "a model provider or tracer";
+    const hint = this.#hasPlugin ? GIVE_THE_URL : ADD_THE_PLUGIN;
+    const error = new LlmstubError(`llmstub refused to send to ${address}, ${what}.`, hint);
+    this.#refusals.push(error.message);
+    return error;
+  }
+
+  #isForbidden(address: string): boolean {
+    if (this.#server.includes(address)) {
+      return false;
+    }
+    return this.#earlier.has(address) || this.#hosts.some((host) => host.test(address));
+  }
 }
 
-function addressOf(url: URL): string {
-  const host = url.hostname.replace(/^\[|\]$/g, "");
-  const defaultPort = url.protocol === "https:" ? 443 : 80;
-  return `${host}:${url.port || defaultPort}`;
-}
-
-/** HTTP clients give their target as options, which `net.connect` wraps in an array. */
-function addressIn(args: unknown[]): string {
-  const options = args.flat()[0] as { host?: string; port?: number | string } | undefined;
-  return `${options?.host ?? "localhost"}:${options?.port}`;
+function anyPortOf(pattern: string): RegExp {
+  const host = pattern.replace(/[^\w*-]/g, "\\$&").replaceAll("*", ".*");
+  return new RegExp(`^${host}:\\w+$`);
 }

@@ -3,6 +3,7 @@
 import { test as base, type RunnerTestCase } from "vitest";
 import { LlmstubError } from "../errors.js";
 import type { Stub } from "../stub.js";
+import { warnOfStrays, watchFile, watchTest } from "./strays.js";
 import { type FixtureOptions, TestStub } from "./test-stub.js";
 import { thisWorker } from "./worker.js";
 
@@ -15,9 +16,26 @@ export interface Fixtures {
   llmstubOptions: FixtureOptions;
 }
 
-const worker = await thisWorker({ isFirst: false });
+const worker = await thisWorker({ hasPlugin: false });
+if (!worker.hasPlugin) {
+  watchFile(worker);
+}
 
-export const test = base.extend<Fixtures>({
+// Without isolation, only a worker's first file evaluates this module. These two watch the others.
+const watched = base.extend<{ llmstubFile: undefined; llmstubTest: undefined }>({
+  llmstubFile: [
+    // biome-ignore lint/correctness/noEmptyPattern: vitest reads what a fixture needs from it.
+    ({}, use) => use(undefined).then(() => warnOfStrays(worker)),
+    { auto: true, scope: "file" },
+  ],
+  llmstubTest: [
+    ({ task, onTestFinished }, use) =>
+      watchTest(worker, { task, onTestFinished }).then(() => use(undefined)),
+    { auto: true },
+  ],
+});
+
+export const test = (worker.hasPlugin ? base : (watched as typeof base)).extend<Fixtures>({
   llmstubOptions: [{}, { injected: true }],
   llmstub: async ({ task, llmstubOptions, onTestFinished }, use) => {
     if (isConcurrent(task)) {
@@ -26,13 +44,15 @@ export const test = base.extend<Fixtures>({
         "Run this test in sequence, or give its client the baseUrl of its own Stub.start().",
       );
     }
+    const attempt = await watchTest(worker, { task, onTestFinished });
     const own = await TestStub.begin(worker, llmstubOptions);
+    attempt.hasFixture = true;
     // An error in a fixture's teardown would be thrown again in every retry of the test.
     onTestFinished(async () => {
       try {
         await judge(own, task);
       } finally {
-        await own.stub.close();
+        await own.end();
       }
     });
     await use(own.stub);

@@ -3,14 +3,16 @@
 import { type Query, stubPath } from "../control.js";
 import { failure } from "../errors.js";
 import { Stub, warnOnce } from "../stub.js";
-import { applyVariables } from "../variables.js";
-import type { Worker } from "./worker.js";
+import type { Code } from "../types.js";
+import { restoreVariables, type Worker } from "./worker.js";
 
 const UNSCRIPTED = JSON.stringify({ steps: ["reply:stub reply"], allow: ["script_unplayed"] });
 
 export interface FixtureOptions {
-  /** Refuse what a real provider would refuse, unless a script says otherwise. */
+  /** `false` only warns of what a real provider would refuse, unless a script says otherwise. */
   strict?: boolean;
+  /** The codes of problems and warnings that are meant, beside those that a script allows. */
+  allow?: Code[];
   /** Fail a test that loads a script and leaves steps of it unplayed. */
   allPlayed?: boolean;
   /** Fail a test on what would otherwise be a warning. */
@@ -31,11 +33,10 @@ export class TestStub {
   readonly #warned = new Set<string>();
 
   static async begin(worker: Worker, options: FixtureOptions): Promise<TestStub> {
-    const query = { fresh: true, strict: options.strict };
+    const query = { fresh: true, ...scriptDefaults(options) };
     await worker.control.send("PUT", stubPath(worker.name), { query, body: UNSCRIPTED });
-    // Something may have changed them since, such as an app that loads its `.env`.
-    applyVariables(worker.variables, process.env);
-    worker.refusals.clear();
+    restoreVariables(worker);
+    worker.guard.hasFixture = true;
     return new TestStub(worker, options);
   }
 
@@ -48,7 +49,7 @@ export class TestStub {
       name,
       url,
       variables,
-      strict: options.strict,
+      scriptDefaults: scriptDefaults(options),
       warned: this.#warned,
       onClose: () => control.send("DELETE", stubPath(name)),
     });
@@ -57,7 +58,7 @@ export class TestStub {
   /** Fails if anything went wrong, also if the code under test swallowed the error. */
   async check(): Promise<void> {
     const verdict = await this.#verdict();
-    const reasons = [...this.#worker.refusals];
+    const reasons = this.#worker.guard.takeRefusals();
     if (verdict.failure) {
       reasons.push(verdict.failure);
     } else if (this.#options.failOnWarning) {
@@ -72,7 +73,12 @@ export class TestStub {
   /** What the stub saw, for a test that has failed by itself. */
   async explain(): Promise<string> {
     await this.#verdict(); // This keeps the test's stray calls from the next test.
-    return [...this.#worker.refusals, await this.#transcript()].join("\n");
+    return [...this.#worker.guard.takeRefusals(), await this.#transcript()].join("\n");
+  }
+
+  async end(): Promise<void> {
+    this.#worker.guard.hasFixture = false;
+    await this.stub.close();
   }
 
   async #verdict(): Promise<Verdict> {
@@ -92,4 +98,8 @@ export class TestStub {
   #get<T>(route: string, query: Query): Promise<T> {
     return this.#worker.control.send<T>("GET", stubPath(this.#worker.name) + route, { query });
   }
+}
+
+function scriptDefaults({ strict, allow }: FixtureOptions): Query {
+  return { strict, allow: allow?.join(",") || undefined };
 }

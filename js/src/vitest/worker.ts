@@ -3,8 +3,8 @@
 // Many clients read their variables once in a process, so the URL cannot change between tests.
 
 import { Control, stubPath } from "../control.js";
-import { applyVariables, type Variables, variablesFor } from "../variables.js";
-import { guardConnections } from "./guard.js";
+import { applyVariables, redirectionTo, type Variables } from "../variables.js";
+import { Guard } from "./guard.js";
 import { startSharedServer, uniqueName } from "./shared-server.js";
 
 export interface Worker {
@@ -12,15 +12,25 @@ export interface Worker {
   name: string;
   url: string;
   variables: Variables;
-  /** A mark in the server's own log. Calls made between tests are reported from here on. */
+  /** A mark in the server's own log. The calls that no stub took are reported from here on. */
   strays: string;
-  /** Why connections were refused during the current test. */
+  hasPlugin: boolean;
+  guard: Guard;
+  /** The tests that are running, by their ids. */
+  attempts: Map<string, Attempt>;
+}
+
+/** One run of a test. A retry is another. */
+export interface Attempt {
+  /** The mark in the server's own log at which it began. */
+  strays: string;
   refusals: Set<string>;
+  hasFixture: boolean;
 }
 
 interface Start {
-  /** Whether it is certain that no module of the user's has been imported yet. */
-  isFirst: boolean;
+  /** With the plugin, it is certain that no module of the user's has been imported yet. */
+  hasPlugin: boolean;
   /** The server of the whole run, if the plugin has started one. */
   serverUrl?: string;
 }
@@ -34,18 +44,22 @@ export function thisWorker(start: Start): Promise<Worker> {
   return holder[KEY];
 }
 
-async function prepare({ isFirst, serverUrl }: Start): Promise<Worker> {
+/** Something may have changed the variables since, such as an app that loads its `.env`. */
+export function restoreVariables(worker: Worker): void {
+  worker.guard.noteVariables();
+  applyVariables(worker.variables, process.env);
+}
+
+async function prepare({ hasPlugin, serverUrl }: Start): Promise<Worker> {
   const control = await controlOf(serverUrl);
   const name = uniqueName();
   const url = control.url + stubPath(name);
-  const variables = await variablesFor(control, url);
+  const redirection = await redirectionTo(control, url);
+  const { variables } = redirection;
   const strays = await control.markAtEnd(await control.ownStub());
-  const refusals = new Set<string>();
-  if (!isFirst) {
-    guardConnections(new URL(url), variables, refusals);
-  }
+  const guard = new Guard(url, redirection, hasPlugin);
   applyVariables(variables, process.env);
-  return { control, name, url, variables, strays, refusals };
+  return { control, name, url, variables, strays, hasPlugin, guard, attempts: new Map() };
 }
 
 async function controlOf(serverUrl: string | undefined): Promise<Control> {
