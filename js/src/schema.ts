@@ -47,6 +47,7 @@ export type Script =
         | "parameter_unsupported"
         | "parameters_conflict"
         | "expect_failed"
+        | "expect_unreached"
         | "capture_failed"
         | "auto_failed"
         | "regex_too_slow"
@@ -272,6 +273,7 @@ export interface Rule {
   when?: MatchKeys;
   times?: number | null;
   chance?: number | null;
+  optional?: boolean;
 }
 export interface Agent {
   when: MatchKeys;

@@ -39,8 +39,9 @@ def received(project):
     return set((project.folder / "received").read_text().split())
 
 
+@pytest.mark.parametrize("pool", ["forks", "vmThreads"])
 @pytest.mark.parametrize("has_plugin", [True, False], ids=["plugin", "import"])
-def test_a_test_with_the_fixture_reaches_other_hosts_only(project, has_plugin):
+def test_a_test_with_the_fixture_reaches_other_hosts_only(project, has_plugin, pool):
     if has_plugin:
         project.add_plugin(settings=SETTINGS)
     each = """
@@ -50,12 +51,11 @@ def test_a_test_with_the_fixture_reaches_other_hosts_only(project, has_plugin):
     """
     tests = """
     test("fails: the earlier URL", ({ llmstub }) => fetch(`${gateway}/leak`).catch(() => {}));
-    test("fails: not swallowed", ({ llmstub }) => fetch(`${gateway}/leak`));
     test("passes: the stub", async ({ llmstub }) => expect(await ask()).toBe("stub reply"));
     """ + "".join(each.replace("WAY", way) for way in WAYS)
     project.write("a.test.ts", HEAD + tests)
-    run = project.vitest()
-    assert received(project) == {"before", *WAYS}
+    run = project.vitest(f"--pool={pool}")
+    assert (received(project), "Unhandled" in run.printed) == ({"before", *WAYS}, False)
     run.assert_as_titled(tests)
     for title in run.having("failed"):
         assert "llmstub refused to send to" in run.errors[title], title

@@ -50,7 +50,7 @@ def test_a_call_fails_the_test_that_lacks_the_fixture(project):
     run = project.vitest()
     run.assert_as_titled(tests)
     assert run.errors["fails: the last"].count("1 call came to") == 1
-    assert "async ({ llmstub })" in run.errors["fails: the last"]
+    assert "does not ask for the llmstub fixture" in run.errors["fails: the last"]
     assert not re.search(BETWEEN, run.printed)
 
 
