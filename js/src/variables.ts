@@ -17,13 +17,11 @@ export async function redirectionTo(control: Control, url: string): Promise<Redi
   return { variables: { ...variables, ...proxyBypass(new URL(url).hostname) }, hosts };
 }
 
+/** Clients differ in which spelling they read, so each gets the hosts of both. */
 function proxyBypass(host: string): Variables {
-  const direct = process.env.no_proxy || process.env.NO_PROXY;
-  if (direct === "*") {
-    return {};
-  }
-  const hosts = new Set(direct ? direct.split(",") : []).add(host);
-  const listed = [...hosts].join(",");
+  const { no_proxy = "", NO_PROXY = "" } = process.env;
+  const hosts = new Set(`${no_proxy},${NO_PROXY},${host}`.split(",").filter(Boolean));
+  const listed = hosts.has("*") ? "*" : [...hosts].join(",");
   return { NO_PROXY: listed, no_proxy: listed };
 }
 

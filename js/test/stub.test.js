@@ -127,12 +127,13 @@ test("a hang-up is waited for", async () => {
 });
 
 test("check fails on no call, on a problem and if asked on unplayed steps", async () => {
-  const stub = await loaded(reply("a", { expect: { contains: "Oslo" } }), "reply:b", "reply:c");
+  const stub = await loaded("reply:a", "reply:b", "reply:c");
   await assert.rejects(stub.check(), /The stub got no call/);
   await stub.check({ allowEmpty: true });
   await ask(stub, "Oslo");
   await assert.rejects(stub.check({ allPlayed: true }), /2 of the script's 3 steps/);
   await stub.load(reply("a", { expect: { contains: "Oslo" } }));
+  await assert.rejects(stub.check(), /expect_unreached/);
   await ask(stub, "Bergen");
   await assert.rejects(stub.check(), /Call 1: expect_failed/);
   assert.match(await stub.transcript(), /user +Bergen/);
@@ -175,10 +176,11 @@ test("a whole script is loaded from an object or a file", async (t) => {
 });
 
 test("env points the SDKs at the stub, past a proxy and without real keys", async (t) => {
-  setEnv(t, { OPENAI_API_KEY: "real", OPENAI_ADMIN_KEY: "real", no_proxy: "a", OTHER: "kept" });
+  setEnv(t, { OPENAI_API_KEY: "real", OPENAI_ADMIN_KEY: "real", OTHER: "kept" });
+  Object.assign(process.env, { no_proxy: "a", NO_PROXY: "b,a" });
   const { env, baseUrl } = await loaded("reply:a");
   assert.deepEqual([env.OPENAI_BASE_URL, env.OTHER], [baseUrl, "kept"]);
-  assert.equal(env.NO_PROXY, "a,127.0.0.1");
+  assert.equal(env.NO_PROXY, "a,b,127.0.0.1");
   assert.ok(!Object.values(env).includes("real"));
 });
 
