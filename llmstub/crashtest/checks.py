@@ -14,6 +14,7 @@ from llmstub.crashtest.recording import RecordedCall, Recording
 
 def judge(oracle: Oracle, run: Recording) -> Iterator[Finding]:
     """Findings and warnings, which their codes tell apart."""
+    yield from run.problems
     unharmed_codes = {warning["code"] for other in oracle.runs for warning in other.warnings}
     for warning in run.warnings:
         if warning["code"] in kinds.PROVIDER_CODES and warning["code"] not in unharmed_codes:

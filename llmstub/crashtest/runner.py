@@ -233,9 +233,7 @@ class _CrashTest:
             ).run()
             if attempt.responder.is_reached:
                 break
-        # A refusal comes first, as an exit with an error may only be what followed from it.
-        found = [*attempt.recording.problems, *attempt.findings]
-        found += checks.judge(oracle, attempt.recording)
+        found = [*attempt.findings, *checks.judge(oracle, attempt.recording)]
         if not attempt.responder.is_reached:
             if may_vary and not self._trial.coverage.only:
                 return None

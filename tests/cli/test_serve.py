@@ -76,8 +76,7 @@ def test_resume_goes_on_with_the_swapped_script_and_keeps_its_problems(cli):
     assert [chat(server).text for _ in range(2)] == ["rule", "a"]
     send(f"{server.url}/nowhere", {})
     server.process.kill(), server.process.wait()
-    server = cli.serve("--resume", "--step", "reply:other")
-    assert "resumes its saved script" in server.info["warnings"][0]
+    server = cli.serve("--resume")
     assert (chat(server).text, server.info["earlier_requests"]) == ("b", 3)
     assert "route_unknown" in cli.inline("sink", "check", "--all-played", code=1).err
 

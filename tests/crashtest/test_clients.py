@@ -19,7 +19,8 @@ def test_a_correct_agent_survives_a_kill_inside_a_stream(cli, client):
 
 @each_client
 def test_a_result_that_was_not_saved_is_found(cli, client):
-    done = cli("crashtest", *STEPS, "--at", "1:waiting", "--", *AGENT, client, "bug", code=1)
+    flags = ["--no-strict", "--at", "1:waiting"]
+    done = cli("crashtest", *STEPS, *flags, "--", *AGENT, client, "bug", code=1)
     (point,) = done.json["points"]
     refused = [] if client == "ollama" else ["tool_call_unanswered"]  # Ollama takes an open call.
     assert codes(point["findings"]) == [*refused, "messages_lost"]

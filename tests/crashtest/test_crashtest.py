@@ -15,7 +15,7 @@ SHORT = ["--step", "tool:terminal", "--step", "reply:done"]
 POINTS = [f"{call}:{moment}" for call in (0, 1) for moment in ("waiting", "streaming", "answered")]
 FOUND = {
     "": {},
-    "unanswered": {"0:answered": ["tool_call_unanswered"]},
+    "unanswered": {"0:answered": ["exit_failed", "tool_call_unanswered", "script_unfinished"]},
     "duplicate": {point: ["messages_duplicated"] for point in POINTS},
     "forgetful": {point: ["messages_lost"] for point in POINTS[3:]},
 }
@@ -158,7 +158,7 @@ ON = {"previous_response_id": "LAST"}
             "/chat/completions",
             [chat_body(), chat_body("hi", assistant("a"), "b", **TOOLS)],
             chat_body("hi", assistant("a"), "b"),
-            "settings_changed tool_not_offered",
+            "tool_not_offered settings_changed",
         ),
     ],
     ids=["task sent again on a held history", "held input changed", "system prompt", "tools"],
@@ -170,7 +170,7 @@ def test_what_a_restart_lost_is_found(cli, path, first, second, found):
         "--step",
         "reply:a",
         "--step",
-        "tool:f",
+        "tool:f" if "tool_not_offered" in found else "reply:b",
         "--at",
         "1:waiting",
         "--",

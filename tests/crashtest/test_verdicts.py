@@ -53,9 +53,7 @@ def crashtest(cli, name, *flags):
         command = [*AGENT, "Client"]
     if ALL_POINTS:
         flags = (*flags, "--faults")
-    return cli(
-        "crashtest", "--script", script, "--strict", "--jobs", 2, *flags, "--", *command, code=None
-    ).json
+    return cli("crashtest", "--script", script, "--jobs", 2, *flags, "--", *command, code=None).json
 
 
 def findings(result):

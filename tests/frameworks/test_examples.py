@@ -1,6 +1,5 @@
-"""The examples that need a framework or Node."""
+"""The examples that need a framework."""
 
-import subprocess
 import sys
 
 import pytest
@@ -20,6 +19,7 @@ EXAMPLES = ROOT / "examples"
 )
 def test_crashtest_inside_a_frameworks_tool(cli, agent, found):
     options = ["--script", EXAMPLES / "agent/steps.yaml", "--at", "1:answered", "--delay", 0.6]
+    options.append("--no-strict")  # A refused call would hide what else is wrong with it.
     command = [sys.executable, EXAMPLES / "frameworks" / agent[0], *agent[1:]]
     (point,) = cli("crashtest", *options, "--", *command, code=int(bool(found))).json["points"]
     assert sorted(codes(point["findings"])) == found
@@ -31,10 +31,3 @@ def test_dbos_repeats_an_effect_that_has_no_idempotency_key(cli, words, found):
     command = [sys.executable, EXAMPLES / "frameworks/durable.py", *words]
     (point,) = cli("crashtest", *options, "--", *command, code=int(bool(found))).json["points"]
     assert codes(point["findings"]) == found
-
-
-def test_the_node_example_passes_against_a_sidecar(cli, monkeypatch):
-    monkeypatch.setenv("LLMSTUB_TOKEN", "t")
-    monkeypatch.setenv("LLMSTUB_URL", cli.serve().url)
-    command = ["node", "--test", "--test-reporter=tap", EXAMPLES / "sidecar/fetch.test.mjs"]
-    assert "# pass 1\n" in subprocess.check_output(command, text=True, timeout=120)

@@ -4,7 +4,7 @@ import gzip
 import json
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import brotli
@@ -47,7 +47,7 @@ def recorded(cli, file="steps/rec.yaml"):
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     """An upstream, a recorder in front of it, and a way to read its newest steps."""
-    with Cli(tmp_path_factory.mktemp("rig")) as cli, Stub() as upstream:
+    with Cli(tmp_path_factory.mktemp("rig")) as cli, closing(Stub()) as upstream:
         recorder = record(cli, upstream.url, "--out", "rec.json")
         yield upstream, recorder, lambda count=1: recorded(cli, "rec.json")[-count:]
 

@@ -84,7 +84,7 @@ def second(*messages, **more):
 
 
 def snapshot_of(*bodies):
-    with Stub("reply:b") as server:
+    with Stub("reply:b", strict=False) as server:
         for body in bodies:
             send(server.url + CHAT, body)
     return server.snapshot()
@@ -128,7 +128,7 @@ def test_no_call_or_a_lost_one_is_no_snapshot(cli, stub):
 
 
 def snapshot_after(act, *steps, **options):
-    with Stub(*steps or ["reply:b"], **options) as server:
+    with Stub(*steps or ["reply:b"], strict=False, allow=["tool_not_offered"], **options) as server:
         act(server)
         return server.snapshot()
 

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from helpers import CHAT, calling, chat, chat_body, offering, result, send, user
@@ -151,7 +152,7 @@ def test_wait_returns_once_the_request_has_come(cli, stub):
 
 
 def test_an_earlier_run_neither_passes_nor_fails_this_one(cli, stub):
-    with stub() as first:
+    with closing(stub()) as first:
         chat(first, "old"), send(first.url + "/nowhere", {})
     chat(stub(), "new")
     old = cli.inline("sink", "read", "--contains", "old", "--expect-min", 1, code=1)

@@ -7,7 +7,7 @@ from helpers import chat, codes, offering, send
 from openai import OpenAI, RateLimitError
 from pydantic import BaseModel, Field
 
-from llmstub import StubWarning, reply, tool
+from llmstub import reply, tool
 
 EMBEDDING = {"model": "e", "input": "the document", "dimensions": 2}
 GEMINI_EMBEDDING = {"content": {"parts": [{"text": "the document"}]}}
@@ -48,8 +48,8 @@ def test_a_rule_with_a_chance_is_rolled_anew_for_each_embedding(llmstub):
 def test_a_rule_that_never_played_is_told(cli, stub):
     rules = [{"when": {"contains": word}, "times": 2, "error": "overloaded"} for word in "XY"]
     chat(server := stub("reply:a", rules=rules), "X")
-    assert codes(cli.inline("sink", "check").json["warnings"]) == ["rule_unplayed"]
-    with pytest.warns(StubWarning, match="^rule_unplayed: Rule 2 "):
+    assert codes(cli.inline("sink", "check", code=1).json["problems"]) == ["rule_unplayed"]
+    with pytest.raises(AssertionError, match="^rule_unplayed: Rule 2 "):
         server.check()
     chat(server, "Y")
     server.check(fail_on_warning=True)

@@ -137,7 +137,7 @@ def test_a_script_that_got_no_call_fails_and_options_demand_more_or_less(project
     project.makepyfile(DEMANDING)
     run = project.runpytest_subprocess("--strict-markers", *OTHER_PLUGINS)
     run.assert_outcomes(passed=4, failed=2, errors=1)
-    run.stdout.fnmatch_lines(["*only strict=, *", "E *script_unplayed*import time*", "E *allow: *"])
+    run.stdout.fnmatch_lines(["*only strict=, *", "E *script_unplayed*import time*", "*allow: *"])
     run = project.runpytest_subprocess("-ollmstub_all_played=true", *OTHER_PLUGINS)
     run.assert_outcomes(passed=3, failed=3, errors=1)
     run.stdout.fnmatch_lines(["E *script_unplayed*", "E *never reached*", "E *_unanswered*"])
