@@ -49,7 +49,7 @@ def test_a_rule_that_never_played_is_told(cli, stub):
     rules = [{"when": {"contains": word}, "times": 2, "error": "overloaded"} for word in "XY"]
     chat(server := stub("reply:a", rules=rules), "X")
     assert codes(cli.inline("sink", "check", code=1).json["problems"]) == ["rule_unplayed"]
-    with pytest.raises(AssertionError, match="^rule_unplayed: Rule 2 "):
+    with pytest.raises(AssertionError, match=r"^rule_unplayed: Rule 2 "):
         server.check()
     chat(server, "Y")
     server.check(fail_on_warning=True)
