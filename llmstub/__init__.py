@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from llmstub.core.conversation import Message, ToolCall
     from llmstub.core.errors import LlmstubError, ScriptError, UsageError
+    from llmstub.log.effects import Effect
     from llmstub.script.builders import error, fault, finish, hang, hold, reply, status, tool
     from llmstub.server.factory import create_app
-    from llmstub.sink.diff import Diff
-    from llmstub.sink.effects import Effect
     from llmstub.testing.request import Request
     from llmstub.testing.stub import Stub, StubWarning
+    from llmstub.trace.diff import Diff
 
 __version__ = "0.1.0"
 
@@ -46,8 +46,8 @@ _MODULES = {
     "core.errors": ("LlmstubError", "ScriptError", "UsageError"),
     "script.builders": ("error", "fault", "finish", "hang", "hold", "reply", "status", "tool"),
     "server.factory": ("create_app",),
-    "sink.diff": ("Diff",),
-    "sink.effects": ("Effect",),
+    "trace.diff": ("Diff",),
+    "log.effects": ("Effect",),
     "testing.request": ("Request",),
     "testing.stub": ("Stub", "StubWarning"),
 }

@@ -12,8 +12,8 @@ from urllib.parse import urlencode, urlsplit
 from llmstub.core import jsontext, names
 from llmstub.core.errors import Failed, NotFound, Unavailable, UsageError, reason
 from llmstub.core.text import quote
-from llmstub.sink.files import Files
-from llmstub.sink.state import LogState
+from llmstub.log.files import Files
+from llmstub.log.state import LogState
 
 if TYPE_CHECKING:
     from llmstub.script.model import Script

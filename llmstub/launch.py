@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 from llmstub.core import clock, errors
 from llmstub.core.collector import collect_less_often
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError
+from llmstub.log.files import Files
 from llmstub.script import library, loader
 from llmstub.script.model import Script
 from llmstub.server.settings import Settings
-from llmstub.sink.files import Files
 
 if TYPE_CHECKING:
     from llmstub.server.process import Server
@@ -61,8 +61,8 @@ def _stop_when_stdin_closes(server: "Server") -> None:
 
 def serve(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:
     """Serve until stopped. A stub that runs already gets the script if ``swaps`` allows that."""
+    from llmstub.log.lock import Taken
     from llmstub.server.process import Server
-    from llmstub.sink.lock import Taken
 
     pauses = clock.backoff(_PATIENCE)
     while True:

@@ -22,7 +22,7 @@ from helpers import ROOT
 import llmstub
 from llmstub.cli import COMMANDS
 from llmstub.core import kinds, match_keys
-from llmstub.crashtest import findings, points
+from llmstub.crash import findings, points
 from llmstub.script import schema
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

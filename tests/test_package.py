@@ -18,14 +18,15 @@ LAYERS = [
     "script",
     "dialects",
     "engine",
-    "sink",
-    "report",
+    "log",
+    "trace",
+    "views",
     "server",
     "client",
     "launch",
     "record",
     "testing",
-    "crashtest",
+    "crash",
     "cli",
 ]
 SOURCES = {
@@ -129,7 +130,7 @@ def test_the_wheel_serves_a_shipped_script_in_an_empty_folder(cli, tmp_path_fact
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
         assert {
             "llmstub/py.typed",
-            "llmstub/report/assets/run.js",
+            "llmstub/views/assets/run.js",
             "llmstub/steps/default.yaml",
         } <= set(wheel.namelist())
         wheel.extractall(dist)

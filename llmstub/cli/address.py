@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from llmstub.cli.parsing import Args, Parser
 from llmstub.core import names
 from llmstub.core.errors import NotFound, UsageError
-from llmstub.sink.files import DEFAULT_DIR, Files, logged_names
-from llmstub.sink.source import LocalSource, Source
+from llmstub.log.files import DEFAULT_DIR, Files, logged_names
+from llmstub.log.source import LocalSource, Source
 
 if TYPE_CHECKING:
     from llmstub.client import Remote

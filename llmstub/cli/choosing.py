@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from llmstub.cli.parsing import Args, Parser, from_environment
 from llmstub.core import jsontext, kinds, limits, names, values
 from llmstub.core.errors import UsageError
+from llmstub.log.files import DEFAULT_DIR
 from llmstub.server.settings import DEFAULT_PORT, FLAG_OPTIONS, Settings
-from llmstub.sink.files import DEFAULT_DIR
 
 if TYPE_CHECKING:
     from llmstub.script.model import Script

@@ -9,14 +9,14 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import kinds, values
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote, shorten
-from llmstub.crashtest import findings
-from llmstub.crashtest.grid import report
-from llmstub.crashtest.junit import junit
-from llmstub.crashtest.points import USUAL_SAVES, Coverage, parse_point
-from llmstub.crashtest.results import RunResult
-from llmstub.crashtest.runner import crashtest
-from llmstub.crashtest.trial import SERVICE_PORT, Trial, command_line
-from llmstub.sink.userfile import UserFile
+from llmstub.crash import findings
+from llmstub.crash.grid import report
+from llmstub.crash.junit import junit
+from llmstub.crash.points import USUAL_SAVES, Coverage, parse_point
+from llmstub.crash.results import RunResult
+from llmstub.crash.runner import crashtest
+from llmstub.crash.trial import SERVICE_PORT, Trial, command_line
+from llmstub.log.userfile import UserFile
 from llmstub.testing.run import ENDING_SIGNALS
 from llmstub.testing.workdir import Layout
 

@@ -7,9 +7,9 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import limits, values
 from llmstub.core.text import count
 from llmstub.server.settings import Settings
-from llmstub.sink.check import Demands, describe
 from llmstub.testing import run
 from llmstub.testing.workdir import Layout
+from llmstub.trace.check import Demands, describe
 
 
 def common_options(parser: Parser) -> None:

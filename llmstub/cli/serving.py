@@ -6,8 +6,8 @@ from llmstub import launch
 from llmstub.cli import choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core.errors import UsageError
+from llmstub.log.files import Files
 from llmstub.script import library
-from llmstub.sink.files import Files
 
 
 def _options(parser: Parser) -> None:

@@ -9,8 +9,8 @@ from llmstub.core import match_keys, values
 from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import printable
-from llmstub.sink import query
-from llmstub.sink.window import checked_since
+from llmstub.log.window import checked_since
+from llmstub.trace import query
 
 
 def since_option(parser: Parser, help: str = "only calls since then") -> None:
@@ -71,7 +71,7 @@ def _read(args: Args) -> int:
     import shutil
     import tempfile
 
-    from llmstub.sink.userfile import UserFile
+    from llmstub.log.userfile import UserFile
 
     saved = None if args.save is None else UserFile(args.save, "--save", of_calls=True)
     # A log that was copied without its state looks like the file of an earlier --save.
@@ -103,7 +103,7 @@ def _check_options(parser: Parser) -> None:
 
 
 def _check(args: Args) -> int:
-    from llmstub.sink.check import Demands, check_source
+    from llmstub.trace.check import Demands, check_source
 
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
     return output.result(check_source(address.source(args), args.since, demands))

@@ -9,8 +9,8 @@ from llmstub.client import Gone, Remote, running
 from llmstub.core import names, values
 from llmstub.core.errors import LlmstubError, NotFound, UsageError
 from llmstub.core.text import suggest
+from llmstub.log.files import Files
 from llmstub.script import library
-from llmstub.sink.files import Files
 
 
 def _load_options(parser: Parser) -> None:

@@ -11,19 +11,19 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.cli.sink import since_option
 from llmstub.core import clock, values
 from llmstub.core.errors import UsageError
-from llmstub.report import page
-from llmstub.report.caching import cache_diffs
-from llmstub.report.model import Event
-from llmstub.report.page_data import Texts
-from llmstub.report.snapshot import changes_from, snapshot
-from llmstub.report.transcript import Style, Transcript, diff_lines
+from llmstub.log.gaps import gaps_in
+from llmstub.log.reader import Reader
+from llmstub.log.source import Source
+from llmstub.log.userfile import UserFile
+from llmstub.log.window import Since
 from llmstub.script import files
-from llmstub.sink import diff, pairing
-from llmstub.sink.gaps import gaps_in
-from llmstub.sink.reader import Reader
-from llmstub.sink.source import Source
-from llmstub.sink.userfile import UserFile
-from llmstub.sink.window import Since
+from llmstub.trace import diff, pairing
+from llmstub.trace.caching import cache_diffs
+from llmstub.trace.model import Event
+from llmstub.views import page
+from llmstub.views.page_data import Texts
+from llmstub.views.snapshot import changes_from, snapshot
+from llmstub.views.transcript import Style, Transcript, diff_lines
 
 
 def _show_options(parser: Parser) -> None:

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from llmstub import launch
 from llmstub.core.errors import UsageError
 from llmstub.core.text import printable
+from llmstub.log.files import Files
 from llmstub.record.relay import Relay
 from llmstub.record.scriptfile import ScriptFile
 from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.sink.files import Files
 
 
 class Options(NamedTuple):

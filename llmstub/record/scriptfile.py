@@ -11,10 +11,10 @@ from contextlib import suppress
 from llmstub.core import jsontext, limits
 from llmstub.core.errors import ScriptError, Unavailable, UsageError
 from llmstub.core.text import shared_start
+from llmstub.log.userfile import UserFile
 from llmstub.record.steps import Recorded, Step
 from llmstub.script import loader
 from llmstub.script.yamlfile import dump_yaml
-from llmstub.sink.userfile import UserFile
 
 
 class ScriptFile:

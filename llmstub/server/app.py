@@ -12,12 +12,12 @@ from llmstub.core.errors import LlmstubError
 from llmstub.core.names import EFFECTS_PATH
 from llmstub.engine.plan import plain_plan
 from llmstub.engine.request import UNLOGGED_METHODS, HttpRequest, Rejection, no_route, parse_request
+from llmstub.log.effects import Effect
 from llmstub.server.channel import Channel, HttpChannel, Receive, Scope, Send
 from llmstub.server.console import Console
 from llmstub.server.registry import StubRegistry
 from llmstub.server.stub_state import StubState
 from llmstub.server.websocket import LoggedCall, Socket
-from llmstub.sink.effects import Effect
 
 if TYPE_CHECKING:
     from llmstub.server.control import ControlApp

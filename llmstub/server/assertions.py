@@ -13,21 +13,21 @@ from llmstub.core import jsontext
 from llmstub.core.conversation import Message, ToolCall
 from llmstub.core.errors import Failed, UsageError
 from llmstub.dialects import environment
+from llmstub.log.effects import effects_in
+from llmstub.log.entry import LogEntry
+from llmstub.log.files import Files
+from llmstub.log.mark import Mark
+from llmstub.log.source import LocalSource
+from llmstub.log.state import LogState
 from llmstub.script import library
 from llmstub.server.exchange import has_left, json_response, limited_body, stub_name
 from llmstub.server.parameters import Parameters
 from llmstub.server.registry import StubRegistry
 from llmstub.server.verdict import between_tests, calls_as_text, for_stub, judge, without_fixture
 from llmstub.server.waits import sleep
-from llmstub.sink import check
-from llmstub.sink.effects import effects_in
-from llmstub.sink.entry import LogEntry
-from llmstub.sink.files import Files
-from llmstub.sink.mark import Mark
-from llmstub.sink.source import LocalSource
-from llmstub.sink.state import LogState
-from llmstub.sink.view import LogView
-from llmstub.sink.waiting import Wait
+from llmstub.trace import check
+from llmstub.trace.view import LogView
+from llmstub.trace.waiting import Wait
 
 _CALL_KEYS = ("call", "path", "headers", "body", "raw", "step", "status", "agent")
 _MESSAGE_KEYS = ("role", "text", "tool_call_id", "reasoning", "attachments", "is_error")

@@ -14,8 +14,9 @@ from starlette.routing import Route
 
 from llmstub.core import clock, jsontext, kinds
 from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
-from llmstub.report.live import LivePage
-from llmstub.report.page import ask_for_token
+from llmstub.log.files import Files
+from llmstub.log.source import LocalSource, blocks
+from llmstub.log.state import LogState
 from llmstub.script import files, library, loader
 from llmstub.script.model import Script
 from llmstub.server import guard
@@ -25,10 +26,9 @@ from llmstub.server.exchange import departure_of, has_left, json_response, limit
 from llmstub.server.parameters import Parameters, log_query
 from llmstub.server.registry import StubRegistry
 from llmstub.server.waits import sleep
-from llmstub.sink.files import Files
-from llmstub.sink.query import Search
-from llmstub.sink.source import LocalSource, blocks
-from llmstub.sink.state import LogState
+from llmstub.trace.query import Search
+from llmstub.views.live import LivePage
+from llmstub.views.page import ask_for_token
 
 _LINES = "application/x-ndjson"
 _PAGE_HEADERS = {"cache-control": "no-store", "x-frame-options": "DENY"}

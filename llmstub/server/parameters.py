@@ -9,8 +9,8 @@ from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import quote, suggest
 from llmstub.core.values import flag, seconds, whole
-from llmstub.sink.query import Query
-from llmstub.sink.window import checked_since
+from llmstub.log.window import checked_since
+from llmstub.trace.query import Query
 
 
 class Parameters:

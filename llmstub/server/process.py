@@ -15,6 +15,8 @@ from uvicorn.server import ServerState
 
 from llmstub.core import limits
 from llmstub.core.errors import Unavailable, reason
+from llmstub.log.files import Files
+from llmstub.log.writer import Writer
 from llmstub.script import library
 from llmstub.script.model import Script
 from llmstub.server.app import App
@@ -24,8 +26,6 @@ from llmstub.server.registry import StubRegistry
 from llmstub.server.responder import Responder
 from llmstub.server.settings import DEFAULT_PORT, Settings
 from llmstub.server.waits import sleep
-from llmstub.sink.files import Files
-from llmstub.sink.writer import Writer
 
 T = TypeVar("T")
 

@@ -10,18 +10,18 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.names import is_loopback
 from llmstub.core.text import suggest
+from llmstub.log.files import Files
+from llmstub.log.state import LogState
+from llmstub.log.writer import Writer
 from llmstub.script import library, loader
 from llmstub.script.model import Script
 from llmstub.server.responder import Responder
 from llmstub.server.settings import FLAG_OPTIONS, Settings
 from llmstub.server.stub_state import StubState
 from llmstub.server.waits import sleep
-from llmstub.sink.files import Files
-from llmstub.sink.state import LogState
-from llmstub.sink.writer import Writer
 
 if TYPE_CHECKING:
-    from llmstub.sink.query import Search
+    from llmstub.trace.query import Search
 
 # From accepting a connection to writing its line takes about five turns of the loop.
 _TURNS_TO_LOG = 8

@@ -7,10 +7,10 @@ from llmstub.core.cursor import Cursor
 from llmstub.engine.decide import Decision, decide
 from llmstub.engine.plan import Plan
 from llmstub.engine.request import ParsedRequest
+from llmstub.log.effects import Effect
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.waits import Ending
-from llmstub.sink.effects import Effect
 
 
 class Call(NamedTuple):

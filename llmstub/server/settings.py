@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from llmstub.core import limits, names
-from llmstub.sink.files import DEFAULT_DIR
+from llmstub.log.files import DEFAULT_DIR
 
 DEFAULT_PORT = 8911
 # The options of a script that a flag can set.

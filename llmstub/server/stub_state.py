@@ -15,14 +15,14 @@ from llmstub.core.text import quote
 from llmstub.engine.decide import Decision, Findings, refuse
 from llmstub.engine.plan import Plan, plain_plan
 from llmstub.engine.request import HttpRequest, ParsedRequest, parse_request
+from llmstub.log.effects import Effect
+from llmstub.log.entry import LogEntry
+from llmstub.log.writer import Writer
 from llmstub.script.model import Script
 from llmstub.server.channel import Channel
 from llmstub.server.deliver import Delivery
 from llmstub.server.responder import Call, Responder
 from llmstub.server.waits import Ending, Waits
-from llmstub.sink.effects import Effect
-from llmstub.sink.entry import LogEntry
-from llmstub.sink.writer import Writer
 
 _MOST_UNKNOWN_ROUTES = 100
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from llmstub.core.errors import LlmstubError
 from llmstub.core.text import count, quote
-from llmstub.report.transcript import Style, Transcript
-from llmstub.sink.check import Demands, failure_text
-from llmstub.sink.entry import LogEntry
-from llmstub.sink.source import Source
-from llmstub.sink.view import LogView
+from llmstub.log.entry import LogEntry
+from llmstub.log.source import Source
+from llmstub.trace.check import Demands, failure_text
+from llmstub.trace.view import LogView
+from llmstub.views.transcript import Style, Transcript
 
 _LINES_SHOWN = 200
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llmstub.core import limits
 from llmstub.core.errors import UsageError
-from llmstub.sink import git
+from llmstub.log import git
 
 # A link can lead to a whole disk, and a crash test makes a copy for each point.
 _MOST_LINKED = 1024 * limits.MB

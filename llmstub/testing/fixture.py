@@ -15,12 +15,12 @@ from llmstub.client import Remote
 from llmstub.core import kinds
 from llmstub.core.errors import LlmstubError
 from llmstub.dialects import environment
+from llmstub.log.entry import LogEntry
+from llmstub.log.reader import Reader
 from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.server.verdict import calls_as_text
-from llmstub.sink.entry import LogEntry
-from llmstub.sink.reader import Reader
 from llmstub.testing.local import Local
 from llmstub.testing.stub import AttachedStub, StubWarning
 

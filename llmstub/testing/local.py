@@ -5,11 +5,11 @@ It uses no socket, so a test that mocks or records HTTP does not see the stub be
 
 from typing import IO
 
+from llmstub.log.files import Files
+from llmstub.log.source import LocalSource
+from llmstub.log.state import LogState
 from llmstub.script.model import Script
 from llmstub.server.process import Server
-from llmstub.sink.files import Files
-from llmstub.sink.source import LocalSource
-from llmstub.sink.state import LogState
 
 
 class Local(LocalSource):

@@ -5,7 +5,7 @@ from typing import Any
 from llmstub.core.conversation import Message
 from llmstub.core.kinds import Finding
 from llmstub.core.text import quote
-from llmstub.sink.entry import LogEntry
+from llmstub.log.entry import LogEntry
 
 
 class Request:

@@ -20,17 +20,17 @@ from llmstub.dialects import environment
 from llmstub.engine.decide import Decision, Findings, decide, fail_test
 from llmstub.engine.request import ParsedRequest
 from llmstub.engine.select import Selector
+from llmstub.log.files import Files
+from llmstub.log.source import LocalSource
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.process import Server
 from llmstub.server.responder import Call, Responder
 from llmstub.server.settings import Settings
 from llmstub.server.waits import Ending
-from llmstub.sink.check import Demands, check_source
-from llmstub.sink.files import Files
-from llmstub.sink.source import LocalSource
 from llmstub.testing.processes import ProcessTree
 from llmstub.testing.workdir import Layout, WorkFolder
+from llmstub.trace.check import Demands, check_source
 
 _POLL = 0.02
 _TO_WIND_DOWN = 10

@@ -13,21 +13,21 @@ from llmstub.client import Remote
 from llmstub.core import clock, names, values
 from llmstub.core.errors import Failed, NotFound, UsageError
 from llmstub.dialects import environment
-from llmstub.report.snapshot import snapshot
+from llmstub.log.effects import Effect, effects_in
+from llmstub.log.entry import LogEntry
+from llmstub.log.mark import Mark
+from llmstub.log.window import Since
 from llmstub.script import loader
 from llmstub.script.loader import FilePath, GivenStep
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
 from llmstub.server.verdict import Verdict, judge
-from llmstub.sink import check, diff, pairing
-from llmstub.sink.effects import Effect, effects_in
-from llmstub.sink.entry import LogEntry
-from llmstub.sink.mark import Mark
-from llmstub.sink.view import LogView
-from llmstub.sink.waiting import Wait
-from llmstub.sink.window import Since
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
+from llmstub.trace import check, diff, pairing
+from llmstub.trace.view import LogView
+from llmstub.trace.waiting import Wait
+from llmstub.views.snapshot import snapshot
 
 T = TypeVar("T")
 # A wait yields how long to pause, so that one piece of code serves sync and async callers.

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from llmstub import tool
 
-AGENT = [sys.executable, "-S", ROOT / "tests/crashtest/known_agents.py"]
+AGENT = [sys.executable, "-S", ROOT / "tests/crash/known_agents.py"]
 STEPS = [tool("refund", {"order": 1}), tool("lookup"), "reply:Both are refunded."]
 POINTS = ["0:waiting", "0:after_effect:1", "2:waiting"]
 

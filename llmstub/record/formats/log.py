@@ -5,11 +5,11 @@ from llmstub.core.answer import Usage
 from llmstub.core.errors import ScriptError
 from llmstub.dialects import route_for
 from llmstub.dialects.shapes import Json
+from llmstub.log.entry import LogEntry
 from llmstub.record.formats import conversation
 from llmstub.record.formats.source import Source
 from llmstub.record.steps import Recorded
 from llmstub.record.unscripted import no_step_for
-from llmstub.sink.entry import LogEntry
 
 HINT = "If its last request holds the conversation, import that: tail -n 1 LOG > last.json"
 

@@ -1,0 +1,1 @@
+"""The one model of a run, read from its log, and the questions that are asked of it."""

@@ -1,0 +1,211 @@
+"""A trace as the data of the page.
+
+Every text is stored once and referred to by number, and a request holds only what the one before it
+lacks. So the data grows with the conversation, and not with the square of it.
+"""
+
+import re
+from collections import Counter, OrderedDict
+from typing import Any
+
+from llmstub.core import fastjson
+from llmstub.core.answer import Answer
+from llmstub.core.conversation import Attachment, Message
+from llmstub.core.text import count, shared_start
+from llmstub.log.entry import LogEntry
+from llmstub.log.gaps import gaps_in
+from llmstub.log.source import Source
+from llmstub.log.window import Since
+from llmstub.trace import words
+from llmstub.trace.follow import Follower
+from llmstub.trace.model import Change, Event, MadeCall, Turn, content_of, difference
+from llmstub.trace.received import error_body, received
+from llmstub.trace.trace import Added
+
+Json = dict[str, Any]
+
+_REQUESTS_KEPT = 256
+_AS_THEY_ARE = (
+    *("call", "at", "time", "path", "model", "agent", "usage"),
+    *("conversation", "follows", "played", "notes", "problems", "warnings"),
+)
+_COLOURS = {"lost": "red", "duplicated": "red", "changed": "amber"}
+_MARK_COLOURS = {"kill": "red", "effect": "green", "route_unknown": "amber"}
+
+
+class Texts:
+    def __init__(self) -> None:
+        self.all: list[str] = []
+        self._numbers: dict[str, int] = {}
+
+    def number(self, text: str | None) -> int:
+        number = self._numbers.setdefault(text or "", len(self.all))
+        if number == len(self.all):
+            self.all.append(text or "")
+        return number
+
+
+class PageData:
+    """Each ``update`` reads only what is new. Several runs on one page can share their texts."""
+
+    def __init__(self, source: Source, since: Since = None, texts: Texts | None = None) -> None:
+        self._follower = Follower(source, since)
+        self.texts = texts or Texts()
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.trace = self._follower.trace
+        self.items: list[int | Json] = []
+        """Each mark, and the number of a call whenever that was added or changed."""
+        self._requests: dict[int, Json] = {}
+        self._lists: OrderedDict[int, dict[str, list[int]]] = OrderedDict()
+
+    def update(self) -> None:
+        news = self._follower.news()
+        if self.trace is not self._follower.trace:
+            self._start_over()
+        added = set()
+        for item in news:
+            if isinstance(item, Added):
+                self._requests[item.turn.call] = self._request(item.entry, item.turn.follows)
+                self.items.append(item.turn.call)
+                added.add(item.turn.call)
+            elif item.get("event") != "ended":
+                self.items.append(_mark(item))
+        self.items += sorted(self.trace.touched - added)
+        self.trace.touched.clear()
+
+    def to_json(self, first_item: int = 0) -> Json:
+        """It may add to ``texts``, so take those afterwards."""
+        reader, items = self._follower.reader, self.items[first_item:]
+        calls = dict.fromkeys(item for item in items if isinstance(item, int))
+        return {
+            "name": reader.source.name,
+            "gaps": [f"{gap.message}." for gap in gaps_in(reader.state, reader.since, bodies=True)],
+            "turns": [self._turn(self.trace.turns[call]) for call in calls],
+            "marks": [item for item in items if not isinstance(item, int)],
+        }
+
+    def _request(self, entry: LogEntry, follows: int | None) -> Json:
+        """The body as JSON texts. The start that a list shares with ``follows`` is only counted."""
+        if type(entry.body) is not dict:
+            text = entry.raw if entry.body is None else fastjson.dumps(entry.body).decode()
+            return {"text": self.texts.number(text)}
+        earlier = {} if follows is None else self._lists.get(follows, {})
+        lists: dict[str, list[int]] = {}
+        members: list[Any] = []
+        for key, value in entry.body.items():
+            if type(value) is not list:
+                members.append([key, self._json(value)])
+                continue
+            numbers = lists[key] = list(map(self._json, value))
+            shared = shared_start(earlier.get(key, ()), numbers)
+            members.append([key, numbers[shared:], shared])
+        self._lists[entry.call] = lists
+        if len(self._lists) > _REQUESTS_KEPT:
+            self._lists.popitem(last=False)
+        return {"members": members, "headers": self._json(entry.headers)}
+
+    def _json(self, value: Any) -> int:
+        return self.texts.number(fastjson.dumps(value).decode())
+
+    def _turn(self, turn: Turn) -> Json:
+        got, unsent, ended = received(turn)
+        return {
+            **{key: getattr(turn, key) for key in _AS_THEY_ARE},
+            "about": words.about(turn),
+            "manner": words.manner_of(turn),
+            "error": self.texts.number(error_body(turn)),
+            "ended": ended,
+            "outcome": _outcome(turn, ended),
+            "badges": _badges(turn),
+            "messages": [self._change(change) for change in turn.changes if not change.is_paired],
+            "got": self._answer(got, turn.made_calls),
+            "unsent": unsent and self._answer(unsent, []),
+            "request": self._requests[turn.call],
+        }
+
+    def _answer(self, answer: Answer, made_calls: list[MadeCall]) -> Json:
+        calls: list[Json] = [
+            {"name": call.name, "args": self.texts.number(call.arguments)} for call in answer.calls
+        ]
+        for call, made in zip(calls, made_calls, strict=False):
+            call |= {"id": made.id, "times": made.times}
+            call["result"] = made.result and self._message(made.result)
+        return {
+            "reasoning": self.texts.number(answer.reasoning),
+            "text": self.texts.number(answer.text),
+            "calls": calls,
+        }
+
+    def _change(self, change: Change) -> Json:
+        shown = self._message(change.message) | {"mark": change.mark, "whose": change.whose}
+        if change.was:
+            old, new = difference(change.was, change.message)
+            shown |= {"was": self.texts.number(old), "text": self.texts.number(new)}
+        return shown
+
+    def _message(self, message: Message) -> Json:
+        files = [file for file in message.attachments if isinstance(file, Attachment)]
+        return {
+            "role": message.role,
+            "text": self.texts.number(content_of(message)),
+            "ids": [
+                *filter(None, [message.tool_call_id]),
+                *(call.id for call in message.tool_calls),
+            ],
+            "isError": message.is_error,
+            "images": [self.texts.number(file.image_url) for file in files if file.image_url],
+        }
+
+
+def _badges(turn: Turn) -> list[tuple[str, str]]:
+    """Each with its colour. A call that has any is flagged."""
+    badges = []
+    for change in turn.changes:
+        if change.message.role == "system" and change.mark in _COLOURS:
+            badges.append((f"system prompt {change.mark}", _COLOURS[change.mark]))
+    marks: Counter[str] = Counter(
+        change.mark for change in turn.changes if change.message.role != "system"
+    )
+    badges += [
+        (f"{marks[mark]} {mark}", colour) for mark, colour in _COLOURS.items() if marks[mark]
+    ]
+    if turn.drops_answer:
+        badges.append(("answer dropped", "red"))
+    if turn.is_reordered:
+        badges.append(("reordered", "amber"))
+    badges += [(f"tools {how}", "amber") for how in turn.settings.tool_changes]
+    if turn.follows is not None and turn.settings.parameters:
+        badges.append((f"{count(len(turn.settings.parameters), 'parameter')} changed", "amber"))
+    if any(made.times > 1 for made in turn.made_calls):
+        badges.append(("repeated call", "amber"))
+    if any(made.result and made.result.is_error for made in turn.made_calls):
+        badges.append(("tool error", "amber"))
+    if (turn.fails and not turn.problems) or turn.waits:
+        badges.append((words.manner_of(turn), "red" if turn.fails else "amber"))
+    if turn.ending and turn.ending.get("how") != "answered":
+        badges.append((words.ENDINGS.get(turn.ending.get("how", ""), "ended"), "amber"))
+    badges += [(problem["code"], "red") for problem in turn.problems]
+    return badges + [(warning["code"], "amber") for warning in turn.warnings]
+
+
+def _outcome(turn: Turn, ended: str) -> str:
+    """What the run ended with, if this was its last call."""
+    if turn.problems:
+        return turn.problems[0]["code"]
+    if turn.fails:
+        return words.manner_of(turn)
+    if not turn.is_answered:
+        return ended if turn.ending else "waiting"
+    return f"tool {turn.made_calls[0].name}" if turn.made_calls else "reply"
+
+
+def _mark(event: Event) -> Json:
+    kind = str(event.get("event"))
+    mark = {"call": event["call"], "kind": kind}
+    if kind not in ("finding", "warning"):
+        return mark | {"words": words.event(event), "colour": _MARK_COLOURS.get(kind, "blue")}
+    message = str(event.get("message"))
+    about = re.search(r"\b[Cc]all (\d+)", message)
+    return mark | {"code": event.get("code"), "words": message, "about": about and int(about[1])}

@@ -1,0 +1,132 @@
+"""``sink show`` and ``sink diff`` for a terminal. What an agent sent stays text."""
+
+from collections.abc import Iterator
+
+from llmstub.core.answer import Answer
+from llmstub.core.text import count, printable, shared_start, shorten
+from llmstub.log.source import Source
+from llmstub.log.window import Since
+from llmstub.trace import words
+from llmstub.trace.diff import Diff
+from llmstub.trace.follow import Follower
+from llmstub.trace.model import Change, Event, MadeCall, Turn, content_of, difference
+from llmstub.trace.received import error_body, received
+from llmstub.trace.trace import Added
+
+_COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_MARKS = {"added": "", "lost": "red", "changed": "yellow", "duplicated": "red"}
+_LABEL = 14
+_LINES = 8
+
+
+class Style:
+    def __init__(self, colour: bool, full: bool) -> None:
+        self._colour = colour
+        self._full = full
+
+    def paint(self, text: str, colour: str) -> str:
+        text = printable(text).replace("\n", "\\n")
+        return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if self._colour and colour else text
+
+    def row(self, label: str, text: str, colour: str = "") -> str:
+        """Further lines are indented, so no text can pass for a line of the transcript."""
+        lines = (text if self._full else shorten(text, 600)).replace("\r\n", "\n").split("\n")
+        if len(lines) > _LINES and not self._full:
+            lines[_LINES - 3 : -2] = [f"… {len(lines) - _LINES + 1} more lines"]
+        body = f"\n{' ' * (_LABEL + 3)}".join(map(printable, lines))
+        return f"  {self.paint(label.ljust(_LABEL), colour or 'dim')} {body}".rstrip()
+
+    def change(self, label: str, old: str, new: str) -> Iterator[str]:
+        """Two long texts are shown from near where they first differ."""
+        skip = 0 if self._full else max(0, shared_start(old, new) - 80)
+        for name, text in ((label, new), ("  was", old)):
+            yield self.row(name, f"… {text[skip:]}" if skip else text, "yellow")
+
+
+class Transcript:
+    """Each call of ``lines`` tells what has happened since the one before."""
+
+    def __init__(self, source: Source, since: Since, style: Style) -> None:
+        self._follower = Follower(source, since)
+        self.reader = self._follower.reader
+        self._style = style
+
+    def lines(self) -> Iterator[str]:
+        trace = self._follower.trace
+        news = self._follower.news()
+        if trace is not self._follower.trace:
+            yield self._style.paint("── the log starts over ──", "cyan")
+        for item in news:
+            if isinstance(item, Added):
+                yield from self._turn(item.turn)
+            elif item.get("event") == "ended":
+                yield from self._late_ending(item)
+            else:
+                yield self._style.paint(f"── {words.event(item)} ──", "cyan")
+
+    def _late_ending(self, event: Event) -> Iterator[str]:
+        turn = self._follower.trace.turns[event["call"]]
+        got, _, ended = received(turn)
+        yield f"{self._style.paint(f'call {turn.call}', 'bold')}  {ended}"
+        if turn.waits or turn.step.tps:
+            yield from self._answer(got, turn.made_calls, "→", "green")
+
+    def _turn(self, turn: Turn) -> Iterator[str]:
+        style = self._style
+        facts = [turn.at, turn.path, turn.model, turn.played, words.about(turn)]
+        heading = style.paint(shorten("  ".join(filter(None, facts)), 300), "dim")
+        yield style.paint(f"call {turn.call}", "bold") + f"  {heading}"
+        for change in turn.changes:
+            yield from self._change(change)
+        yield from (style.row("note", note, "yellow") for note in turn.notes)
+        if manner := words.manner_of(turn):
+            yield style.row("→", manner, "green")
+        if turn.step.body is not None:
+            yield style.row("→ body", error_body(turn), "green")
+        got, unsent, ended = received(turn)
+        yield from self._answer(got, turn.made_calls, "→", "green")
+        if ended:
+            yield style.row("ended", ended)
+        if unsent:
+            yield from self._answer(unsent, [], "meant", "dim")
+        for kind, colour, findings in (
+            ("problem", "red", turn.problems),
+            ("warning", "yellow", turn.warnings),
+        ):
+            for finding in findings:
+                yield style.row(kind, f"{finding['code']}: {finding['message']}", colour)
+
+    def _change(self, change: Change) -> Iterator[str]:
+        message, role = change.message, change.whose
+        if change.was:
+            yield from self._style.change(f"changed {role}", *difference(change.was, message))
+        else:
+            label = role if change.mark == "added" else f"{change.mark} {role}"
+            yield self._style.row(label, content_of(message), _MARKS[change.mark])
+
+    def _answer(
+        self, answer: Answer, made_calls: list[MadeCall], sign: str, colour: str
+    ) -> Iterator[str]:
+        for label, text in (("reasoning", answer.reasoning), ("reply", answer.text)):
+            if text:
+                yield self._style.row(f"{sign} {label}", text, colour)
+        for index, call in enumerate(answer.calls):
+            times = made_calls[index].times if made_calls else 1
+            again = f"  (the same call {times} times now)" if times > 1 else ""
+            yield self._style.row(f"{sign} tool", f"{call.name} {call.arguments}{again}", colour)
+
+
+def diff_lines(diff: Diff, style: Style) -> Iterator[str]:
+    groups = {"lost": diff.lost, "added": diff.added, "duplicated": diff.duplicated}
+    totals = [f"{len(messages)} {mark}" for mark, messages in groups.items()]
+    totals.append(f"{len(diff.changed)} changed")
+    heading = style.paint(f"call {diff.a} → call {diff.b}", "bold")
+    yield f"{heading}: {count(len(diff.kept), 'message')} kept, {', '.join(totals)}"
+    if diff.system:
+        yield from style.change("changed system", *diff.system)
+    for old, new in diff.changed:
+        yield from style.change(f"changed {new.role}", *difference(old, new))
+    for mark, messages in groups.items():
+        for message in messages:
+            yield style.row(f"{mark} {message.role}", content_of(message), _MARKS[mark] or "green")
+    yield from (style.row("note", note, "yellow") for note in words.notes(diff))

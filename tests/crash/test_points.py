@@ -1,0 +1,55 @@
+"""Choosing points, and naming files alike in every run."""
+
+from collections import Counter
+
+import pytest
+
+from llmstub.crash import globs
+from llmstub.crash.points import Coverage, choose, parse_point
+from llmstub.crash.recording import Recording, Save
+
+
+@pytest.mark.parametrize(
+    "at", ["3:waiting", "0:cut", "start:after_effect:2", "1:saving:a:b/#*.db#12"]
+)
+def test_a_point_reads_back_as_it_is_written(at):
+    assert str(parse_point(at)) == at
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "glob"),
+    [
+        ("state_5.sqlite", "state_5.sqlite", "state_5.sqlite"),
+        (
+            "s/rollout-2026-01-02T10-11-12-0a1f.jsonl",
+            "s/rollout-2026-01-02T10-11-13-9bc4.jsonl",
+            "s/rollout-*.jsonl",
+        ),
+        ("tmpab_3x.json", "tmpaz9q1.json", "tmp*.json"),
+        ("--a-fix.unharmed-work--/log", "--a-fix.control-work--/log", "--a-fix.*-work--/log"),
+        ("log-2026-01-02T10-11-12.txt", "log-2026-01-02T10-11-12.txt", "log-*.txt"),
+    ],
+)
+def test_what_differs_in_a_name_becomes_a_star(first, second, glob):
+    assert globs.generalise([first, "other"], [second, "other"])[first] == glob
+    assert globs.matches(glob, second)
+    assert not globs.matches("*", "a/b")
+
+
+def test_two_thirds_of_the_saves_go_to_the_files_that_hold_answers():
+    def run(extra):
+        names = ["chat.db", "chat.db-wal", *["debug.log"] * 20] * 15
+        return Recording(
+            saves=[Save(call, name) for call in (-1, 0) for name in names + extra],
+            files_with_answers=["chat.db"],
+        )
+
+    chosen, left_out = choose([run(["only-once"]), run([])], Coverage())
+    assert Counter(point.glob for point in chosen) == {
+        "chat.db": 10,
+        "chat.db-wal": 10,
+        "debug.log": 10,
+    }
+    assert Counter(point.call for point in chosen) == {-1: 15, 0: 15}
+    assert {1, 300} <= {point.nth for point in chosen}
+    assert left_out == 630
