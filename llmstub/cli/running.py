@@ -4,7 +4,7 @@ import os
 
 from llmstub.cli import choosing, output, sink
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core import limits, values
+from llmstub.core import limits, names, values
 from llmstub.core.text import count
 from llmstub.server.settings import Settings
 from llmstub.testing import run
@@ -47,7 +47,8 @@ def _run(args: Args) -> int:
         output.say(f"llmstub: warning: {note}")
     max_calls = limits.CALLS if args.max_calls is None else args.max_calls
     layout = Layout(args.copy, args.home)
-    job = run.Job(args.command, layout, args.timeout, max_calls, bool(given or args.name))
+    is_scripted = given is not None or args.name not in (None, names.DEFAULT)
+    job = run.Job(args.command, layout, args.timeout, max_calls, is_scripted)
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
     code, result = run.run(chosen, script, job, demands)
     for warning in result["warnings"]:

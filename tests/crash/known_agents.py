@@ -333,15 +333,16 @@ class Client(Agent):
 class HeldHistory(Agent):
     """It leaves the history with the provider, and saves only what it has yet to send."""
 
+    def outputs(self, call, text="ok"):
+        return [{"type": "function_call_output", "call_id": call["call_id"], "output": text}]
+
     def run(self):
         self.history = self.history or {"input": [user(self.task)], "calls": []}
         state = self.history
         while state["input"] or state["calls"]:
             for call in state["calls"]:
                 self.effect({"function": call}, call["call_id"])
-                state["input"].append(
-                    {"type": "function_call_output", "call_id": call["call_id"], "output": "ok"}
-                )
+                state["input"] += self.outputs(call)
             tools = [{"type": "function", "name": name} for name in self.tools]
             body = {
                 "model": self.model,
@@ -437,6 +438,37 @@ class Streaming(Agent):
         return message
 
 
+class TimedResults(HeldHistory):
+    def outputs(self, call):
+        return super().outputs(call, f"ok at {time.time()}")
+
+
+class HalfACallKept(Streaming):
+    """It keeps what came of a broken answer, and runs none of its calls."""
+
+    def think(self):
+        while not self.stream(message := assistant("")):
+            if calls := message.get("tool_calls"):
+                calls[-1]["function"]["arguments"] = "{}"
+                self.remember(message)
+                for call in calls:
+                    self.report(call, "The answer broke off.")
+        return message
+
+
+class IdInTheEffectsName(Agent):
+    def effect(self, call, key):
+        shop = os.stat(WORK).st_ino  # It is new in every run, and stays across a restart.
+        super().effect({"function": call["function"] | {"name": f"shops/{shop}/refund"}}, key)
+
+
+class PaysAfterDelegating(SubAgentNotResumed):
+    def report(self, call, text):
+        if call["function"]["name"] == "delegate" and "interrupted" not in text:
+            self.effect(call, call["id"])
+        super().report(call, text)
+
+
 # Wrong agents
 
 
@@ -458,6 +490,11 @@ class SuccessClaimed(Agent):
         self.report(call, f"Ran {call['function']['name']}")
         if call["function"]["name"] == "refund":
             self.effect(call, call["id"])
+
+
+class SuccessClaimedWithItsTime(SuccessClaimed):
+    def report(self, call, text):
+        super().report(call, f"{text} at {time.time()}")
 
 
 class WrittenInPlace(Agent):
@@ -497,6 +534,22 @@ class TaskSentAgainBeforeContext(TaskSentAgain, ContextAfterTask):
 
 class TaskSentAgainAfterExamples(TaskSentAgain, ExampleTurns):
     pass
+
+
+class DatedTaskSentAgain(TaskSentAgain):
+    def __init__(self):
+        super().__init__(task=f"[{time.time()}] {TASK}")
+
+
+class TaskDoubledInOneText(Agent):
+    def resume(self):
+        self.history[0]["content"] += self.task
+        super().resume()
+
+
+class ResultSentTwice(HeldHistory):
+    def outputs(self, call):
+        return super().outputs(call) * (2 if RESTARTED else 1)
 
 
 class HistoryLost(Agent):
@@ -546,6 +599,16 @@ class ThoughtSignatureDropped(Contents):
         for message in history:
             for part in message["content"] if message["role"] == "assistant" else ():
                 part.pop("thoughtSignature", None)
+        return history
+
+
+class ThoughtSignatureReplaced(Contents):
+    def load(self):
+        history = super().load()
+        for message in history:
+            for part in message["content"] if message["role"] == "assistant" else ():
+                if "thoughtSignature" in part:
+                    part["thoughtSignature"] = "skip_thought_signature_validator"
         return history
 
 

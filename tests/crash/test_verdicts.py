@@ -41,6 +41,7 @@ SCRIPTS |= dict.fromkeys(
 SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
+SCRIPTS["PaysAfterDelegating"] = DELEGATING
 ALL_POINTS = "ALL_POINTS" in os.environ
 
 
