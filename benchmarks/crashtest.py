@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE
 from typing import NamedTuple
 
 from benchmarks.servers import LLMSTUB, Row, running
@@ -25,6 +26,8 @@ class _Test(NamedTuple):
     points: int
     unharmed: float
     """The seconds of its second unharmed run, as the first also warms llmstub up."""
+    point: float
+    """The seconds from then until the last verdict."""
 
 
 def _script(folder: Path, tool_calls: int) -> list[str]:
@@ -39,12 +42,15 @@ def _crashtest(folder: Path, options: list[str], tool_calls: int = 2, wait: floa
     command = [LLMSTUB, "crashtest", *script, *options, "--", *_AGENT, str(wait)]
     with tempfile.TemporaryDirectory(dir=folder) as empty:
         began = time.perf_counter()
-        ended = subprocess.run(command, cwd=empty, capture_output=True, text=True)
+        with subprocess.Popen(command, cwd=empty, stdout=PIPE, stderr=PIPE, text=True) as test:
+            assert test.stdout and test.stderr
+            said = [(time.perf_counter(), line) for line in test.stderr]
+            result = json.load(test.stdout)
         seconds = time.perf_counter() - began
-    if ended.returncode or (result := json.loads(ended.stdout))["not_reached"]:
-        raise SystemExit(f"The crash test did not pass every point.\n{ended.stderr}")
-    unharmed = re.findall(r"unharmed +ok \(([\d.]+) s\)", ended.stderr)[-1]
-    return _Test(seconds, len(result["points"]), float(unharmed))
+    if test.returncode or result["not_reached"]:
+        raise SystemExit(f"The crash test did not pass every point.\n{result.get('error')}")
+    runs = [(at, found[1]) for at, line in said if (found := re.search(r"ok \(([\d.]+) s", line))]
+    return _Test(seconds, len(result["points"]), float(runs[1][1]), runs[-1][0] - runs[1][0])
 
 
 def _agent_alone(folder: Path) -> float:
@@ -93,6 +99,18 @@ def _jobs(folder: Path) -> Row:
     return "`crashtest --jobs 2`, an agent that mostly waits", result, "65%", share <= 0.65
 
 
+def _long_script(folder: Path) -> Row:
+    """The first point plays every step after its kill, so it has the most to judge."""
+
+    def seconds(steps: int) -> float:
+        tests = [_crashtest(folder, ["--at", "0:waiting"], steps - 1) for _ in range(_TURNS)]
+        return median(test.point for test in tests)
+
+    short, long = seconds(10), seconds(100)
+    result = f"{long:.2f} s, {long / short:.1f}× one of 10 steps"
+    return "`crashtest`, a point of a 100-step script", result, "5×", long <= 5 * short
+
+
 def cost(folder: Path) -> Iterator[Row]:
-    for measure in (_point, _watching, _jobs):
+    for measure in (_point, _long_script, _watching, _jobs):
         yield measure(folder)

@@ -46,7 +46,7 @@ def serve_attached(
         if is_temporary:
             folder = tempfile.TemporaryDirectory(prefix="llmstub-", ignore_cleanup_errors=True)
             settings = settings._replace(dir=undo.enter_context(folder))
-        server = Server(settings._replace(owns_process=True), script)
+        server = Server(settings, script)
         threading.Thread(target=_stop_when_stdin_closes, args=[server], daemon=True).start()
         until_stopped(server, announce)
 
@@ -67,7 +67,7 @@ def serve(settings: Settings, script: Script | None, swaps: bool, announce: Anno
     pauses = clock.backoff(_PATIENCE)
     while True:
         try:
-            server = Server(settings._replace(owns_process=True), script)
+            server = Server(settings, script)
             break
         except Taken:
             if answer := _swap(settings, script, swaps):

@@ -125,6 +125,8 @@ def logged(line, call, script):
     assert (keys[:5], keys[-1]) == (["at", "method", "path", "call", "step"], "body")
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", entry.pop("at"))
     assert isinstance(entry.pop("time"), float)
+    has_error = entry.get("status") not in (None, 200, 204) or "error" in compact(entry["step"])
+    assert bool(entry.pop("error", "")) == has_error  # Its text is the body, which is shown above.
     if entry["headers"] == headers_of(call):
         entry["headers"] = "as sent"
     if compact(entry["body"]).encode() == call.data:

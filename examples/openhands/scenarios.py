@@ -70,7 +70,7 @@ def hang_that_holds_the_only_slot(server: AgentServer, model: str) -> None:
     other, hanging = server.create(model, f"{url}/v1"), server.create(model, f"{url}/v1")
     server.say(hanging, "Hold the slot.")
     found = llmstub("sink", "read", *name, "--expect-min", "1", "--wait", "60")
-    assert '"call":0,"step":{"hang":300.0}' in found["last"][0], found
+    assert '"step":{"hang":300.0}' in found["last"][0], found
     assert server.say(other, "Is there room for me?") == 429
     server.call("DELETE", hanging)
     llmstub("sink", "read", *name, "--hung-up", "--wait", "60")

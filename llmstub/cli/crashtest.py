@@ -10,12 +10,10 @@ from llmstub.core import kinds, values
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote, shorten
 from llmstub.crash import findings
-from llmstub.crash.grid import report
-from llmstub.crash.junit import junit
+from llmstub.crash.attempt import SERVICE_PORT, Trial, command_line
 from llmstub.crash.points import USUAL_SAVES, Coverage, parse_point
-from llmstub.crash.results import RunResult
+from llmstub.crash.results import RunResult, junit, report
 from llmstub.crash.runner import crashtest
-from llmstub.crash.trial import SERVICE_PORT, Trial, command_line
 from llmstub.log.userfile import UserFile
 from llmstub.testing.run import ENDING_SIGNALS
 from llmstub.testing.workdir import Layout
@@ -87,10 +85,11 @@ def _crashtest(args: Args) -> int:
     _check_flags(args)
     coverage = _coverage(args)
     given = {key: getattr(args, key) for key in _TRIAL_OPTIONS if getattr(args, key) is not None}
-    args.allow = [code for code in args.allow or () if code in kinds.CODES]  # Those of a script.
+    of_script = Args(**vars(args))  # A script knows no code of a crash finding.
+    of_script.allow = [code for code in args.allow or () if code in kinds.CODES]
     trial = Trial(
-        running.settings(args, "crash")._replace(quiet=True),
-        choosing.given_script(args) or choosing.named_script(args),
+        running.settings(of_script, "crash")._replace(quiet=True),
+        choosing.given_script(of_script) or choosing.named_script(of_script),
         args.command,
         Layout(args.copy, args.home),
         coverage,

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ from llmstub.log.source import Source
 from llmstub.log.userfile import UserFile
 from llmstub.log.window import Since
 from llmstub.script import files
-from llmstub.trace import diff, pairing
-from llmstub.trace.caching import cache_diffs
-from llmstub.trace.model import Event
+from llmstub.trace import diff
+from llmstub.trace.trace import Pair, diffs, pairs
+from llmstub.trace.turn import Event
 from llmstub.views import page
 from llmstub.views.page_data import Texts
 from llmstub.views.snapshot import changes_from, snapshot
@@ -80,53 +80,46 @@ def _diff_options(parser: Parser) -> None:
 def _diff(args: Args) -> int:
     if len(args.calls) not in ((0,) if args.all else (0, 2)):
         raise UsageError("Give two call numbers, or --all, or neither for the last two.")
-    a, b = [values.whole(call, "A call") for call in args.calls] or (None, None)
     is_verdict = args.expect_prefix or args.expect_no_duplicates or args.expect_cacheable
     source = address.source(args)
     # An earlier run is no evidence for this one.
     since = "run" if is_verdict and args.since is None and not args.calls else args.since
     reader = _caught_up(source, since, is_verdict)
-    calls = pairing.pairs(reader.read()) if args.all else [pairing.pick(reader.read(), a, b)]
+    if args.calls:
+        a, b = (values.whole(call, "A call") for call in args.calls)
+        chosen = [Pair(a, b)]
+    else:
+        chosen = pairs(reader.read(), _events(source, reader))
+        chosen = chosen if args.all else [Pair(*chosen[-1][:2])]
+        reader.restart()
     as_json: list[dict[str, Any]] = []
     unmet: list[str] = []
-    last, is_partial = None, False
+    is_partial = False
     # A diff holds both calls' messages, so each is done with before the next is made.
-    for old, new in calls:
-        if old is None:
+    for pair, changes in zip(chosen, diffs(reader.read(), chosen), strict=True):
+        if args.expect_cacheable:
+            unmet += _complaints(changes.expect_cacheable)
+        if not pair.shares_history:
             continue
-        changes = diff.compare(old, new)
-        last, is_partial = changes.b, is_partial or changes.partial
-        unmet += _unmet(changes, args)
+        is_partial = is_partial or changes.partial
+        if args.expect_prefix:
+            unmet += _complaints(changes.expect_prefix)
+        if args.expect_no_duplicates:
+            unmet += _complaints(changes.expect_no_duplicates)
         if args.json:
             as_json.append(diff.as_json(changes))
         else:
             output.lines(diff_lines(changes, Style(output.wants_colour(), args.full)))
-    if last is None:
-        raise pairing.too_few_calls()
-    if args.expect_cacheable and args.all:
-        reader.restart()
-        for changes in cache_diffs(reader.read(), _events(source, reader)):
-            unmet += _complaints(changes.expect_cacheable)
     result: dict[str, Any] = {"ok": True}
     if args.json:
         result |= {"diffs": as_json} if args.all else as_json[0]
     if unmet:
         result |= {"ok": False, "error": "\n".join(unmet), "hint": "`llmstub sink show` has more."}
-    if since is None and last < reader.state.start and not args.calls:
+    if since is None and chosen[-1].b < reader.state.start and not args.calls:
         result["note"] = "These calls are from before the stub last started."
     elif args.expect_no_duplicates and is_partial:
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."
     return output.result(result, on_stdout=args.json)
-
-
-def _unmet(changes: diff.Diff, args: Args) -> Iterator[str]:
-    if args.expect_prefix:
-        yield from _complaints(changes.expect_prefix)
-    if args.expect_no_duplicates:
-        yield from _complaints(changes.expect_no_duplicates)
-    # With --all, ``cache_diffs`` chooses the pairs for the cache check.
-    if args.expect_cacheable and not args.all:
-        yield from _complaints(changes.expect_cacheable)
 
 
 def _complaints(expect: Callable[[], None]) -> list[str]:

@@ -5,6 +5,8 @@ import math
 import re
 from typing import Any
 
+from llmstub.core.text import shorten
+
 _SURROGATE = "[\ud800-\udfff]"
 
 
@@ -15,6 +17,11 @@ def dumps(value: Any, *, spaced: bool = False, indent: int | None = None) -> str
     if text.isascii():
         return text
     return re.sub(_SURROGATE, lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def brief(value: Any) -> str:
+    """A parameter's value for a message."""
+    return "unset" if value is None else shorten(dumps(value), 100)
 
 
 def loads(text: str | bytes) -> Any:

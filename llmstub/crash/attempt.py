@@ -1,133 +1,237 @@
-"""Driving the processes of one point or unharmed run, on a stub of its own."""
+"""Driving the processes of one point or unharmed run, on a stub of its own.
+
+It judges nothing. How each process ended goes into the log, with the calls, kills and restarts.
+"""
 
 import http.client
 import os
+import re
+import shlex
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from signal import Signals
 from string import Template
 from urllib.parse import urlsplit
 
-from llmstub.core import clock
+from llmstub.core import clock, limits
 from llmstub.core.errors import Failed, UsageError
-from llmstub.core.kinds import Finding
-from llmstub.crash import checks
-from llmstub.crash.findings import finding
-from llmstub.crash.oracle import Oracle
-from llmstub.crash.output import last_words
-from llmstub.crash.points import FAULT_MOMENTS, Point
-from llmstub.crash.responder import GATE, CrashResponder
+from llmstub.core.text import shorten
+from llmstub.crash import judge
+from llmstub.crash.habits import Habits
+from llmstub.crash.placing import Oracle, Placer
+from llmstub.crash.points import UNHARMED, Boundary, Coverage, Point, Saves
+from llmstub.crash.responder import GATE, CrashResponder, Harms
+from llmstub.crash.run import Run
 from llmstub.crash.saves import SaveWatcher
-from llmstub.crash.trial import SERVICE_PORT, Trial
+from llmstub.log.files import Files
+from llmstub.log.reader import Reader
+from llmstub.log.source import LocalSource
+from llmstub.script.model import Script
 from llmstub.server.process import Server
+from llmstub.server.settings import Settings
 from llmstub.testing.processes import ProcessTree
-from llmstub.testing.run import command_environment
-from llmstub.testing.workdir import WorkFolder
+from llmstub.testing.run import command_environment, note
+from llmstub.testing.workdir import Layout, WorkFolder
 
 _POLL = 0.02
 _LONGEST_WINDING_DOWN = 10
 _LARGEST_SEARCHED = 64 << 20
 _THROUGH_A_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
+_NODE_VERSION = re.compile(r"Node\.js v[0-9.]+")
+_NODE_ERROR = re.compile(r"\w*(Error|Exception)\b")
+
+# Each point gets a free port under this name, so that several copies of a service can run at once.
+SERVICE_PORT = "LLMSTUB_SERVICE_PORT"
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: Settings
+    script: Script
+    command: list[str]
+    layout: Layout
+    coverage: Coverage
+    timeout: float = 60
+    max_calls: int = limits.CALLS
+    delay: float = 0.2
+    allow: Collection[str] = ()
+    restart: list[str] | None = None
+    service: list[str] | None = None
+    ready: str = ""
+    verify: list[str] | None = None
+    signal: Signals | None = None
+    """The signal that comes before the kill, if the agent is to have a chance to wind down."""
+    jobs: int = 1
+    repeat: int = 1
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+def command_line(text: str, flag: str) -> list[str]:
+    """A command that was given as one argument. A shell runs it if it needs one."""
+    if re.search(r"[$|&;<>*?`()!~\n]|^\s*(\w+=|(exit|exec|cd)\b)", text) and os.name == "posix":
+        return ["/bin/sh", "-c", text]
+    try:
+        words = shlex.split(text, posix=os.name == "posix")
+    except ValueError as error:
+        raise UsageError(f"{flag} is not a command line: {error}.") from None
+    if not words:
+        raise UsageError(f"{flag} is empty.")
+    return words
+
+
+def read_run(files: Files) -> Run:
+    reader = Reader(LocalSource(files))
+    entries = reader.read()
+    return Run(entries, reader.source.events(), reader.state.missing)
+
+
+class _NeverReady(Exception):
+    """The service did not start, so the run cannot go on."""
 
 
 class Attempt:
-    """After ``run``, it holds the recording and what went wrong with the processes."""
+    """With no habits it is an unharmed run, and with no oracle the first of those."""
 
     def __init__(
-        self, trial: Trial, label: str, oracle: Oracle | None, point: Point | None, watches: bool
+        self,
+        trial: Trial,
+        label: str,
+        watches: bool,
+        oracle: Oracle | None = None,
+        habits: Habits | None = None,
+        point: Point = UNHARMED,
     ) -> None:
         self._trial = trial
-        self._name = f"{trial.settings.name[:64]}.{label}"
-        self._oracle = oracle
+        self._habits = habits
         self._point = point
         self._watches = watches
         self._wake = threading.Event()
         self._cleanup = ExitStack()
         self._watcher: SaveWatcher | None = None
+        self._client: ProcessTree | None = None
         self._output_start = 0
-        self.responder = CrashResponder(
-            trial.script, oracle, point, trial.delay, trial.max_calls, self._wake.set
-        )
-        self.recording = self.responder.recording
-        self.findings: list[Finding] = []
-        self.seconds = 0.0
+        self._harms = Harms(point, habits.runs if habits else (), self._wake.set)
+        placer = Placer(trial.script, oracle)
+        self._responder = CrashResponder(placer, self._harms, trial.delay, trial.max_calls)
+        self._settings = trial.settings._replace(name=f"{trial.settings.name[:64]}.{label}")
+        self.files = Files(self._settings.dir, self._settings.name)
+        self.output = self.files.path("output.txt")
 
-    def run(self) -> "Attempt":
+    @property
+    def is_reached(self) -> bool:
+        return self._harms.reached == len(self._point)
+
+    def make(self) -> "Attempt":
+        """Afterwards, ``run`` is what its log says."""
         trial, began = self._trial, clock.monotonic()
         with self._cleanup:
-            self._server = Server(
-                trial.settings._replace(name=self._name), trial.script, self.responder
-            )
+            self._server = Server(self._settings, trial.script, self._responder)
             self._cleanup.callback(self._server.start_thread().stop)
             self.writer = self._server.own.writer
-            self.output = self.writer.files.path("output.txt")
             self._output = self._cleanup.enter_context(open(self.output, "wb", buffering=0))  # noqa: SIM115
-            self._work = WorkFolder(
-                self.writer.files.path("work"), trial.layout, self.writer.files.dir
-            )
+            self._work = WorkFolder(self.files.path("work"), trial.layout, self.files.dir)
             self._env = command_environment(self._server, self._work)
-            self.responder.own_texts = [self._work.path, self._server.registry.url]
+            own_texts = [self._work.path, self._server.registry.url]
             if trial.service:
-                self._run_with_service(trial.service)
-            else:
-                self._run_alone()
-            self._server.settle()
-        if self.writer.state.missing:
-            self._report("requests_missing", self.writer.failure or "The log is incomplete.")
-        if self._watches and not self._oracle:
-            self._find_files_with_answers()
+                own_texts.append(f"127.0.0.1:{self._choose_port()}")
+            note(self._server, "crashtest", point=str(self._point), own=own_texts)
+            with suppress(_NeverReady):
+                self._note_exit(self._live())
+                self._verify()
+            note(self._server, "outcome", reached=self.is_reached)
+        self.run = read_run(self.files)
         self.seconds = clock.monotonic() - began
         return self
 
-    # The two ways to run
+    def saves(self) -> Saves:
+        """Those that were watched, and the files that ended up holding an answer."""
+        texts = [step.entry.stamp for step in self.run.steps]
+        texts += [max((s.turn.answer.text or "").split("\n"), key=len) for s in self.run.steps]
+        needles = [text.encode(errors="replace") for text in texts if len(text) > 3]
+        with_answers = []
+        for path in {save.path for save in self._responder.saves}:
+            with suppress(OSError), Path(self._work.path, path).open("rb") as file:
+                content = file.read(_LARGEST_SEARCHED)
+                if any(needle in content for needle in needles):
+                    with_answers.append(path)
+        return Saves(self._responder.saves, with_answers)
 
-    def _run_alone(self) -> None:
-        trial, point = self._trial, self._point
-        tree = self._start(trial.command, watched=self._watches)
-        code = self._wait_for_exit(tree)
-        if point and (point.moment not in FAULT_MOMENTS or self._has_given_up(code)):
-            self._kill(tree)
-            tree = self._start(trial.restart or trial.command)
-            code = self._wait_for_exit(tree)
-        tree.kill()
-        self._judge_exit(code, "The second run" if "LLMSTUB_RESTARTED" in self._env else "It")
+    # The agent's lives
 
-    def _run_with_service(self, command: Sequence[str]) -> None:
-        trial, point = self._trial, self._point
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._env[SERVICE_PORT] = str(probe.getsockname()[1])
-        self.responder.own_texts.append(f"127.0.0.1:{self._env[SERVICE_PORT]}")
-        if self._is_ready():
-            message = f"Something answers at {trial.ready} before the service is started."
-            raise UsageError(message, f"Stop it, or have the service listen on ${SERVICE_PORT}.")
-        service = self._start(command, watched=self._watches)
-        if not self._wait_until_ready(service):
-            return
-        client = None if self.responder.is_holding else self._start(trial.command)
-        code = self._wait_for_exit(client) if client else None
-        if point and point.moment not in FAULT_MOMENTS:
-            self._kill(service)
-            service = self._start(trial.restart or command)
-            if not self._wait_until_ready(service):
-                return
-            if code is not None:
-                self._wait(lambda: False, trial.delay)  # It may take up a finished task again.
-            code = self._wait_for_exit(client or self._start(trial.command))
-        elif client and point and self._has_given_up(code):
-            self._kill(client)
-            code = self._wait_for_exit(self._start(trial.command))
-        self._judge_exit(code, "The command")
+    def _live(self) -> int | None:
+        """Run the agent through each harm and to its end. Returns the command's last exit code."""
+        trial = self._trial
+        command = trial.service or trial.command
+        agent = self._start(command, watched=self._watches)
+        code = self._until_harm_or_end(agent)
+        for boundary in self._point:
+            if boundary.kind.is_fault and not self._has_given_up(code):
+                continue
+            if boundary.kind.is_fault and self._client:
+                self._kill(self._client, boundary)
+                self._client = None
+            else:
+                self._kill(agent, boundary)
+                agent = self._start(trial.restart or command)
+            code = self._until_harm_or_end(agent)
+        if not trial.service:
+            agent.kill()
+        return code
+
+    def _until_harm_or_end(self, agent: ProcessTree) -> int | None:
+        """The command's exit code. A service's client is started once, and outlives the kills."""
+        if not self._trial.service:
+            return self._wait_for_exit(agent)
+        self._wait_until_ready(agent)
+        if self._harms.is_holding:
+            return None
+        if self._client and self._client.process.returncode is not None:
+            self._wait(lambda: False, self._trial.delay)  # It may take up a finished task again.
+        self._client = self._client or self._start(self._trial.command)
+        return self._wait_for_exit(self._client)
 
     def _has_given_up(self, code: int | None) -> bool:
         """Whether a command that met a fault has ended with an error, or unfinished."""
         self._server.settle()
-        assert self._oracle
-        unplayed = checks.unplayed_steps(self._oracle, self.recording)
+        assert self._habits
+        unplayed = judge.unplayed_steps(self._habits, read_run(self.files))
         is_unfinished = any(found["code"] == "script_unfinished" for found in unplayed)
         return code is not None and (code != 0 or is_unfinished)
+
+    def _kill(self, tree: ProcessTree, boundary: Boundary) -> None:
+        """End a process tree, and make ready for the next life."""
+        trial = self._trial
+        is_running = tree.process.returncode is None
+        signal = trial.signal.name if trial.signal else "SIGKILL"
+        note(self._server, "kill", point=str(boundary), signal=signal, was_running=is_running)
+        if trial.signal and is_running:
+            tree.signal_group(trial.signal)
+            if not self._wait(lambda: tree.process.returncode is not None, trial.delay):
+                self._server.call(self._harms.let_go)
+                self._release()
+                patience = min(trial.timeout, _LONGEST_WINDING_DOWN)
+                self._wait(lambda: tree.process.returncode is not None, patience)
+        tree.kill()
+        # What the agent sent just before it died may still be on its way to the log.
+        self._server.settle()
+        # A fault has begun a life already.
+        self._server.call(self._harms.let_go if boundary.kind.is_fault else self._harms.begin_life)
+        self._release()
+        note(self._server, "restart")
+        self._output.write(b"\n--- killed by llmstub, and started again ---\n")
+        self._output_start = self._output.tell()
+        self._env = {**self._env, "LLMSTUB_RESTARTED": "1"}
+
+    def _release(self) -> None:
+        if self._watcher:
+            self._watcher.release()
+        with suppress(Failed):  # Nothing is held if all that was has been killed.
+            self._server.wait(lambda: self._server.own.waits.release(GATE, 0))
 
     # Processes
 
@@ -144,7 +248,7 @@ class Attempt:
         if watched:
             # A failed exec would write, and so wait for the watcher, while it holds Python's lock.
             words = [*_THROUGH_A_SHELL, *ProcessTree.checked(words, self._env, cwd)]
-            self._watcher = SaveWatcher(self._work.path, self.responder.on_save)
+            self._watcher = SaveWatcher(self._work.path, self._responder.on_save)
             self._cleanup.callback(self._watcher.close)
             tree = self._watcher.start(start)
         else:
@@ -167,48 +271,25 @@ class Attempt:
         return True
 
     def _wait_for_exit(self, tree: ProcessTree) -> int | None:
-        """The exit code. It is None if the kill is due, or the time or the calls have run out."""
-        responder = self.responder
+        """The exit code. It is None if a kill is due, or the time or the calls have run out."""
 
         def is_over() -> bool:
             has_exited = tree.process.returncode is not None
-            return has_exited or responder.is_holding or responder.is_exceeded.is_set()
+            return has_exited or self._harms.is_holding or self._responder.is_exceeded.is_set()
 
         self._wait(is_over, self._trial.timeout)
         return tree.process.returncode
 
-    def _kill(self, tree: ProcessTree) -> None:
-        """End a process tree, and make ready for the second run."""
-        trial, responder = self._trial, self.responder
-        is_running = tree.process.returncode is None
-        self._note(
-            "kill",
-            point=str(self._point),
-            signal=trial.signal.name if trial.signal else "SIGKILL",
-            was_running=is_running,
-        )
-        if trial.signal and is_running:
-            tree.signal_group(trial.signal)
-            if not self._wait(lambda: tree.process.returncode is not None, trial.delay):
-                self._server.call(responder.stop_holding)
-                self._release()
-                patience = min(trial.timeout, _LONGEST_WINDING_DOWN)
-                self._wait(lambda: tree.process.returncode is not None, patience)
-        tree.kill()
-        # What the agent sent just before it died may still be on its way to the log.
-        self._server.settle()
-        self._server.call(responder.begin_second_run)
-        self._release()
-        self._note("restart")
-        self._output.write(b"\n--- killed by llmstub, and started again ---\n")
-        self._output_start = self._output.tell()
-        self._env = {**self._env, "LLMSTUB_RESTARTED": "1"}
+    # A service
 
-    def _release(self) -> None:
-        if self._watcher:
-            self._watcher.release()
-        with suppress(Failed):  # Nothing is held if all that was has been killed.
-            self._server.wait(lambda: self._server.own.waits.release(GATE, 0))
+    def _choose_port(self) -> int:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port: int = probe.getsockname()[1]
+        self._env[SERVICE_PORT] = str(port)
+        if self._is_ready():
+            message = f"Something answers at {self._trial.ready} before the service is started."
+            raise UsageError(message, f"Stop it, or have the service listen on ${SERVICE_PORT}.")
+        return port
 
     def _is_ready(self) -> bool:
         url = urlsplit(Template(self._trial.ready).safe_substitute(self._env))
@@ -220,55 +301,48 @@ class Attempt:
         except (OSError, http.client.HTTPException):
             return False
 
-    def _wait_until_ready(self, service: ProcessTree) -> bool:
-        """It also returns true if the kill is due first."""
+    def _wait_until_ready(self, service: ProcessTree) -> None:
+        """It also returns if a kill is due first."""
 
         def is_over() -> bool:
-            return self.responder.is_holding or bool(service.process.returncode) or self._is_ready()
+            return self._harms.is_holding or bool(service.process.returncode) or self._is_ready()
 
-        which = "The restarted service" if self.responder.is_after_harm else "The service"
-        if not self._wait(is_over, self._trial.timeout):
-            message = f"did not answer at {self._trial.ready} within {self._trial.timeout:g} s."
-            self._report("timed_out", f"{which} {message} {self._last_output()}")
-        elif service.process.returncode:
-            message = f"exited with code {service.process.returncode} before it was ready."
-            self._report("exit_failed", f"{which} {message} {self._last_output()}")
-        return not self.findings
+        is_late = not self._wait(is_over, self._trial.timeout)
+        if is_late or service.process.returncode:
+            who = "The restarted service" if self._harms.life else "The service"
+            self._note_end(who, service.process.returncode, is_late, ready=self._trial.ready)
+            raise _NeverReady
 
-    # What went wrong
+    # How they ended
 
-    def _judge_exit(self, code: int | None, which: str) -> None:
-        if code:
-            self._report("exit_failed", f"{which} exited with code {code}. {self._last_output()}")
-        elif code is None and not self.responder.is_exceeded.is_set():
-            self._report("timed_out", f"{which} did not end within {self._trial.timeout:g} s.")
+    def _note_exit(self, code: int | None) -> None:
+        who = "The second run" if "LLMSTUB_RESTARTED" in self._env else "It"
+        is_late = code is None and not self._responder.is_exceeded.is_set()
+        self._note_end("The command" if self._trial.service else who, code, is_late)
+
+    def _verify(self) -> None:
         if self._trial.verify:
             self._output_start = self._output.tell()
             verify = self._start(self._trial.verify, cwd=self._work.path).process
-            self._wait(lambda: verify.returncode is not None, self._trial.timeout)
-            code = verify.returncode
-            if code != 0:
-                how = "did not end in time" if code is None else f"exited with code {code}"
-                self._report("verify_failed", f"--verify {how}. {self._last_output()}")
+            is_late = not self._wait(lambda: verify.returncode is not None, self._trial.timeout)
+            self._note_end("--verify", verify.returncode, is_late)
 
-    def _report(self, code: str, message: str) -> None:
-        self.findings.append(finding(code, message.strip()))
-
-    def _note(self, event: str, **facts: object) -> None:
-        self._server.call(lambda: self.writer.note(event, self.writer.log.calls, **facts))
-
-    def _last_output(self) -> str:
+    def _note_end(self, who: str, code: int | None, is_late: bool, **facts: str) -> None:
         with open(self.output, "rb") as file:
             file.seek(max(self._output_start, os.path.getsize(self.output) - 4096))
-            return last_words(file.read().decode(errors="replace"))
+            output = last_words(file.read().decode(errors="replace")) if code != 0 else ""
+        timeout = self._trial.timeout if is_late else None
+        note(self._server, "exit", who=who, code=code, timeout=timeout, output=output, **facts)
 
-    def _find_files_with_answers(self) -> None:
-        steps = self.recording.steps
-        texts = [call.stamp for call in steps]
-        texts += [max((call.answer.text or "").split("\n"), key=len) for call in steps]
-        needles = [text.encode(errors="replace") for text in texts if len(text) > 3]
-        for path in {save.path for save in self.recording.saves}:
-            with suppress(OSError), Path(self._work.path, path).open("rb") as file:
-                content = file.read(_LARGEST_SEARCHED)
-                if any(needle in content for needle in needles):
-                    self.recording.files_with_answers.append(path)
+
+def last_words(output: str) -> str:
+    """The words that say why a command failed, out of what it printed last."""
+    lines = output.strip().split("\n")
+    shown = lines[-1:]
+    if _NODE_VERSION.fullmatch(lines[-1]):
+        # Node prints an uncaught error first, then its stack, and last its own version.
+        shown = list(filter(_NODE_ERROR.match, lines))[-1:] or lines[-8:]
+    elif not any(map(str.isalnum, lines[-1])):
+        # An error that is printed as indented JSON ends in a line with only a bracket.
+        shown = lines[-8:]
+    return shorten(" ".join(map(str.strip, shown)), 300)

@@ -1,5 +1,7 @@
 """What a crash test can find, and what usually causes it. docs/crashtest.md has a row for each."""
 
+from collections.abc import Iterable
+
 from llmstub.core.kinds import PROVIDER_CODES, Finding
 from llmstub.core.text import one_line
 
@@ -38,7 +40,14 @@ CODES = (*FINDINGS, *WARNINGS)
 
 
 def finding(code: str, message: str) -> Finding:
-    return {"code": code, "message": one_line(message)}
+    return {"code": code, "message": one_line(message.strip())}
+
+
+def first_of_each_code(findings: Iterable[Finding]) -> list[Finding]:
+    first: dict[str, Finding] = {}
+    for each in findings:
+        first.setdefault(each["code"], each)
+    return list(first.values())
 
 
 def with_causes(findings: list[Finding]) -> list[Finding]:

@@ -1,66 +1,104 @@
-"""The points at which an agent is harmed, and choosing them from the unharmed runs."""
+"""The points at which an agent is harmed, and choosing them from the unharmed runs.
 
+A boundary is something that the agent is about to do, or has just done. A point is a list of
+boundaries, with one harm at each. docs/contributing.md says how to add a kind of boundary.
+"""
+
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import chain, zip_longest
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote, suggest
 from llmstub.crash import globs
-from llmstub.crash.recording import Recording
-
-T = TypeVar("T")
-
-CALL_MOMENTS = ("waiting", "streaming", "answered")
-EFFECT_MOMENTS = ("before_effect", "after_effect")
-FAULT_MOMENTS = ("cut", "refused")
-MOMENTS = (*CALL_MOMENTS, "saving", *EFFECT_MOMENTS, *FAULT_MOMENTS)
+from llmstub.crash.run import Run
 
 USUAL_SAVES = 30
 
 _AT = re.compile(r"(start|[0-9]{1,9}):(\w+)(?::(?:(.+)#)?([1-9][0-9]{0,8}))?", re.DOTALL)
 
 
-class Point(NamedTuple):
+class Moment(NamedTuple):
+    """A kind of boundary."""
+
+    of: Literal["call", "effect", "save"]
+    is_fault: bool = False
+    """The call fails and the agent lives on, where at any other moment it is killed."""
+
+
+# They are tried in this order.
+MOMENTS = {
+    "waiting": Moment("call"),
+    "streaming": Moment("call"),
+    "answered": Moment("call"),
+    "saving": Moment("save"),
+    "before_effect": Moment("effect"),
+    "after_effect": Moment("effect"),
+    "cut": Moment("call", is_fault=True),
+    "refused": Moment("call", is_fault=True),
+}
+
+
+class Boundary(NamedTuple):
     call: int
-    """The latest call before the harm, or -1. Only calls that play a step count, from 0."""
+    """The latest call before it, or -1. Only calls that play a step count, from 0."""
     moment: str
     nth: int = 0
     """Which effect, or which save to a file that matches ``glob``, since that call, from 1."""
     glob: str = ""
 
+    @property
+    def kind(self) -> Moment:
+        return MOMENTS[self.moment]
+
     def __str__(self) -> str:
-        """What ``--at`` takes."""
         at = f"{'start' if self.call < 0 else self.call}:{self.moment}"
         if self.glob:
             return f"{at}:{self.glob}#{self.nth}"
         return f"{at}:{self.nth}" if self.nth else at
 
+
+class Point(tuple[Boundary, ...]):
+    def __str__(self) -> str:
+        """What ``--at`` takes."""
+        return "+".join(map(str, self)) or "unharmed"
+
     @property
     def label(self) -> str:
         """The same, fit for the name of a stub."""
-        label = str(self._replace(glob="")).replace(":", "-")
-        if self.glob:
-            digest = blake2b(self.glob.encode(errors="replace"), digest_size=3).hexdigest()
-            return f"{label}-{digest}"
+        label = "_".join(str(each._replace(glob="")) for each in self).replace(":", "-")
+        if files := "".join(each.glob for each in self):
+            label += "-" + blake2b(files.encode(errors="replace"), digest_size=3).hexdigest()
         return label
+
+    @property
+    def needs_saves(self) -> bool:
+        return any(each.kind.of == "save" for each in self)
+
+    @property
+    def may_vary(self) -> bool:
+        """How many saves and effects come between two calls can depend on a race in the agent."""
+        return any(each.kind.of != "call" for each in self)
+
+
+UNHARMED = Point()
 
 
 def parse_point(text: str) -> Point:
     found = _AT.fullmatch(text)
     if found and found[2] in MOMENTS:
-        point = Point(
-            int(found[1].replace("start", "-1")), found[2], int(found[4] or 0), found[3] or ""
-        )
-        if point.moment in EFFECT_MOMENTS and not point.glob:
-            return point._replace(nth=point.nth or 1)
-        if point.moment == "saving" and point.glob:
-            return point
-        if point.moment in CALL_MOMENTS + FAULT_MOMENTS and point.call >= 0 and not point.nth:
-            return point
+        call, nth = int(found[1].replace("start", "-1")), int(found[4] or 0)
+        boundary = Boundary(call, found[2], nth, found[3] or "")
+        if boundary.kind.of == "effect" and not boundary.glob:
+            return Point([boundary._replace(nth=nth or 1)])
+        if boundary.kind.of == "save" and boundary.glob:
+            return Point([boundary])
+        if boundary.kind.of == "call" and call >= 0 and not nth:
+            return Point([boundary])
     moment = [*text.split(":"), ""][1]
     hint = "As in 1:answered, 0:after_effect:1 or 'start:saving:state.json#2'."
     if moment not in MOMENTS:
@@ -80,86 +118,111 @@ class Coverage(NamedTuple):
     @property
     def needs_saves(self) -> bool:
         if self.only:
-            return any(point.moment == "saving" for point in self.only)
+            return any(point.needs_saves for point in self.only)
         return self.saves != 0
 
 
-def choose(runs: Sequence[Recording], coverage: Coverage) -> tuple[list[Point], int]:
+class Save(NamedTuple):
+    call: int
+    path: str
+    """It is relative to the work folder."""
+
+
+class Saves(NamedTuple):
+    """Those of one unharmed run."""
+
+    made: Sequence[Save] = ()
+    files_with_answers: Collection[str] = ()
+
+    def is_state_file(self, path: str) -> bool:
+        """Whether a file ends up holding an answer, or is the journal or draft of one that does."""
+        return _stem(path) in map(_stem, self.files_with_answers)
+
+    def tally(self, patterns: Iterable[str]) -> Counter[tuple[int, str]]:
+        """By the call that they follow, and by pattern."""
+        counts: Counter[tuple[int, str]] = Counter()
+        for save, total in Counter(self.made).items():
+            for glob in patterns:
+                if globs.matches(glob, save.path):
+                    counts[save.call, glob] += total
+        return counts
+
+
+def _stem(path: str) -> tuple[str, str]:
+    folder, name = os.path.split(path)
+    return folder, name.lstrip(".").partition(".")[0].removesuffix("-wal").removesuffix("-journal")
+
+
+def choose(
+    runs: Sequence[Run], saves: Sequence[Saves], coverage: Coverage
+) -> tuple[list[Point], int]:
     """The points that every unharmed run reaches, and how many saves were left out."""
     if coverage.only:
         for point in coverage.only:
-            _check_exists(point, runs)
+            _check_exists(point[0], runs, saves)
         return list(dict.fromkeys(coverage.only)), 0
-    points = []
+    at_saves, left_out = choose_saves(saves, coverage)
+    boundaries = [*_at_calls(runs, coverage), *_at_effects(runs), *at_saves]
+    order = list(MOMENTS)
+    boundaries.sort(key=lambda each: (each.call, order.index(each.moment), each.glob, each.nth))
+    return [Point([boundary]) for boundary in boundaries], left_out
+
+
+def _at_calls(runs: Sequence[Run], coverage: Coverage) -> Iterator[Boundary]:
     for call in range(min(len(run.steps) for run in runs)):
-        points += [Point(call, moment) for moment in CALL_MOMENTS]
         # A step that fails by itself has no answer to break.
-        if coverage.faults and runs[0].steps[call].gives_answer:
-            points += [Point(call, moment) for moment in FAULT_MOMENTS]
+        has_faults = coverage.faults and runs[0].steps[call].gives_answer
+        for moment, kind in MOMENTS.items():
+            if kind.of == "call" and (has_faults or not kind.is_fault):
+                yield Boundary(call, moment)
+
+
+def _at_effects(runs: Sequence[Run]) -> Iterator[Boundary]:
     effects = runs[0].effects[: min(len(run.effects) for run in runs)]
     for call, total in Counter(effect.call for effect in effects).items():
-        for nth in range(1, total + 1):
-            points += [Point(call, moment, nth) for moment in EFFECT_MOMENTS]
-    saves, left_out = _saves(runs, coverage)
-    points += saves
-    points.sort(key=lambda point: (point.call, MOMENTS.index(point.moment), point.glob, point.nth))
-    return points, left_out
+        for moment, kind in MOMENTS.items():
+            if kind.of == "effect":
+                yield from (Boundary(call, moment, nth) for nth in range(1, total + 1))
 
 
-def effect_number(point: Point, runs: Sequence[Recording]) -> int | None:
-    """Which effect of a whole run a point is at, from 1.
+def effect_number(boundary: Boundary, runs: Sequence[Run]) -> int:
+    """Which effect of a whole run a boundary is at, from 1.
 
     Where threads race, an effect follows another call in each run. So it is found by this count.
     """
-    if point.moment not in EFFECT_MOMENTS:
-        return None
     for run in runs:
-        numbers = [n for n, effect in enumerate(run.effects, 1) if effect.call == point.call]
-        if point.nth <= len(numbers):
-            return numbers[point.nth - 1]
-    return None
+        numbers = [n for n, effect in enumerate(run.effects, 1) if effect.call == boundary.call]
+        if boundary.nth <= len(numbers):
+            return numbers[boundary.nth - 1]
+    return 0
 
 
-def _least(counters: Iterable[Counter[T]]) -> Counter[T]:
-    first, *others = counters
-    for other in others:
-        first &= other
-    return first
-
-
-def _check_exists(point: Point, runs: Sequence[Recording]) -> None:
-    there = max(len(run.steps) for run in runs)
-    wanted, what = point.call + 1, "calls that play a step"
-    if point.moment in EFFECT_MOMENTS and wanted <= there:
-        there = max(sum(effect.call == point.call for effect in run.effects) for run in runs)
-        wanted, what = point.nth, "effects there"
-    elif point.moment == "saving" and wanted <= there:
-        there = max(_count_saves(run, [point.glob])[point.call, point.glob] for run in runs)
-        wanted, what = point.nth, "saves to such a file there"
+def _check_exists(boundary: Boundary, runs: Sequence[Run], saves: Sequence[Saves]) -> None:
+    call, _, nth, glob = boundary
+    wanted, there, what = call + 1, max(len(run.steps) for run in runs), "calls that play a step"
+    if boundary.kind.of == "effect" and wanted <= there:
+        there = max(sum(effect.call == call for effect in run.effects) for run in runs)
+        wanted, what = nth, "effects there"
+    elif boundary.kind.of == "save" and wanted <= there:
+        there = max(each.tally([glob])[call, glob] for each in saves)
+        wanted, what = nth, "saves to such a file there"
     if wanted > there:
-        message = f"There is no point {point}: the number of the command's {what} is {there}."
+        message = f"There is no point {boundary}: the number of the command's {what} is {there}."
         raise UsageError(message, "A run without --at lists the points.")
 
 
-def _count_saves(run: Recording, patterns: Iterable[str]) -> Counter[tuple[int, str]]:
-    counts: Counter[tuple[int, str]] = Counter()
-    for save, total in Counter(run.saves).items():
-        for glob in patterns:
-            if globs.matches(glob, save.path):
-                counts[save.call, glob] += total
-    return counts
-
-
-def _saves(runs: Sequence[Recording], coverage: Coverage) -> tuple[list[Point], int]:
+def choose_saves(saves: Sequence[Saves], coverage: Coverage) -> tuple[list[Boundary], int]:
     """Two thirds go to the files that hold the conversation, as those decide how it resumes."""
-    first, second = ({save.path for save in run.saves} for run in runs)
+    first, second = saves
+    paths = ({save.path for save in each.made} for each in saves)
     glob_of = {
         path: glob
-        for path, glob in globs.generalise(first, second).items()
+        for path, glob in globs.generalise(*paths).items()
         if not coverage.saves_in or globs.is_chosen(path, coverage.saves_in)
     }
-    counts = _least(_count_saves(run, set(glob_of.values())) for run in runs)
-    main_globs = {glob for path, glob in glob_of.items() if runs[0].is_state_file(path)}
+    patterns = set(glob_of.values())
+    counts = first.tally(patterns) & second.tally(patterns)
+    main_globs = {glob for path, glob in glob_of.items() if first.is_state_file(path)}
     main = _in_rounds({key: total for key, total in counts.items() if key[1] in main_globs})
     other = _in_rounds({key: total for key, total in counts.items() if key[1] not in main_globs})
     if coverage.saves is None:
@@ -169,16 +232,16 @@ def _saves(runs: Sequence[Recording], coverage: Coverage) -> tuple[list[Point], 
     return chosen, counts.total() - len(chosen)
 
 
-def _in_rounds(counts: dict[tuple[int, str], int]) -> list[Point]:
+def _in_rounds(counts: dict[tuple[int, str], int]) -> list[Boundary]:
     """Every save, going round the calls first and then each call's files."""
     by_call = defaultdict(list)
     for (call, glob), total in sorted(counts.items()):
-        by_call[call].append([Point(call, "saving", nth, glob) for nth in _spread(total)])
+        by_call[call].append([Boundary(call, "saving", nth, glob) for nth in _spread(total)])
     return _interleaved([_interleaved(files) for files in by_call.values()])
 
 
-def _interleaved(groups: list[list[Point]]) -> list[Point]:
-    return [point for point in chain(*zip_longest(*groups)) if point]
+def _interleaved(groups: list[list[Boundary]]) -> list[Boundary]:
+    return [boundary for boundary in chain(*zip_longest(*groups)) if boundary]
 
 
 def _spread(total: int) -> Iterator[int]:

@@ -1,22 +1,21 @@
-"""Answering the calls of one run: placing them, recording them, and noticing when harm is due.
+"""Answering one run of a crash test, and noticing when it comes to a boundary of its point.
 
-Its methods run on the server's loop, but for ``on_save``. Another thread does the killing.
+``Harms`` knows which boundary is next. Each source of boundaries tells it of those that pass: calls
+and effects on the server's loop, and saves in the watcher's thread. Another thread kills.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
-from llmstub.core.conversation import Message
 from llmstub.core.cursor import Cursor
 from llmstub.core.kinds import Finding
 from llmstub.crash import globs
-from llmstub.crash.findings import finding
-from llmstub.crash.oracle import Oracle
-from llmstub.crash.points import FAULT_MOMENTS, Point, effect_number
-from llmstub.crash.recording import RecordedCall, RecordedEffect, Recording, Save
-from llmstub.crash.sent import Sent, take_apart
-from llmstub.engine import history, select
+from llmstub.crash.placing import Placer
+from llmstub.crash.points import Boundary, Point, Save, effect_number
+from llmstub.crash.run import Placed, Run
+from llmstub.engine import select
+from llmstub.engine.decide import Decision, decide
 from llmstub.engine.plan import Pause, Plan, halves
 from llmstub.engine.request import ParsedRequest
 from llmstub.engine.select import Selection, Selector
@@ -30,264 +29,209 @@ from llmstub.server.responder import Call
 from llmstub.server.waits import Ending
 from llmstub.testing.run import CallLimit
 
-# Once the kill is due, every call and effect waits at this gate.
+# Once a kill is due, every call and effect waits at this gate.
 GATE = "crashtest"
 
 _HELD = Pause(gate=GATE)
 _TO_READ_HALF = 0.05
 
 
-@dataclass(slots=True)
-class _Placed(Selection):
-    twin: RecordedCall | None = None
+class Harms:
+    """How far a run has come in its point. ``wake`` is called when a kill is due."""
 
-
-class CrashResponder(CallLimit, Selector):
-    """With no oracle it plays the script as ``run`` does. ``wake`` is called when harm is due."""
-
-    def __init__(
-        self,
-        script: Script,
-        oracle: Oracle | None,
-        point: Point | None,
-        delay: float,
-        max_calls: int,
-        wake: Callable[[], None],
-    ) -> None:
-        super().__init__(max_calls, selector=self)
-        self.recording = Recording()
-        self.own_texts: list[str] = []
-        """What is in this run's requests only because it is this run, such as its work folder."""
-        self.is_reached = False
+    def __init__(self, point: Point, unharmed: Sequence[Run], wake: Callable[[], None]) -> None:
+        self.life = 0
+        """How many harms have been done."""
+        self.call = -1
+        """The latest call that played a step."""
+        self.reached = 0
+        """How many of the point's boundaries it has come to."""
         self.is_holding = False
-        self.is_after_harm = False
-        self._script = script
-        self._oracle = oracle
+        """A kill is due, so the agent must get no further."""
+        self.wake = wake
         self._point = point
-        self._delay = delay
-        self._wake = wake
-        self._latest_call = -1
-        self._harmed_effect = effect_number(point, oracle.runs) if point and oracle else None
-        self._effects_seen = 0
-        self._saves_seen = 0  # Only the save watcher's thread touches this.
-        self._is_delaying = False
+        self._unharmed = unharmed
+        self._passed = 0
+        self.due = next(iter(point), None)
 
-    # Deciding
+    def is_at(self, call: int, moment: str) -> bool:
+        due = self.due  # Another thread may change it meanwhile.
+        return due is not None and (due.call, due.moment) == (call, moment)
+
+    def passes(self, moment: str, path: str = "") -> None:
+        """Count an effect or a save, and hold the agent if it is the one."""
+        due = self.due
+        if due is None or due.moment != moment:
+            return
+        if due.kind.of == "effect":
+            nth = effect_number(due, self._unharmed)
+        elif due.call == self.call and globs.matches(due.glob, path):
+            nth = due.nth
+        else:
+            return
+        self._passed += 1
+        if self._passed == nth:
+            self.hold(due)
+
+    def hold(self, boundary: Boundary | None) -> None:
+        """Have the agent killed, unless that boundary's harm is past."""
+        if boundary and boundary is self.due:
+            self.reached, self.is_holding = self._point.index(boundary) + 1, True
+            self.wake()
+
+    def hold_in(self, seconds: float) -> None:
+        assert self.due
+        self.reached = self._point.index(self.due) + 1
+        asyncio.get_running_loop().call_later(seconds, self.hold, self.due)
+
+    def let_go(self) -> None:
+        """Let an agent that was sent a signal wind down, with no further harm."""
+        self.due, self.is_holding = None, False
+
+    def begin_life(self) -> None:
+        self.life += 1
+        self.due = next(iter(self._point[self.life :]), None)
+        self.is_holding, self._passed = False, 0
+
+
+class _Choice(Selector):
+    """The choice of a step for one call: its twin's, unless a rule plays."""
+
+    def __init__(self, placer: Placer, harms: Harms, placed: Placed) -> None:
+        self._placer = placer
+        self._harms = harms
+        self.placed = placed
 
     def select(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+        assert request.conversation
         chosen = super().select(script, cursor, request)
         if isinstance(chosen, Selection) and chosen.rule is not None:
-            chosen.bookmark = self.bookmark_in_place(script, cursor, request)
-            return chosen
-        twin = None
-        if self._oracle:
-            ended = {call.twin for call in self.recording.steps if call.twin and call.has_ended}
-            twin = self._oracle.place(self._take_apart(request), self._after(request), ended)
-        if twin and twin.position is not None:
+            return replace(chosen, bookmark=self.bookmark_in_place(script, cursor, request))
+        twin = self._placer.twin(request.conversation, self.placed)
+        if twin:
             counted = select.try_rules(script, cursor, request)[1]
             chosen = select.select_step(script.sequence_for(request), twin.position, counted)
         if not isinstance(chosen, Selection):
             return chosen
-        placed = _Placed(chosen.step, chosen.cursor, chosen.index, chosen.position, twin=twin)
-        placed.agent, placed.next_position = chosen.agent, chosen.next_position
-        placed.bookmark = Bookmark(chosen.agent, chosen.next_position, is_step=True)
-        # An answer that is given again gets new ids, or a key made from one would pass wrongly.
-        placed.replays = sum(
-            (call.agent, call.position) == (chosen.agent, chosen.next_position - 1)
-            for call in self.recording.calls
+        position = chosen.next_position - 1
+        self.placed = self.placed._replace(
+            position=position, twin=twin.call.number if twin else None
         )
-        placed.step = self._with_fault_if_due(chosen.step)
-        return placed
+        return replace(
+            chosen,
+            step=self._with_fault_if_due(chosen.step),
+            bookmark=Bookmark(chosen.agent, chosen.next_position, is_step=True),
+            # An answer that is given again gets new ids, or a key made from one would pass wrongly.
+            replays=self._placer.plays[chosen.agent, position],
+        )
 
     def _with_fault_if_due(self, step: Step) -> Step:
-        number = self._latest_call + 1
-        if self._is_at(number, "refused"):
+        harms = self._harms
+        if harms.is_at(harms.call + 1, "refused"):
             return as_played({"error": "overloaded"})
-        if self._is_at(number, "cut") and not (step.status or step.error):
+        if harms.is_at(harms.call + 1, "cut") and not (step.status or step.error):
             return as_played({**step.written, "fault": "cut"})
         return step
 
     def bookmark_in_place(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark:
-        own = super().bookmark_in_place(script, cursor, request) if not self._oracle else None
-        agent = script.sequence_for(request).agent
-        return own or Bookmark(agent, self._after(request), is_step=False)
+        is_first_run = not self._placer.has_oracle
+        own = super().bookmark_in_place(script, cursor, request) if is_first_run else None
+        return own or Bookmark(self.placed.agent, self.placed.after, is_step=False)
 
-    def _after(self, request: ParsedRequest) -> int:
-        assert request.conversation
-        sequence = self._script.sequence_for(request)
-        after = history.position_after_answers(sequence, request.conversation)
-        summary = None if after else self._early_summary(request)
-        return summary.after if summary else after or 0
 
-    def _early_summary(self, request: ParsedRequest) -> RecordedCall | None:
-        """The call that got the summary in this request, if the unharmed run made none there.
+class CrashResponder(CallLimit):
+    """``delay`` is the time from an answer to the moment ``answered``."""
 
-        What an agent adds when it resumes can fill its window sooner.
-        """
-        assert request.conversation
-        agent = self._script.sequence_for(request).agent
-        for call in reversed(self.recording.calls):
-            if not (self._oracle and call.is_after_harm):
-                break
-            if call.rule is None or call.agent != agent or not call.after:
-                continue
-            if history.quotes_rule(self._script, call.rule, request.conversation):
-                return None if self._oracle.restarts_at(agent, call.after) else call
-        return None
+    def __init__(self, placer: Placer, harms: Harms, delay: float, max_calls: int) -> None:
+        super().__init__(max_calls)
+        self.saves: list[Save] = []
+        self._placer = placer
+        self._harms = harms
+        self._delay = delay
+        self._answered: Boundary | None = None
+        """The boundary whose delay is running, which the next call cuts short."""
 
-    def _take_apart(self, request: ParsedRequest) -> Sent:
-        def neutral(text: str) -> str:
-            for own in self.own_texts:
-                text = text.replace(own, "<this run>")
-            return text
-
-        agent = self._script.sequence_for(request).agent
-        sent = take_apart(request, agent, self._held_history(request), neutral)
-        summary = self._early_summary(request)
-        return sent.with_summarised(summary.sent) if summary else sent
-
-    def _held_history(self, request: ParsedRequest) -> list[Message]:
-        """The history that a request leaves with the provider, from the calls that made it."""
-        conversation = request.conversation
-        assert conversation
-        for call in reversed(self.recording.calls):
-            if call.stamp and call.stamp in conversation.previous_id:
-                made = zip(call.answer.calls, conversation.open_calls or (), strict=False)
-                calls = [replace(scripted, id=issued.id) for scripted, issued in made]
-                answer = Message("assistant", call.answer.text or "", calls)
-                return [*(m for m in call.sent.messages if m.role != "system"), answer]
-        return []
-
-    def _is_at(self, call: int, moment: str) -> bool:
-        point = self._point
-        return point is not None and point[:2] == (call, moment) and not self.is_after_harm
-
-    # Delivering
+    def play(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
+        if request.conversation is None or (request.route and request.route.respond):
+            return decide(script, cursor, request)
+        sequence = script.sequence_for(request)
+        located = self._placer.locate(request.conversation, sequence, self._harms.life)
+        choice = _Choice(self._placer, self._harms, located)
+        decision = decide(script, cursor, request, choice)
+        decision.placed = (choice.placed if decision.selection else located)._asdict()
+        return decision
 
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
+        harms, decision = self._harms, call.decision
         self.count(call)
         if self.is_exceeded.is_set():
-            self._wake()
-        plan = call.decision.plan
-        plan.render_rest()
-        recorded = self._record(call)
-        number = None
-        if recorded and recorded.position is not None:
-            number = self._latest_call = self._latest_call + 1
-            plan = self._harmed(plan, number)
-        if self.is_holding:
-            plan = replace(plan, before=_HELD)
-        return self._play(plan, delivery, recorded, number)
+            harms.wake()
+        plan = decision.plan
+        placed = decision.placed and Placed(**decision.placed)
+        if placed and call.number is not None and call.request.conversation:
+            rule = decision.selection.rule if decision.selection else None
+            self._placer.note(call.number, call.request.conversation, placed, rule, decision.stamp)
+            if placed.position is not None:
+                harms.call += 1
+                return self._play_step(self._harmed(plan), delivery, placed, harms.call)
+        return delivery.play(self._held_if_due(plan))
 
-    def _record(self, call: Call) -> RecordedCall | None:
-        request, decision = call.request, call.decision
-        if call.number is None:
-            return None
-        sure = [warning for warning in decision.findings.warnings if "disputed" not in warning]
-        for kept, found in (
-            (self.recording.problems, decision.findings.problems),
-            (
-                self.recording.warnings,
-                sure,
-            ),
-        ):
-            kept += [finding(f["code"], f"Call {call.number}: {f['message']}") for f in found]
-        if request.conversation is None or (request.route and request.route.respond):
-            return None
-        sent = self._take_apart(request)
-        recorded = RecordedCall(call.number, sent, sent.agent, self._after(request))
-        recorded.is_after_harm = self.is_after_harm
-        recorded.stamp = decision.stamp
-        recorded.wire = b"".join(part for part in decision.plan.parts if isinstance(part, bytes))
-        if decision.selection and decision.resolved:
-            step = decision.resolved.step
-            recorded.answer = decision.resolved.answer
-            recorded.gives_answer = not (step.status or step.error or step.fault)
-            recorded.rule = decision.selection.rule
-        if isinstance(decision.selection, _Placed):
-            recorded.position = decision.selection.next_position - 1
-            recorded.twin = decision.selection.twin
-        self.recording.calls.append(recorded)
-        return recorded
-
-    def _harmed(self, plan: Plan, number: int) -> Plan:
-        is_streaming = self._is_at(number, "streaming")
-        has_nothing_to_stream = is_streaming and not plan.status
-        if self._is_delaying or self._is_at(number, "waiting") or has_nothing_to_stream:
-            self._kill_now()
+    def _harmed(self, plan: Plan) -> Plan:
+        harms = self._harms
+        harms.hold(self._answered)
+        is_streaming = harms.is_at(harms.call, "streaming")
+        if harms.is_at(harms.call, "waiting") or (is_streaming and not plan.status):
+            harms.hold(harms.due)
         elif is_streaming:
+            plan.render_rest()
             parts = list(plan.parts)
             if len(parts) == 1 and isinstance(parts[0], bytes):
                 parts = list(halves(parts[0]))
             middle = len(parts) // 2
             pauses = [part for part in (plan.before, *parts[:middle]) if isinstance(part, Pause)]
-            self._kill_in(_TO_READ_HALF + sum(pause.seconds or 0 for pause in pauses))
-            return replace(plan, parts=[*parts[:middle], _HELD, *parts[middle:]])
-        elif any(self._is_at(number, moment) for moment in FAULT_MOMENTS):
-            self.is_reached = self.is_after_harm = True
-        return plan
+            harms.hold_in(_TO_READ_HALF + sum(pause.seconds or 0 for pause in pauses))
+            plan = replace(plan, parts=[*parts[:middle], _HELD, *parts[middle:]])
+        elif harms.due and harms.due.kind.is_fault and harms.due.call == harms.call:
+            harms.reached += 1
+            harms.begin_life()
+        return self._held_if_due(plan)
 
-    async def _play(
-        self, plan: Plan, delivery: Delivery, recorded: RecordedCall | None, number: int | None
-    ) -> Ending:
-        ending = await delivery.play(plan)
-        if recorded and number is not None:
+    def _held_if_due(self, plan: Plan) -> Plan:
+        return replace(plan, before=_HELD) if self._harms.is_holding else plan
+
+    def _play_step(
+        self, plan: Plan, delivery: Delivery, placed: Placed, number: int
+    ) -> Awaitable[Ending]:
+        harms = self._harms
+        is_faulted = harms.life > placed.life
+
+        async def play() -> Ending:
+            ending = await delivery.play(plan)
+            was_open_at_a_harm = harms.is_holding or harms.life > placed.life
             # Only a call that was harmed is played again, so that a scripted error is not.
-            is_faulted = self._point in [Point(number, moment) for moment in FAULT_MOMENTS]
-            was_open_at_kill = self.is_holding or self.is_after_harm != recorded.is_after_harm
-            recorded.has_ended = not is_faulted and (ending == "answered" or not was_open_at_kill)
-            recorded.was_delivered = ending == "answered" and recorded.gives_answer
-            if self._is_at(number, "answered"):
-                self._is_delaying = True
-                self._kill_in(self._delay)
-        return ending
+            if not is_faulted and (ending == "answered" or not was_open_at_a_harm):
+                self._placer.ended.add(placed.twin)
+            if harms.is_at(number, "answered"):
+                self._answered = harms.due
+                harms.hold_in(self._delay)
+            return ending
+
+        return play()
 
     async def take_effect(
         self, effect: Effect, record: Callable[[], Plan], delivery: Delivery
     ) -> None:
-        call = self._latest_call
-        self._effects_seen += 1
-        is_the_one = self._effects_seen == self._harmed_effect and not self.is_after_harm
-        moment = self._point.moment if self._point and is_the_one else None
-        if moment == "before_effect":
-            self._kill_now()
-        if self.is_holding and await delivery.wait(_HELD) != "answered":
+        self._harms.passes("before_effect")
+        if self._harms.is_holding and await delivery.wait(_HELD) != "answered":
             return await delivery.channel.abort()
         plan = record()
-        self.recording.effects.append(RecordedEffect(effect, call))
-        if moment == "after_effect":
-            self._kill_now()
-            plan = replace(plan, before=_HELD)
-        await delivery.play(plan)
+        self._harms.passes("after_effect")
+        await delivery.play(self._held_if_due(plan))
         return None
 
     def on_save(self, path: str) -> bool:
         """Returns whether the save may go ahead."""
-        call, point = self._latest_call, self._point  # The loop may change either meanwhile.
-        if not self.is_holding:
-            self.recording.saves.append(Save(call, path))
-        if point and self._is_at(call, "saving") and globs.matches(point.glob, path):
-            self._saves_seen += 1
-            if self._saves_seen == point.nth:
-                self._kill_now()
-        return not self.is_holding
-
-    # Harming
-
-    def _kill_in(self, seconds: float) -> None:
-        self.is_reached = True
-        asyncio.get_running_loop().call_later(seconds, self._kill_now)
-
-    def _kill_now(self) -> None:
-        if self._point and not self.is_after_harm:
-            self.is_reached = self.is_holding = True
-            self._wake()
-
-    def stop_holding(self) -> None:
-        """Let an agent that was sent a signal wind down, with no further harm."""
-        self._point = None
-        self.is_holding = self._is_delaying = False
-
-    def begin_second_run(self) -> None:
-        self.is_after_harm = True
-        self.is_holding = self._is_delaying = False
+        if not self._harms.is_holding:
+            self.saves.append(Save(self._harms.call, path))
+        self._harms.passes("saving", path)
+        return not self._harms.is_holding

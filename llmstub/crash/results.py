@@ -1,40 +1,45 @@
-"""A crash test's result, as its JSON has it."""
+"""A crash test's result: as JSON, a table, JUnit XML and a page."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
+from xml.etree import ElementTree
 
 from llmstub.core.kinds import Finding
-from llmstub.core.text import count
+from llmstub.core.text import count, printable
 from llmstub.crash.points import Point
+from llmstub.log.files import Files
+from llmstub.log.source import LocalSource
+from llmstub.views import page
+from llmstub.views.page_data import Json, Texts
 
 
 @dataclass
 class RunResult:
-    """The verdict on one point, or with no point on an unharmed run."""
+    """The verdict on one point, or on an unharmed run."""
 
-    point: Point | None
+    point: Point
     findings: list[Finding]
     warnings: list[Finding]
-    name: str
-    requests_log: str
+    files: Files
     output: str
     seconds: float
 
     @property
     def label(self) -> str:
-        return str(self.point or "unharmed")
+        return str(self.point)
 
     def to_json(self) -> dict[str, Any]:
         where = {}
         if self.point:
-            where = {"call": self.point.call, "moment": self.point.moment, "at": str(self.point)}
+            where = {"call": self.point[0].call, "moment": self.point[0].moment, "at": self.label}
         return {
             **where,
             "ok": not self.findings,
             "findings": self.findings,
             "warnings": self.warnings,
-            "requests_log": self.requests_log,
-            "name": self.name,
+            "requests_log": self.files.log,
+            "name": self.files.name,
             "output": self.output,
             "seconds": round(self.seconds, 2),
         }
@@ -85,3 +90,66 @@ class CrashResult:
         passed = sum(not point.findings for point in self.points)
         total = count(len(self.points) + len(self.not_reached), "point")
         return "\n".join(["", *lines, f"{passed} of {total} passed.", ""])
+
+
+def junit(result: CrashResult) -> bytes:
+    runs = [*result.points, *filter(None, [result.unharmed])]
+    root = ElementTree.Element("testsuites")
+    counts = {
+        "tests": str(len(runs) + len(result.not_reached)),
+        "failures": str(sum(bool(run.findings) for run in runs)),
+        "errors": "0",
+        "skipped": str(len(result.not_reached)),
+    }
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="llmstub crashtest")
+    for run in runs:
+        case = _case(suite, run.label, run.seconds)
+        if run.findings:
+            codes = ", ".join(found["code"] for found in run.findings)
+            text = f"{_lines(run.findings)}\n{_as_xml(run.files.log)}"
+            ElementTree.SubElement(case, "failure", message=codes).text = text
+        if run.warnings:
+            ElementTree.SubElement(case, "system-out").text = _lines(run.warnings)
+    for point in result.not_reached:
+        ElementTree.SubElement(_case(suite, str(point), 0), "skipped", message="not reached")
+    xml: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return xml
+
+
+def _case(suite: ElementTree.Element, label: str, seconds: float) -> ElementTree.Element:
+    name = label if label == "unharmed" else f"call {label.replace(':', ': ', 1)}"
+    attributes = {"classname": "crashtest", "name": _as_xml(name), "time": str(round(seconds, 2))}
+    return ElementTree.SubElement(suite, "testcase", attributes)
+
+
+def _lines(findings: list[Finding]) -> str:
+    return "\n".join(_as_xml(f"{found['code']}: {found['message']}") for found in findings)
+
+
+def _as_xml(text: str) -> str:
+    """One line, with no character that XML forbids."""
+    return re.sub("[\ufffe\uffff]", "?", printable(text)).replace("\n", "\\n")
+
+
+def report(result: CrashResult, name: str) -> bytes:
+    """A grid of the points, each of which opens its trace."""
+    results = [*result.unharmed_runs, *result.points]
+    texts = Texts()
+    runs = [page.run_of(LocalSource(run.files), None, texts) for run in results]
+    cells = [_cell(run, index) for index, run in enumerate(results)]
+    for point in result.not_reached:
+        cells.append(
+            {"call": point[0].call, "at": str(point), "run": None, "findings": [], "warnings": []}
+        )
+    grid = {"name": name, "cells": cells, "notes": result.notes, "error": result.error}
+    return page.render(runs, texts, grid=grid).encode()
+
+
+def _cell(run: RunResult, index: int) -> Json:
+    return {
+        "call": run.point[0].call if run.point else None,
+        "at": run.label,
+        "run": index,
+        "findings": [found["code"] for found in run.findings],
+        "warnings": [found["code"] for found in run.warnings],
+    }

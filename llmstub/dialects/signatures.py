@@ -20,6 +20,11 @@ def sign(stamp: str, text: str = "") -> str:
     return _sealed(stamp, _digest(text))
 
 
+def is_own(signature: str) -> bool:
+    """Whether llmstub made it, whatever a dialect has put in front."""
+    return _START in signature
+
+
 def verify(signature: str, text: str = "") -> Verdict:
     if not signature.startswith(_START):
         return "foreign"

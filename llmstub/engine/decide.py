@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from llmstub.core import fastjson
 from llmstub.core.answer import Failure, Usage
@@ -73,6 +74,8 @@ class Decision:
     stamp: str = ""
     cursor: Cursor | None = None
     """The new cursor of a call that plays nothing, but that a rule has counted."""
+    placed: dict[str, Any] | None = None
+    """What a crash test adds to the call's line."""
 
     @property
     def new_cursor(self) -> Cursor | None:

@@ -1,11 +1,16 @@
-"""Whether something in a request is a whole answer of the script, sent back by the agent."""
+"""Whether something in a request is one of llmstub's answers, sent back by the agent.
+
+This is the one place that says so. The engine asks about the script's answers, to find a call's
+step, and the trace about those that were played.
+"""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from llmstub.core import jsontext, patterns, search
 from llmstub.core.answer import Answer
@@ -16,6 +21,9 @@ from llmstub.script.schema import Step
 from llmstub.script.sequence import StepSequence
 
 _PLACEHOLDER = r"\$\{[\w-]+\}"
+
+Likeness = Literal["same", "whole", "piece", "altered"]
+"""A call is still whole if the agent added arguments or dropped nulls."""
 
 
 def has_calls(step: Step, answer: Answer, returned: Sequence[ToolCall], by_id: bool) -> bool:
@@ -32,11 +40,51 @@ def has_calls(step: Step, answer: Answer, returned: Sequence[ToolCall], by_id: b
     return True
 
 
+def likeness(step: Step, call: ToolCall, echo: ToolCall) -> Likeness:
+    """How a call that was played has come back."""
+    arguments = canonical(as_kind(call, echo.kind))
+    if arguments == canonical(echo.arguments) and _is_named(step, call, echo):
+        return "same"
+    if _is_echo(step, call, echo, by_id=True):
+        return "whole"
+    return "piece" if _is_piece(echo.arguments, arguments) else "altered"
+
+
+@lru_cache(maxsize=4096)
+def canonical(arguments: str) -> str:
+    """The arguments, whatever their spacing and the order of their keys."""
+    value = jsontext.loads_or(arguments, search.MISSING)
+    return arguments if value is search.MISSING else json.dumps(value, sort_keys=True)
+
+
+def _is_piece(arguments: str, whole: str) -> bool:
+    """Whether they are what an agent may have of the whole when a stream breaks."""
+    value, whole_value = jsontext.loads_or(arguments), jsontext.loads_or(whole)
+    if type(whole_value) is not dict:
+        return whole.startswith(arguments) or value == {}
+    return type(value) is not dict or _is_start(value, whole_value)
+
+
+def _is_start(value: Any, whole: Any) -> bool:
+    if type(value) is dict and type(whole) is dict:
+        # An agent may add arguments of its own, such as a tool's defaults.
+        return all(_is_start(inner, whole.get(key, inner)) for key, inner in value.items())
+    if type(value) is list and type(whole) is list:
+        return len(value) <= len(whole) and all(map(_is_start, value, whole))
+    if type(value) is str and type(whole) is str:
+        return whole.startswith(value)
+    return bool(value == whole)
+
+
+def _is_named(step: Step, call: ToolCall, echo: ToolCall) -> bool:
+    names = (echo.name, full_name(echo.namespace, echo.name))
+    return any(_fits(call.name, name, step) for name in names)
+
+
 def _is_echo(step: Step, call: ToolCall, echo: ToolCall, by_id: bool) -> bool:
     if echo.name == REFERENCE:
         return by_id or echo.id == call.id
-    names = (echo.name, full_name(echo.namespace, echo.name))
-    if not any(_fits(call.name, name, step) for name in names):
+    if not _is_named(step, call, echo):
         return False
     arguments = as_kind(call, echo.kind)
     sent, returned = jsontext.loads_or(arguments), jsontext.loads_or(echo.arguments or "{}")

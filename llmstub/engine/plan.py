@@ -1,12 +1,12 @@
 """What goes on the wire, as plain data: bytes, pauses and how it ends."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from llmstub.core import jsontext, limits
-from llmstub.core.answer import Failure
+from llmstub.core.answer import Answer, Failure
 from llmstub.dialects.base import Dialect
 
 JSON = "application/json"
@@ -43,6 +43,12 @@ class Plan:
     ending: Literal["clean", "cut", "reset"] = "clean"
     rest: Iterator[bytes | Pause] | None = None
     """What follows ``parts`` in a large body. It is rendered as it is sent, and only once."""
+    is_broken: bool = False
+    """It has a fault, or an error behind the status 200."""
+    error: bytes = b""
+    """The body of its error, or the event that holds it."""
+    read_back: Callable[[list[bytes]], Answer] | None = None
+    """For a stream, this gives as much of the answer as the first of its chunks hold."""
 
     def render_rest(self) -> None:
         self.parts, self.rest = [*self.parts, *(self.rest or ())], None
@@ -72,7 +78,7 @@ def plain_plan(
     if status in (204, 304):
         return Plan(status, {"content-type": content_type, **more_headers}, [b""])
     headers = {"content-type": content_type, "content-length": str(len(body)), **more_headers}
-    return Plan(status, headers, [body])
+    return Plan(status, headers, [body], error=body if status >= 300 else b"")
 
 
 def lazy_plan(headers: Headers, body: Iterable[bytes | Pause]) -> Plan:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from llmstub.core import fastjson, jsontext
 from llmstub.core.answer import Answer, Failure, Usage
 from llmstub.core.text import count
 from llmstub.dialects.framing import Event, Framing
+from llmstub.dialects.readback import Readback
 from llmstub.engine.plan import (
     JSON,
     Headers,
@@ -59,7 +61,7 @@ def render_around(step: Step, body: bytes, stamp: str, request: ParsedRequest) -
 
 
 class _Renderer:
-    own_body = b""
+    own_body = error = b""
 
     def __init__(self, step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> None:
         assert request.conversation
@@ -94,7 +96,7 @@ class _Renderer:
                 self.unapplied.append("after needs a stream, so the error came as a plain answer")
             return replace(self._error(), before=self.pause)
         if self.fault == "reset" and step.after is None:
-            return Plan(None, {}, [], self.pause, "reset")
+            return Plan(None, {}, [], self.pause, "reset", is_broken=True)
         if not self.own_body:
             self.unapplied += self.dialect.cannot_send(self.answer, self.conversation)
         reason = self.answer.finish_reason
@@ -112,6 +114,9 @@ class _Renderer:
             plan.before = self.pause
         if self.fault == "cut" or self.fault == "reset":
             plan.ending = self.fault
+        plan.is_broken, plan.error = bool(self.fault or step.error), self.error
+        if self.conversation.stream:
+            plan.read_back = partial(_read_back, self.dialect.readback, self._framing())
         return plan
 
     def _failure(self) -> Failure:
@@ -155,7 +160,7 @@ class _Renderer:
         if self.fault == "empty":
             body = b""
         elif self.fault == "error_in_200":
-            body = fastjson.dumps(self.dialect.error(self._failure())[1])
+            body = self.error = fastjson.dumps(self.dialect.error(self._failure())[1])
         elif self.own_body:
             body = self.own_body
         else:
@@ -185,19 +190,26 @@ class _Renderer:
         if self.fault == "empty":
             return {"content-type": framing.content_type, "content-length": "0"}, []
         headers = {"content-type": framing.content_type, "cache-control": "no-cache"}
-        return headers, self._stream_parts(framing, self._events_before_break())
+        break_at = self._events_before_break()
+        errors = []
+        if self.step.error or self.fault == "error_in_200":
+            errors = self.dialect.stream_error(self._failure(), next(self._events()), break_at)
+            self.error = b"\n".join(event.encoded() for event in errors)
+        return headers, self._stream_parts(framing, break_at, errors)
 
     def _events(self) -> Iterator[Event]:
         return self.dialect.stream(self.answer, self.stamp, self.conversation)
 
-    def _stream_parts(self, framing: Framing, break_at: int) -> Iterator[bytes | Pause]:
+    def _stream_parts(
+        self, framing: Framing, break_at: int, errors: list[Event]
+    ) -> Iterator[bytes | Pause]:
         events = self._events()
         yield from self._framed(islice(events, break_at), framing, is_start=True)
         if self.pause and self.step.after is not None:
             yield self.pause._replace(ping=framing.keepalive)
         rest: Iterable[Event] = events
-        if self.step.error or self.fault == "error_in_200":
-            rest = self.dialect.stream_error(self._failure(), next(self._events()), break_at)
+        if errors:
+            rest = errors
         elif self.fault == "malformed":
             whole = next(events)
             rest = chain([Event(halves(whole.encoded())[0], whole.name), whole], events)
@@ -233,6 +245,21 @@ class _Renderer:
                 yield Pause(1 / self.step.tps, is_pace=True)
             yield framing.frame(event, is_start)
             is_start = False
+
+
+def _read_back(readback: Readback, framing: Framing, chunks: list[bytes]) -> Answer:
+    """What a client can make of a stream, up to its first error or unreadable event."""
+    datas, rest = [], b""
+    for chunk in chunks:
+        whole, rest = framing.split(rest + chunk)
+        datas += whole
+    events = []
+    for data in filter(None, [*datas, *framing.split_rest(rest, ended_cleanly=False)]):
+        event = jsontext.loads_or(data)
+        if type(event) is not dict or readback.error_in(event):
+            break
+        events.append(event)
+    return readback.read_answer(readback.assemble(events)).answer if events else Answer()
 
 
 def _content_type(body: str) -> str:

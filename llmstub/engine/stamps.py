@@ -6,6 +6,7 @@ also one that started later, can tell from an id which step it belongs to.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ def _with_bookmark(nonce: str, bookmark: Bookmark) -> str:
     return f"{nonce}{value:0{_FIELD}x}{checksum}"
 
 
+@lru_cache(maxsize=4096)
 def read_bookmark(issued_id: str, agent: str) -> tuple[str, Bookmark] | None:
     """The stamp in an id and what it says, if llmstub issued it for that agent's steps."""
     for run in _HEX_RUN.findall(issued_id[:300]):

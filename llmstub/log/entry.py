@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "agent": (str,),
     "stamp": (str,),
     "held": (list,),
+    "error": (str,),
+    "placed": (dict,),
     "waived": (list,),
 }
 
@@ -51,6 +53,8 @@ class LogEntry:
     warnings: list[Finding] = field(default_factory=list)
     waived: list[Finding] = field(default_factory=list)
     status: int | None = 200
+    error: str | None = None
+    placed: dict[str, Any] | None = None
     next: Any = None
     headers: dict[str, str] = field(default_factory=dict)
     query: str = ""
@@ -83,7 +87,7 @@ class LogEntry:
             keys["position"] = self.position
         if self.rule is not None:
             keys["rule"] = self.rule
-        for key in ("agent", "stamp", "usage", "problems", "warnings", "waived"):
+        for key in ("agent", "stamp", "usage", "problems", "warnings", "waived", "error", "placed"):
             if value := getattr(self, key):
                 keys[key] = value
         if self.status != 200:
@@ -129,15 +133,21 @@ class LogEntry:
         return not self.unread
 
     @property
-    def is_turn(self) -> bool:
-        """Whether it is part of the agent's conversation, unlike a side call or an embedding."""
+    def generates(self) -> bool:
+        """Whether it is a call for a model's answer, unlike an embedding or a broken request."""
         from llmstub.dialects import route_for
 
         route = route_for(self.path)
-        generates = route is not None and route.respond is None
-        if not generates or self.rule is not None:
-            return False
-        return self.conversation is not None and self.conversation.errand is None
+        return route is not None and route.respond is None and self.conversation is not None
+
+    @property
+    def is_turn(self) -> bool:
+        """Whether it is part of the agent's conversation, unlike a side call or a compaction."""
+        conversation = self.conversation if self.generates and self.rule is None else None
+        return conversation is not None and conversation.errand is None
+
+    def without_request(self) -> "LogEntry":
+        return replace(self, headers={}, raw=None, raw_base64=None, held=None, body=None, line=b"")
 
 
 def _check(keys: Any) -> None:

@@ -30,7 +30,7 @@ def serve(
     """Record until stopped."""
     file = ScriptFile(options.out, options.force)
     relay = Relay(options.upstream, file, options.timing, say)
-    server = Server(settings._replace(owns_process=True), loader.from_data({"then": "fail"}), relay)
+    server = Server(settings, loader.from_data({"then": "fail"}), relay)
     address = urlsplit(options.upstream).netloc.replace("localhost", "127.0.0.1")
     if address == urlsplit(server.registry.url).netloc:
         raise UsageError("--upstream is the recorder's own address.")

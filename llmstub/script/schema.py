@@ -166,6 +166,10 @@ class Step(_Written):
     chance: Annotated[float, Field(ge=0, le=1), _NUMBER] | None = None
     optional: bool = False
 
+    @property
+    def fails(self) -> bool:
+        return bool(self.status or self.error or self.fault)
+
     @cached_property
     def captures(self) -> dict[str, Capture]:
         return {

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from llmstub.core.text import printable, shorten
 from llmstub.engine.decide import Decision
-from llmstub.trace import words
+from llmstub.views import words
 
 _BACKLOG = 10_000
 

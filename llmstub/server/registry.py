@@ -83,7 +83,7 @@ class StubRegistry:
                 notes.append("The script is not that of the run to resume, so a new run begins.")
         assert script
         responder = self.responder if files.name == self.settings.name else Responder()
-        stub = StubState(writer, responder, self.settings.owns_process)
+        stub = StubState(writer, responder)
         stub.load(
             loader.with_defaults(script, options),
             cursor,

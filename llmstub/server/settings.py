@@ -21,8 +21,6 @@ class Settings(NamedTuple):
     cors: bool = False
     quiet: bool = True
     detached: bool = False
-    owns_process: bool = False
-    """The process does nothing but serve, so no one else's limits or libraries are at stake."""
     resume: bool = False
     fresh: bool = False
     max_body_mb: int = limits.BODY_MB

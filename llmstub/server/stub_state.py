@@ -11,7 +11,7 @@ from llmstub.core.answer import Failure
 from llmstub.core.credentials import redact_query
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
-from llmstub.core.text import quote
+from llmstub.core.text import quote, shorten
 from llmstub.engine.decide import Decision, Findings, refuse
 from llmstub.engine.plan import Plan, plain_plan
 from llmstub.engine.request import HttpRequest, ParsedRequest, parse_request
@@ -25,6 +25,7 @@ from llmstub.server.responder import Call, Responder
 from llmstub.server.waits import Ending, Waits
 
 _MOST_UNKNOWN_ROUTES = 100
+_LONGEST_ERROR = 10_000
 
 
 class _InFlight(NamedTuple):
@@ -37,13 +38,12 @@ class _InFlight(NamedTuple):
 class StubState:
     script: Script
 
-    def __init__(self, writer: Writer, responder: Responder, owns_process: bool) -> None:
+    def __init__(self, writer: Writer, responder: Responder) -> None:
         self.name = writer.files.name
         self.writer = writer
         self.responder = responder
         self.waits = Waits()
         self.notes_on_start: list[str] = []
-        self._owns_process = owns_process
         self._lock = threading.Lock()
         self._unknown_routes: set[str] = set()
         self._in_flight: dict[Delivery, _InFlight] = {}
@@ -97,7 +97,7 @@ class StubState:
             self.writer.note("route_unknown", self.writer.log.calls, request=description)
 
     def deliver(self, call: Call, channel: Channel) -> Awaitable[Ending]:
-        delivery = Delivery(channel, self.waits, self._owns_process)
+        delivery = Delivery(channel, self.waits, self._note_stall)
         if call.number is not None:
             epoch = self.writer.state.epoch
             self._in_flight[delivery] = _InFlight(epoch, call.number, clock.monotonic())
@@ -124,14 +124,20 @@ class StubState:
             self._note_ending(delivery, ending)
         return ending
 
+    def _note_stall(self, delivery: Delivery) -> None:
+        self._note_progress("stalled", self._in_flight.get(delivery), delivery, None)
+
     def _note_ending(self, delivery: Delivery, ending: Ending) -> None:
-        in_flight = self._in_flight.pop(delivery, None)
-        if in_flight and delivery.took_time and in_flight.epoch == self.writer.state.epoch:
+        self._note_progress("ended", self._in_flight.pop(delivery, None), delivery, ending)
+
+    def _note_progress(
+        self, event: str, in_flight: _InFlight | None, delivery: Delivery, ending: Ending | None
+    ) -> None:
+        state = self.writer.state
+        if in_flight and delivery.plan and in_flight.epoch == state.epoch:
             seconds = round(clock.monotonic() - in_flight.began, 3)
-            facts = {"seconds": seconds, "started": delivery.has_started}
-            self.writer.note(
-                "ended", in_flight.call, how=ending, load=self.writer.state.load, **facts
-            )
+            facts = {"how": ending, "load": state.load, "seconds": seconds, **delivery.sent(ending)}
+            self.writer.note(event, in_flight.call, **facts)
 
     def close(self, unloaded: bool) -> None:
         for delivery in list(self._in_flight):
@@ -183,6 +189,8 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         headers=request.headers,
         query=request.http.query and redact_query(request.http.query),
         raw=request.raw,
+        error=shorten(decision.plan.error.decode(errors="replace"), _LONGEST_ERROR),
+        placed=decision.placed,
         held=request.held,
         unread=not request.is_whole,
     )

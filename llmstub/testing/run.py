@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 from llmstub.core import clock, limits
 from llmstub.core.cursor import Cursor
+from llmstub.core.errors import Unavailable
 from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL
 from llmstub.core.text import count
 from llmstub.dialects import environment
 from llmstub.engine.decide import Decision, Findings, decide, fail_test
 from llmstub.engine.request import ParsedRequest
-from llmstub.engine.select import Selector
 from llmstub.log.files import Files
 from llmstub.log.source import LocalSource
 from llmstub.script.model import Script
@@ -53,8 +53,7 @@ class Job(NamedTuple):
 class CallLimit(Responder):
     """Plays the script for so many calls. It refuses any more, and sets ``is_exceeded``."""
 
-    def __init__(self, max_calls: int, selector: Selector | None = None) -> None:
-        self._selector = selector
+    def __init__(self, max_calls: int) -> None:
         self.is_exceeded = threading.Event()
         self._max_calls = max_calls
         self._calls = 0
@@ -63,7 +62,10 @@ class CallLimit(Responder):
         if request.is_logged and self._calls >= self._max_calls:
             message = f"The command made more than {count(self._max_calls, 'call')} (--max-calls)."
             return fail_test(request, [{"code": "too_many_calls", "message": message}], Findings())
-        return decide(script, cursor, request, self._selector)
+        return self.play(script, cursor, request)
+
+    def play(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
+        return decide(script, cursor, request)
 
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
         self.count(call)
@@ -73,6 +75,14 @@ class CallLimit(Responder):
         self._calls += call.request.is_logged
         if self._calls > self._max_calls:
             self.is_exceeded.set()
+
+
+def note(server: Server, event: str, **facts: object) -> None:
+    """Add an event to the log of a server's own stub, after all that has been sent to it."""
+    writer = server.own.writer
+    server.settle()
+    with suppress(Unavailable):  # The command may have stopped the stub.
+        server.call(lambda: writer.note(event, writer.log.calls, **facts))
 
 
 def command_environment(server: Server, work: WorkFolder) -> dict[str, str]:
@@ -118,6 +128,8 @@ def run(
         env = command_environment(server, work)
         command = work.command(job.command, work.cwd)
         code = _wait(command, env, work.cwd, job.timeout, limit.is_exceeded)
+        timeout = job.timeout if code is None and not limit.is_exceeded.is_set() else None
+        note(server, "exit", who="The command", code=code, timeout=timeout)
     finally:
         server.stop()
     result = _check(server, demands, job.is_scripted) | {"workdir": work.path}

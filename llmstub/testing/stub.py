@@ -24,7 +24,8 @@ from llmstub.server.settings import Settings
 from llmstub.server.verdict import Verdict, judge
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
-from llmstub.trace import check, diff, pairing
+from llmstub.trace import check, diff
+from llmstub.trace.trace import Pair, diffs, pairs
 from llmstub.trace.view import LogView
 from llmstub.trace.waiting import Wait
 from llmstub.views.snapshot import snapshot
@@ -253,9 +254,13 @@ class Stub:
         """What changed between two calls; by default the last two of the conversation."""
         __tracebackhide__ = True
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
+        if (first is None) != (second is None):
+            raise UsageError("Give two call numbers, or none for the last two.")
         self._read_whole(bodies=True)
         try:
-            return diff.compare(*pairing.pick(self._view.entries, first, second))
+            if first is None or second is None:
+                first, second, _ = pairs(self._view.entries, self._view.events())[-1]
+            return next(diffs(self._view.entries, [Pair(first, second)]))
         except Failed as error:
             raise AssertionError(error.message) from None
 

@@ -1,22 +1,19 @@
-"""What changed between two calls, in terms of messages rather than bytes."""
+"""What changed between two calls: in their messages, their tools and their parameters."""
 
-import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Any
 
 from llmstub.core import jsontext, search
-from llmstub.core.conversation import Conversation, Message
+from llmstub.core.conversation import Conversation, Message, Tool
 from llmstub.core.errors import UsageError
-from llmstub.core.text import count, one_line, quote
+from llmstub.core.text import count, one_line, quote, shared_start, shorten
 from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
+from llmstub.engine.echoes import canonical
 from llmstub.log.entry import LogEntry
-from llmstub.trace.cache import first_spoiler
-from llmstub.trace.tool_options import tool_options
 
 
 @dataclass
@@ -119,13 +116,13 @@ def compare(a: LogEntry, b: LogEntry) -> Diff:
     old, new = _conversation(a), _conversation(b)
     # Two calls that go on from the same response can be compared by their own input.
     same_base = old.earlier_turns and old.ids[:1] == new.ids[:1] and new.partial
-    tools = _tool_changes(old, new)
+    tools = tool_changes(old.tools, new.tools)
     diff = Diff(
         a.call,
         b.call,
         partial=(old.partial or new.partial) and not same_base,
         tools=tools,
-        _find_spoiler=lambda: first_spoiler(a, b, tools),
+        _find_spoiler=lambda: _first_spoiler(a, b, tools),
     )
     (old_system, before), (new_system, after) = split_system(old), split_system(new)
     if new.previous_id and new_system == new.instructions and old.instructions is not None:
@@ -133,12 +130,7 @@ def compare(a: LogEntry, b: LogEntry) -> Diff:
         old_system = old.instructions
     if old_system != new_system:
         diff.system = old_system, new_system
-    first, second = parameters_of(a), parameters_of(b)
-    diff.parameters = {
-        key: (first.get(key), second.get(key))
-        for key in first | second
-        if not search.same_json(first.get(key), second.get(key))
-    }
+    diff.parameters = changed_values(parameters_of(a), parameters_of(b))
     if diff.partial and new.partial:
         held = before if new.earlier_turns > old.turn else []
         _align(held, held + after, diff)
@@ -166,10 +158,22 @@ def message_key(message: Message) -> Hashable:
     return message.role, message.text, message.tool_call_id, *calls, *message.attachments
 
 
-@lru_cache(maxsize=4096)
-def canonical(arguments: str) -> str:
-    value = jsontext.loads_or(arguments, search.MISSING)
-    return arguments if value is search.MISSING else json.dumps(value, sort_keys=True)
+# Messages
+
+
+def content_of(message: Message, with_ids: bool = False) -> str:
+    """All of a message as text."""
+    lines = [message.text]
+    for call in message.tool_calls:
+        lines.append(f"{call.name} {call.arguments}" + (f" ({call.id})" if with_ids else ""))
+    lines += [f"[{attachment}]" for attachment in message.attachments]
+    return "\n".join(filter(None, lines))
+
+
+def difference(old: Message, new: Message) -> tuple[str, str]:
+    """Both as text. Ids are shown only if nothing else differs."""
+    with_ids = content_of(old) == content_of(new)
+    return content_of(old, with_ids), content_of(new, with_ids)
 
 
 def _align(before: list[Message], after: list[Message], diff: Diff) -> None:
@@ -233,9 +237,15 @@ def _slot(message: Message, anchor: int) -> Hashable:
     return message.role, message.tool_call_id or anchor
 
 
-def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
-    before = {full_name(tool.namespace, tool.name): tool for tool in old.tools}
-    after = {full_name(tool.namespace, tool.name): tool for tool in new.tools}
+# Tools and parameters
+
+
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    return {full_name(tool.namespace, tool.name): tool for tool in tools}
+
+
+def tool_changes(old: Iterable[Tool], new: Iterable[Tool]) -> dict[str, list[str]]:
+    before, after = by_name(old), by_name(new)
     changes = {
         "added": [name for name in after if name not in before],
         "removed": [name for name in before if name not in after],
@@ -247,11 +257,117 @@ def _tool_changes(old: Conversation, new: Conversation) -> dict[str, list[str]]:
     return {key: names for key, names in changes.items() if names}
 
 
+def changed_values(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    pairs = {key: (old.get(key), new.get(key)) for key in old | new}
+    return {key: pair for key, pair in pairs.items() if not search.same_json(*pair)}
+
+
 def parameters_of(request: LogEntry) -> dict[str, Any]:
     others = spoken_by(request.path, "", {}).parameters_in(request.body)
-    options = tool_options(request)
+    options = _tool_options(request)
     return {
         **others,
         "model": _conversation(request).model,
         **({"tool options": options} if options else {}),
     }
+
+
+def _tool_options(request: LogEntry) -> list[Any]:
+    """What a request says of its tools beside their names, descriptions and schemas."""
+    tools = request.conversation.tools if request.conversation else ()
+    schemas = {id(tool.schema) for tool in tools if tool.schema is not None}
+    texts = {"function", "custom", *(text for t in tools for text in (t.name, t.description))}
+    strict = {tool.name for tool in tools if tool.strict}
+
+    def is_told(key: str, value: Any, name: Any) -> bool:
+        if key == "strict":
+            return not value or (isinstance(name, str) and name in strict)
+        if key in ("name", "type", "description") and isinstance(value, str):
+            return value in texts or key == "name"
+        return value is None or id(value) in schemas
+
+    def rest_of(value: Any) -> Any:
+        """None stands for a value of which nothing is left."""
+        if isinstance(value, list) and value:
+            return [rest for rest in map(rest_of, value) if rest is not None] or None
+        if not (isinstance(value, dict) and value):
+            return value
+        name = value.get("name")
+        untold = {key: rest_of(item) for key, item in value.items() if not is_told(key, item, name)}
+        rest = {key: item for key, item in untold.items() if item is not None}
+        return (rest if name is None else {"name": name, **rest}) if rest else None
+
+    return rest_of(spoken_by(request.path, "", {}).tools_in(request.body)) or []
+
+
+# Whether a provider's prompt cache, filled by one call, can serve the next
+
+
+def _first_spoiler(a: LogEntry, b: LogEntry, changed_tools: dict[str, list[str]]) -> str | None:
+    """The first difference, in the order in which a provider lays a prompt out."""
+    old, new = a.conversation, b.conversation
+    assert old and new
+    if old.model != new.model:
+        return f"the model went from {quote(old.model)} to {quote(new.model)}"
+    if _tools(a) != _tools(b):
+        changes = [f"{how} ({shorten(', '.join(names))})" for how, names in changed_tools.items()]
+        return one_line(f"tools were {' and '.join(changes) or 'changed in options or key order'}")
+    if new.partial or old.partial:
+        return _with_held_history(old, new)
+    before = _to_be_kept(old, new)
+    if new.messages and new.messages[0].role == "system" and not before:
+        return "a system prompt was added"
+    for index, message in enumerate(before):
+        which = "the system prompt" if message.role == "system" else f"message {index}"
+        if index >= len(new.messages):
+            return f"{which} is gone"
+        if _as_sent(message) != _as_sent(new.messages[index]):
+            return f"{which} {_change(message, new.messages[index])}"
+    return None
+
+
+def _to_be_kept(old: Conversation, new: Conversation) -> list[Message]:
+    """Another question, alone or after the same examples, is no edit of the first one."""
+    if not new.turn:
+        return list(takewhile(lambda message: message.role == "system", old.messages))
+    if new.turn != old.turn:
+        return old.messages
+    before = list(old.messages)
+    while before[-1].role == "user":
+        before.pop()
+    return before
+
+
+def _with_held_history(old: Conversation, new: Conversation) -> str | None:
+    first, second = _resent_system(old), _resent_system(new)
+    if first.text != second.text:
+        return f"the system prompt {_change(first, second)}"
+    starts_anew = not (new.partial or new.turn)
+    goes_on = new.earlier_turns > 0 and new.earlier_turns in (old.turn + 1, old.earlier_turns)
+    if starts_anew or goes_on:
+        return None
+    return "the history is left with the provider, where an earlier message may differ"
+
+
+def _resent_system(conversation: Conversation) -> Message:
+    if conversation.instructions is not None:
+        return Message("system", conversation.instructions)
+    first = (message for message in conversation.messages[:1] if message.role == "system")
+    return next(first, Message("system", ""))
+
+
+def _tools(entry: LogEntry) -> str:
+    return jsontext.dumps(spoken_by(entry.path, "", {}).tools_in_prompt(entry.body))
+
+
+def _as_sent(message: Message) -> Hashable:
+    """Unlike in a diff, arguments count as they are spelt, because the model reads them so."""
+    return message.role, message.tool_call_id, content_of(message, with_ids=True)
+
+
+def _change(old: Message, new: Message) -> str:
+    if old.role != new.role:
+        return f"has given its place to one with the role {new.role}"
+    before, after = content_of(old, with_ids=True), content_of(new, with_ids=True)
+    start = max(0, shared_start(before, after) - 30)
+    return f"went from {quote(before[start : start + 90])} to {quote(after[start : start + 90])}"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from llmstub.log.reader import Reader
 from llmstub.log.source import Source
 from llmstub.log.window import Since
-from llmstub.trace.model import Event
 from llmstub.trace.trace import Added, Trace
+from llmstub.trace.turn import Event, Turn
 
 
 class Follower:
@@ -20,7 +20,7 @@ class Follower:
         self.trace = Trace()
         self._events_seen = 0
 
-    def news(self) -> Iterator[Added | Event]:
+    def news(self) -> Iterator[Added | Turn | Event]:
         """What has happened since the last time. ``trace`` holds for it from this call on."""
         events = self.reader.source.events()
         if len(events) < self._events_seen:

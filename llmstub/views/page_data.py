@@ -16,19 +16,16 @@ from llmstub.log.entry import LogEntry
 from llmstub.log.gaps import gaps_in
 from llmstub.log.source import Source
 from llmstub.log.window import Since
-from llmstub.trace import words
+from llmstub.trace.diff import content_of, difference
 from llmstub.trace.follow import Follower
-from llmstub.trace.model import Change, Event, MadeCall, Turn, content_of, difference
-from llmstub.trace.received import error_body, received
 from llmstub.trace.trace import Added
+from llmstub.trace.turn import Change, Event, MadeCall, Turn
+from llmstub.views import words
 
 Json = dict[str, Any]
 
 _REQUESTS_KEPT = 256
-_AS_THEY_ARE = (
-    *("call", "at", "time", "path", "model", "agent", "usage"),
-    *("conversation", "follows", "played", "notes", "problems", "warnings"),
-)
+_OF_THE_LINE = ("call", "at", "time", "path", "agent", "usage", "problems", "warnings")
 _COLOURS = {"lost": "red", "duplicated": "red", "changed": "amber"}
 _MARK_COLOURS = {"kill": "red", "effect": "green", "route_unknown": "amber"}
 
@@ -70,7 +67,7 @@ class PageData:
                 self._requests[item.turn.call] = self._request(item.entry, item.turn.follows)
                 self.items.append(item.turn.call)
                 added.add(item.turn.call)
-            elif item.get("event") != "ended":
+            elif not isinstance(item, Turn) and words.event(item):
                 self.items.append(_mark(item))
         self.items += sorted(self.trace.touched - added)
         self.trace.touched.clear()
@@ -86,12 +83,12 @@ class PageData:
             "marks": [item for item in items if not isinstance(item, int)],
         }
 
-    def _request(self, entry: LogEntry, follows: int | None) -> Json:
+    def _request(self, entry: LogEntry, follows: Turn | None) -> Json:
         """The body as JSON texts. The start that a list shares with ``follows`` is only counted."""
         if type(entry.body) is not dict:
             text = entry.raw if entry.body is None else fastjson.dumps(entry.body).decode()
             return {"text": self.texts.number(text)}
-        earlier = {} if follows is None else self._lists.get(follows, {})
+        earlier = {} if follows is None else self._lists.get(follows.call, {})
         lists: dict[str, list[int]] = {}
         members: list[Any] = []
         for key, value in entry.body.items():
@@ -110,17 +107,22 @@ class PageData:
         return self.texts.number(fastjson.dumps(value).decode())
 
     def _turn(self, turn: Turn) -> Json:
-        got, unsent, ended = received(turn)
+        unsent, ended = words.unsent(turn), words.ended(turn)
         return {
-            **{key: getattr(turn, key) for key in _AS_THEY_ARE},
+            **{key: getattr(turn.line, key) for key in _OF_THE_LINE},
+            "model": turn.model,
+            "conversation": turn.conversation,
+            "follows": turn.follows and turn.follows.call,
+            "played": words.played(turn),
+            "notes": words.notes_on(turn),
             "about": words.about(turn),
             "manner": words.manner_of(turn),
-            "error": self.texts.number(error_body(turn)),
+            "error": self.texts.number(turn.error),
             "ended": ended,
             "outcome": _outcome(turn, ended),
             "badges": _badges(turn),
             "messages": [self._change(change) for change in turn.changes if not change.is_paired],
-            "got": self._answer(got, turn.made_calls),
+            "got": self._answer(turn.got, turn.made_calls),
             "unsent": unsent and self._answer(unsent, []),
             "request": self._requests[turn.call],
         }
@@ -173,27 +175,27 @@ def _badges(turn: Turn) -> list[tuple[str, str]]:
     ]
     if turn.drops_answer:
         badges.append(("answer dropped", "red"))
-    if turn.is_reordered:
+    if turn.reordered:
         badges.append(("reordered", "amber"))
-    badges += [(f"tools {how}", "amber") for how in turn.settings.tool_changes]
-    if turn.follows is not None and turn.settings.parameters:
-        badges.append((f"{count(len(turn.settings.parameters), 'parameter')} changed", "amber"))
+    badges += [(f"tools {how}", "amber") for how in turn.tool_changes]
+    if turn.follows is not None and turn.parameters:
+        badges.append((f"{count(len(turn.parameters), 'parameter')} changed", "amber"))
     if any(made.times > 1 for made in turn.made_calls):
         badges.append(("repeated call", "amber"))
     if any(made.result and made.result.is_error for made in turn.made_calls):
         badges.append(("tool error", "amber"))
-    if (turn.fails and not turn.problems) or turn.waits:
+    if (turn.fails and not turn.line.problems) or turn.waits:
         badges.append((words.manner_of(turn), "red" if turn.fails else "amber"))
     if turn.ending and turn.ending.get("how") != "answered":
         badges.append((words.ENDINGS.get(turn.ending.get("how", ""), "ended"), "amber"))
-    badges += [(problem["code"], "red") for problem in turn.problems]
-    return badges + [(warning["code"], "amber") for warning in turn.warnings]
+    badges += [(problem["code"], "red") for problem in turn.line.problems]
+    return badges + [(warning["code"], "amber") for warning in turn.line.warnings]
 
 
 def _outcome(turn: Turn, ended: str) -> str:
     """What the run ended with, if this was its last call."""
-    if turn.problems:
-        return turn.problems[0]["code"]
+    if turn.line.problems:
+        return turn.line.problems[0]["code"]
     if turn.fails:
         return words.manner_of(turn)
     if not turn.is_answered:

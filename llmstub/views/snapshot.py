@@ -12,9 +12,10 @@ from llmstub.core.errors import Failed
 from llmstub.core.text import one_line, printable
 from llmstub.core.toolcalls import full_name
 from llmstub.log.entry import LogEntry
-from llmstub.trace import words
-from llmstub.trace.model import Change, Event, Turn, content_of, difference
+from llmstub.trace.diff import content_of, difference
 from llmstub.trace.trace import Added, Trace
+from llmstub.trace.turn import Change, Event, Turn
+from llmstub.views import words
 from llmstub.views.labels import Labels
 
 # A text of this length or more is written only the first time.
@@ -31,7 +32,7 @@ def snapshot(entries: Iterable[LogEntry], events: list[Event], scrub: Sequence[s
     lines = []
     for number, calls in enumerate(_in_stable_order(turns, scrub), 1):
         title = f"conversation {number}" if calls[0].conversation else "side calls"
-        whose = f" of the agent {calls[0].agent}" if calls[0].agent else ""
+        whose = f" of the agent {calls[0].line.agent}" if calls[0].line.agent else ""
         lines.append(f"# {title}{whose}")
         for position, turn in enumerate(calls, 1):
             lines += writer.lines(turn, f"{title}, call {position}")
@@ -44,7 +45,7 @@ def _in_stable_order(turns: list[Turn], scrub: Sequence[str]) -> list[list[Turn]
     def by_text(calls: list[Turn]) -> tuple[str, list[str], list[str]]:
         writer = _Writer(Labels(scrub))
         lines = [line for turn in calls for line in writer.lines(turn, "")]
-        return calls[0].agent or "", [line for line in lines if line.startswith("user")], lines
+        return calls[0].line.agent or "", [line for line in lines if line.startswith("user")], lines
 
     conversations: dict[int | None, list[Turn]] = defaultdict(list)
     for turn in turns:
@@ -63,8 +64,9 @@ class _Writer:
     def lines(self, turn: Turn, place: str) -> Iterator[str]:
         self._place = place
         retry = ", a retry" if turn.is_retry else ""
-        yield f"## {place.rpartition(', ')[2]}{retry}: {one_line(self._labels.put_in(turn.path))}"
-        for key, values in sorted(turn.settings.parameters.items()):
+        path = one_line(self._labels.put_in(turn.line.path))
+        yield f"## {place.rpartition(', ')[2]}{retry}: {path}"
+        for key, values in sorted(turn.parameters.items()):
             old, new = ("unset" if value is None else _json(_sorted(value)) for value in values)
             label = self._labels.put_in(f"parameter {key}")
             if key in _NEVER_LABELLED:
@@ -72,15 +74,15 @@ class _Writer:
             elif not self._labels.are_alike(old, new):
                 yield from self._block(label, new)
         for how in ("removed", "reordered"):
-            if names := turn.settings.tool_changes.get(how):
+            if names := turn.tool_changes.get(how):
                 yield from self._block(f"tools {how}", ", ".join(names))
-        for tool in turn.settings.tools:
+        for tool in turn.tools:
             # A name is chosen too, even if it looks like an id.
             name = self._labels.scrubbed(full_name(tool.namespace, tool.name))
             yield from self._block(f"offers {name}", _tool(tool))
         for change in turn.changes:
             yield from self._change(change, turn.only_appends)
-        if turn.is_reordered:
+        if turn.reordered:
             yield "(the earlier messages are in another order)"
         if turn.drops_answer:
             yield "(the last answer is not sent back)"

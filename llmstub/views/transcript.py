@@ -6,12 +6,11 @@ from llmstub.core.answer import Answer
 from llmstub.core.text import count, printable, shared_start, shorten
 from llmstub.log.source import Source
 from llmstub.log.window import Since
-from llmstub.trace import words
-from llmstub.trace.diff import Diff
+from llmstub.trace.diff import Diff, content_of, difference
 from llmstub.trace.follow import Follower
-from llmstub.trace.model import Change, Event, MadeCall, Turn, content_of, difference
-from llmstub.trace.received import error_body, received
 from llmstub.trace.trace import Added
+from llmstub.trace.turn import Change, MadeCall, Turn
+from llmstub.views import words
 
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _MARKS = {"added": "", "lost": "red", "changed": "yellow", "duplicated": "red"}
@@ -59,39 +58,35 @@ class Transcript:
         for item in news:
             if isinstance(item, Added):
                 yield from self._turn(item.turn)
-            elif item.get("event") == "ended":
-                yield from self._late_ending(item)
-            else:
-                yield self._style.paint(f"── {words.event(item)} ──", "cyan")
+            elif isinstance(item, Turn):
+                yield f"{self._style.paint(f'call {item.call}', 'bold')}  {words.ended(item)}"
+                yield from self._sent(item)
+            elif said := words.event(item):
+                yield self._style.paint(f"── {said} ──", "cyan")
 
-    def _late_ending(self, event: Event) -> Iterator[str]:
-        turn = self._follower.trace.turns[event["call"]]
-        got, _, ended = received(turn)
-        yield f"{self._style.paint(f'call {turn.call}', 'bold')}  {ended}"
-        if turn.waits or turn.step.tps:
-            yield from self._answer(got, turn.made_calls, "→", "green")
+    def _sent(self, turn: Turn) -> Iterator[str]:
+        if turn.error and not turn.line.problems:  # A problem has the same words.
+            yield self._style.row("→ body", " ".join(turn.error.split()), "green")
+        yield from self._answer(turn.got, turn.made_calls, "→", "green")
 
     def _turn(self, turn: Turn) -> Iterator[str]:
         style = self._style
-        facts = [turn.at, turn.path, turn.model, turn.played, words.about(turn)]
+        facts = [turn.line.at, turn.line.path, turn.model, words.played(turn), words.about(turn)]
         heading = style.paint(shorten("  ".join(filter(None, facts)), 300), "dim")
         yield style.paint(f"call {turn.call}", "bold") + f"  {heading}"
         for change in turn.changes:
             yield from self._change(change)
-        yield from (style.row("note", note, "yellow") for note in turn.notes)
+        yield from (style.row("note", note, "yellow") for note in words.notes_on(turn))
         if manner := words.manner_of(turn):
             yield style.row("→", manner, "green")
-        if turn.step.body is not None:
-            yield style.row("→ body", error_body(turn), "green")
-        got, unsent, ended = received(turn)
-        yield from self._answer(got, turn.made_calls, "→", "green")
-        if ended:
+        yield from self._sent(turn)
+        if ended := words.ended(turn):
             yield style.row("ended", ended)
-        if unsent:
+        if unsent := words.unsent(turn):
             yield from self._answer(unsent, [], "meant", "dim")
         for kind, colour, findings in (
-            ("problem", "red", turn.problems),
-            ("warning", "yellow", turn.warnings),
+            ("problem", "red", turn.line.problems),
+            ("warning", "yellow", turn.line.warnings),
         ):
             for finding in findings:
                 yield style.row(kind, f"{finding['code']}: {finding['message']}", colour)
@@ -129,4 +124,4 @@ def diff_lines(diff: Diff, style: Style) -> Iterator[str]:
     for mark, messages in groups.items():
         for message in messages:
             yield style.row(f"{mark} {message.role}", content_of(message), _MARKS[mark] or "green")
-    yield from (style.row("note", note, "yellow") for note in words.notes(diff))
+    yield from (style.row("note", note, "yellow") for note in words.notes(diff.tools, diff))

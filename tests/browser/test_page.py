@@ -54,7 +54,8 @@ def report(stub, open_report):
         for said in ("line\n" * 50 + "the needle", "short"):
             go_on(first, history, said)
         chat(first, *history, tools=offering("ls"), model=MARKUP)
-    chat(stub("reply:The end."), *history[:2], user(MARKUP), tools=offering("ls"), model=MARKUP)
+    second = stub("reply:The end.", strict=False)
+    chat(second, *history[:2], user(MARKUP), tools=offering("ls"), model=MARKUP)
     return open_report()
 
 

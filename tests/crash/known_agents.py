@@ -275,6 +275,7 @@ class TwoAlike(Agent):
         for agent in agents:
             if agent in new:
                 agent.history = [user(TASK), answers[agent]]
+                agent.save()
             agent.run()
 
 
@@ -494,7 +495,7 @@ class SuccessClaimed(Agent):
 
 class SuccessClaimedWithItsTime(SuccessClaimed):
     def report(self, call, text):
-        super().report(call, f"{text} at {time.time()}")
+        super().report(call, f"{text} at {time.time_ns()}")
 
 
 class WrittenInPlace(Agent):

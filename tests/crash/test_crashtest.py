@@ -125,7 +125,7 @@ path, runs = json.loads(sys.argv[1])
 again = os.path.exists(mark := os.environ["LLMSTUB_WORKDIR"] + "/id")
 last = open(mark).read() if again else None
 for body in runs[again]:
-    data = json.dumps(body).replace("LAST", last or "").encode()
+    data = json.dumps({"model": "m", **body}).replace("LAST", last or "").encode()
     answer = json.load(http.urlopen(os.environ["OPENAI_BASE_URL"] + path, data))
     open(mark, "w").write(last := answer["id"])
 """

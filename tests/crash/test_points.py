@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from llmstub.crash import globs
-from llmstub.crash.points import Coverage, choose, parse_point
-from llmstub.crash.recording import Recording, Save
+from llmstub.crash.points import Coverage, Save, Saves, choose_saves, parse_point
 
 
 @pytest.mark.parametrize(
@@ -39,12 +38,9 @@ def test_what_differs_in_a_name_becomes_a_star(first, second, glob):
 def test_two_thirds_of_the_saves_go_to_the_files_that_hold_answers():
     def run(extra):
         names = ["chat.db", "chat.db-wal", *["debug.log"] * 20] * 15
-        return Recording(
-            saves=[Save(call, name) for call in (-1, 0) for name in names + extra],
-            files_with_answers=["chat.db"],
-        )
+        return Saves([Save(call, name) for call in (-1, 0) for name in names + extra], ["chat.db"])
 
-    chosen, left_out = choose([run(["only-once"]), run([])], Coverage())
+    chosen, left_out = choose_saves([run(["only-once"]), run([])], Coverage())
     assert Counter(point.glob for point in chosen) == {
         "chat.db": 10,
         "chat.db-wal": 10,

@@ -1,112 +1,16 @@
 """The crash test on agents that are known to be right or wrong.
 
-By default each gets the points that bear on its habit or bug. ALL_POINTS=1 gives each all of them.
+The judge is tested on the recorded logs of all their points. A few are also killed for real.
 """
 
 import os
-import shlex
-import sys
-from pathlib import Path
+from collections import defaultdict
 
 import pytest
 from helpers import codes
+from recordings import HERE, NAMES, crashtest_of, verdicts
 
-from llmstub import tool
-
-AGENT = [sys.executable, "-S", str(Path(__file__).with_name("known_agents.py"))]
-FIRST = tool(
-    "refund",
-    {"order": "A-1"},
-    reasoning="It is late.",
-    reply="I will pay the first of the two orders back now.",
-)
-SECOND = {"tools": [tool("lookup", {"order": "A-2"}), tool("refund", {"order": "A-2"})]}
-REFUNDS = {"steps": [FIRST, SECOND, "reply:Both are refunded."]}
-HELPER = {"when": {"contains": "for another agent"}, "steps": ["tool:lookup", "reply:A-1 is late."]}
-DELEGATING = {"steps": ["tool:delegate", FIRST, "reply:Done."], "agents": {"helper": HELPER}}
-SCRIPTS = {
-    "Summary": {
-        "steps": [FIRST, SECOND, tool("refund", {"order": "A-3"}), "reply:All are refunded."],
-        "rules": [{"when": {"contains": "Summarise"}, "reply": "Two orders are settled."}],
-    },
-    "TwoAtOnce": {"steps": [FIRST, "reply:Done."], "advance": "history"},
-    "SubAgent": DELEGATING,
-    "SubAgentNotResumed": {"steps": ["tool:delegate", *HELPER["steps"], FIRST, "reply:Done."]},
-    "PlannerThenWriter": {"steps": ["reply:Pay A-1.", FIRST, "reply:Done."]},
-    "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
-}
-SCRIPTS |= dict.fromkeys(
-    ("SummaryAndNote", "SummaryInTheTask", "LossSummarised"), SCRIPTS["Summary"]
-)
-SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
-SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
-SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
-SCRIPTS["PaysAfterDelegating"] = DELEGATING
-ALL_POINTS = "ALL_POINTS" in os.environ
-
-
-def crashtest(cli, name, *flags):
-    script = cli.write("script.json", SCRIPTS.get(name, REFUNDS))
-    command = [*AGENT, name]
-    if name == "Service":
-        ready = "http://127.0.0.1:$LLMSTUB_SERVICE_PORT/ready"
-        flags = (*flags, "--service", shlex.join(command), "--ready", ready)
-        command = [*AGENT, "Client"]
-    if ALL_POINTS:
-        flags = (*flags, "--faults")
-    return cli("crashtest", "--script", script, "--jobs", 2, *flags, "--", *command, code=None).json
-
-
-def findings(result):
-    return {point["at"]: codes(point["findings"]) for point in result["points"] if not point["ok"]}
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "IdempotencyKey",
-        "ExampleTurns",
-        "NoteAndContinue",
-        "SlidingWindow",
-        "Summary",
-        "SummaryAndNote",
-        "ClockAndPaths",
-        "FreshContext",
-        "TwoAtOnce",
-        "SubAgent",
-        "SubAgentNotResumed",
-        "PlannerThenWriter",
-        "Sqlite",
-        "Service",
-        "HeldHistory",
-        "Messages",
-        "Contents",
-        "Streaming",
-    ],
-)
-def test_a_correct_agent_passes_every_point(cli, name):
-    few = ["--faults"] if name in ("Streaming", "HeldHistory") else []
-    result = crashtest(cli, name, *([] if ALL_POINTS else ["--saves", 4, *few]))
-    assert (result.get("error"), findings(result)) == (None, {})
-    assert {"waiting", "saving", "after_effect"} <= {point["moment"] for point in result["points"]}
-
-
-# Habits that differ from another agent's at only a few points, with those points.
-HABITS = {
-    "SkillsInAnyOrder": ["1:waiting"],
-    "SummaryInTheTask": ["1:waiting"],
-    "TwoAlike": ["3:waiting"],
-    "WindowOverTheTask": ["1:waiting", "2:waiting"],
-    "OldResultsCleared": ["1:waiting", "2:waiting"],
-    "ContextAfterTask": ["0:waiting", "1:waiting"],
-}
-
-
-@pytest.mark.parametrize("name", HABITS)
-def test_a_habit_is_no_finding(cli, name):
-    result = crashtest(cli, name, *([] if ALL_POINTS else [f"--at={at}" for at in HABITS[name]]))
-    assert (result.get("error"), findings(result)) == (None, {})
-
+from llmstub.crash.findings import WARNINGS
 
 # For each bug: a point that it fails, the findings there, words of the first, and one it passes.
 BUGS = {
@@ -146,6 +50,31 @@ BUGS = {
         ["messages_duplicated"],
         "'Refund the two late orders.' 2 times",
         "start:saving:history.json#1",
+    ),
+    "DatedTaskSentAgain": (
+        "1:waiting",
+        ["messages_duplicated"],
+        "2 times",
+        "start:saving:history.json#1",
+    ),
+    "TaskDoubledInOneText": ("1:waiting", ["messages_duplicated"], "2 times", "2:answered"),
+    "ResultSentTwice": (
+        "1:waiting",
+        ["messages_duplicated"],
+        "two results for one call",
+        "2:answered",
+    ),
+    "SuccessClaimedWithItsTime": (
+        "0:before_effect:1",
+        ["effect_missing"],
+        "happened 1 time",
+        "0:after_effect:1",
+    ),
+    "ThoughtSignatureReplaced": (
+        "1:waiting",
+        ["answer_altered"],
+        "has changed the signature",
+        "0:waiting",
     ),
     "HistoryLost": (
         "1:waiting",
@@ -206,12 +135,64 @@ BUGS = {
     ),
 }
 
+CORRECT = [name for name in NAMES if name not in BUGS]
+
+
+def findings(found):
+    return [each for each in found if each["code"] not in WARNINGS]
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_a_correct_agent_passes_every_point(name):
+    judged = verdicts(name)
+    assert {at: findings(found) for at, found in judged.items() if findings(found)} == {}
+    assert {"waiting", "saving", "after_effect", "cut"} <= {at.split(":")[1] for at in judged}
+
 
 @pytest.mark.parametrize("name", BUGS)
-def test_a_bug_is_found_with_its_code(cli, name):
-    failing, found, words, passing = BUGS[name]
-    result = crashtest(cli, name, *([] if ALL_POINTS else ["--at", failing, "--at", passing]))
-    points = {point["at"]: point for point in result["points"]}
-    assert codes(points[failing]["findings"]) == found
-    assert words in points[failing]["findings"][0]["message"]
-    assert (result["ok"], points[passing]["findings"]) == (False, [])
+def test_a_bug_is_found_with_its_code(name):
+    failing, expected, words, passing = BUGS[name]
+    found = findings(verdicts(name)[failing])
+    assert codes(found) == expected
+    assert words in found[0]["message"]
+    assert findings(verdicts(name)[passing]) == []
+
+
+def test_every_verdict_is_as_it_was():
+    lines = ["# For each agent, the points that have each finding or warning. See recordings.py."]
+    for name in NAMES:
+        points = defaultdict(list)
+        for at, found in verdicts(name).items():
+            for code in codes(found):
+                points[code].append(at.replace("history.json", "h"))
+        lines += [name, *(f"  {code}: {' '.join(at)}" for code, at in sorted(points.items()))]
+    file = HERE / "verdicts.txt"
+    if "UPDATE_VERDICTS" in os.environ:
+        file.write_text("\n".join(lines) + "\n")
+    assert lines == file.read_text().splitlines()
+
+
+# Each of these needs another way to place a call, or to harm an agent.
+KILLED = {
+    "IdempotencyKey": ["0:waiting", "2:answered", "1:before_effect:1"],
+    "SummaryAndNote": ["1:waiting", "2:waiting"],
+    "TwoAtOnce": ["3:waiting"],
+    "TwoAlike": ["3:waiting"],
+    "SubAgent": ["2:waiting"],
+    "PlannerThenWriter": ["1:streaming"],
+    "HeldHistory": ["1:waiting", "1:refused"],
+    "Service": ["1:waiting", "0:saving:history.json#1", "0:cut"],
+    "KeyFromAnUnsavedId": ["0:after_effect:1"],
+    "WrittenInPlace": ["0:saving:history.json#1"],
+    "HistoryLost": ["1:waiting"],
+    "BrokenStreamJoined": ["0:cut"],
+}
+
+
+@pytest.mark.parametrize("name", KILLED)
+def test_a_real_kill_gets_the_recorded_findings(cli, name):
+    points = [f"--at={at}" for at in KILLED[name]]
+    result = cli("crashtest", *points, *crashtest_of(name, cli.folder), code=None).json
+    assert {point["at"]: codes(point["findings"]) for point in result["points"]} == {
+        at: codes(findings(verdicts(name)[at])) for at in KILLED[name]
+    }

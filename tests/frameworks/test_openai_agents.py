@@ -94,7 +94,7 @@ def test_every_kind_of_tool(llmstub, stream, method, advance):
         llmstub.check(all_played=True, fail_on_warning=True)
     assert results(llmstub.requests[-1]) == ["lookup ran", "patch ran", "shell ran", "sql ran"]
     assert (len(llmstub.requests), methods(llmstub)) == (ROUNDS * len(steps), {method})
-    llmstub.wait_for(count=ROUNDS * len(steps), offers_tool="crm.lookup")
+    llmstub.wait_for(count=ROUNDS * len(steps), offers_tool="crm.lookup", since="all")
 
 
 @either_advance

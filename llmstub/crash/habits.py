@@ -1,0 +1,176 @@
+"""What the two unharmed runs show to be normal for an agent. It is learnt once, for every point."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from itertools import takewhile
+
+from llmstub.crash import globs
+from llmstub.crash.placing import Oracle, Place
+from llmstub.crash.run import Call, Run
+from llmstub.engine.echoes import canonical, squeezed
+from llmstub.log.effects import Effect
+from llmstub.trace.diff import changed_values
+from llmstub.trace.parts import Part, parts_of
+
+_CONTEXT_TAG = re.compile(r"\s*<[\w-]*(context|environment|reminder)", re.IGNORECASE)
+
+
+class Habits:
+    """Each is worked out when it is first needed, as most agents need few."""
+
+    def __init__(self, oracle: Oracle, second: Run) -> None:
+        self.oracle = oracle
+        self.runs = oracle.run, second
+        self._places = list(oracle.places.values())
+        self._again = {call.placed.twin: call for call in reversed(second.steps)}
+        self._tasks: dict[Place, set[str]] = {}
+
+    def again(self, place: Place) -> Call:
+        """The same call in the second unharmed run. What differs between the two is noise."""
+        return self._again.get(place.call.number, place.call)
+
+    def _steps(self) -> Iterator[tuple[Call, Call]]:
+        """Each unharmed call with one that goes on from it."""
+        return ((place.previous.call, place.call) for place in self._places if place.previous)
+
+    # Its history
+
+    @cached_property
+    def keeps_a_window(self) -> bool:
+        """Whether it drops old answers as new ones come."""
+        return any(
+            later.placed.after and len(later.returned) <= len(earlier.returned)
+            for earlier, later in self._steps()
+            if earlier.gives_answer and earlier.returned
+        )
+
+    def is_pinned(self, part: Part, place: Place) -> bool:
+        """Whether the conversation of that place sends a part from its first call to its last."""
+        return all(part in each.call.parts for each in self._conversation_of(place))
+
+    @cached_property
+    def stand_ins(self) -> set[str]:
+        """The texts that it puts in the place of old results, to save tokens."""
+        texts = set()
+        for earlier, later in self._steps():
+            changed = {part.slot for part in earlier.parts.of("tool") if part not in later.parts}
+            new = [part for part in later.parts.of("tool") if part not in earlier.parts]
+            texts |= {part.text for part in new if part.slot in changed}
+        return texts
+
+    @cached_property
+    def arguments(self) -> set[str]:
+        """Those that it sends back, which may not be as they were scripted."""
+        calls = (call for place in self._places for call in place.call.tool_calls)
+        return {canonical(call.arguments) for call in calls}
+
+    # Its task
+
+    def tasks(self, place: Place) -> set[str]:
+        """The shapes of the user's tasks so far. Unlike context, these may not come again."""
+        for each in reversed(list(takewhile(lambda p: p not in self._tasks, place.lineage()))):
+            texts = each.call.parts.texts("user")
+            untagged = [shape(text) for text in texts if not _CONTEXT_TAG.match(text)]
+            staying = [text for text in untagged if text not in self._moving_parts]
+            earlier = self._tasks[each.previous] if each.previous else set()
+            self._tasks[each] = earlier.union((staying or list(map(shape, texts)))[-1:])
+        return self._tasks[place]
+
+    @cached_property
+    def _moving_parts(self) -> set[str]:
+        """The user parts that it puts after the latest answer for each request, and never keeps."""
+        moving = set()
+        for earlier, later in self._steps():
+            if later.placed.after > earlier.placed.after:
+                closing = _closing_parts(earlier) & _closing_parts(later)
+                moving |= {text for text in closing if count_shapes(later)[text] == 1}
+        return moving
+
+    # Its conversations
+
+    def _conversation_of(self, place: Place) -> list[Place]:
+        *_, root = place.lineage()
+        places = [root]
+        for each in places:
+            places += each.followers
+        return places
+
+    def caller_of(self, place: Place) -> Place | None:
+        """The call whose tool ran all through this one's conversation, as for a sub-agent."""
+        numbers = [each.call.number for each in self._conversation_of(place)]
+        for parent in reversed(self._places):
+            is_tool_step = parent.call.turn.answer.calls and parent.followers
+            is_before = is_tool_step and parent.call.number < min(numbers)
+            if is_before and parent.followers[0].call.number > max(numbers):
+                return parent
+        return None
+
+    def doubles_of(self, place: Place) -> list[Place]:
+        """The places at which conversations ask the same as here, with this one."""
+        own = self.oracle.by_agent[place.call.placed.agent]
+        return [
+            each for each in own if each.position == place.position and each.words == place.words
+        ]
+
+    @cached_property
+    def stolen(self) -> set[Place]:
+        """The side calls that took a tool step. They could do nothing with it."""
+        if not any(call.tools for call in self.oracle.run.calls):
+            return set()
+        return {p for p in self._places if p.call.turn.answer.calls and not p.call.tools}
+
+    # Its settings and effects
+
+    @cached_property
+    def noisy_parameters(self) -> set[str]:
+        pairs = ((place.call.parameters, self.again(place).parameters) for place in self._places)
+        return {path for pair in pairs for path in changed_values(*pair)}
+
+    @cached_property
+    def refusals(self) -> set[str]:
+        """The codes of the warnings that it has unharmed."""
+        return {found["code"] for run in self.runs for line in run.lines for found in line.warnings}
+
+    def name_of(self, effect: Effect) -> str:
+        """An effect's name may hold an id that is new in every run, as ``orders/8f3a/refund``."""
+        stable, patterns = self._effect_names
+        if effect.name in stable:
+            return effect.name
+        return next((glob for glob in patterns if globs.matches(glob, effect.name)), effect.name)
+
+    @cached_property
+    def _effect_names(self) -> tuple[set[str], list[str]]:
+        first, second = ({each.effect.name for each in run.effects} for run in self.runs)
+        return first & second, sorted(
+            set(globs.generalise(first - second, second - first).values())
+        )
+
+
+@lru_cache(maxsize=256)
+def shape(text: str) -> str:
+    """A task that is sent again may have another time in it."""
+    return re.sub(r"\d+", "0", squeezed(text))
+
+
+def half(text: str) -> str:
+    """One half of a text that is the same twice over, or else nothing."""
+    first = text[: len(text) // 2]
+    return first if first + first == text else ""
+
+
+def count_shapes(call: Call) -> Counter[str]:
+    """How often a call has each user part, also twice within one text."""
+    counts: Counter[str] = Counter()
+    for text in map(shape, call.parts.texts("user")):
+        counts[text] += 1
+        if half(text):
+            counts[half(text)] += 2
+    return counts
+
+
+def _closing_parts(call: Call) -> set[str]:
+    closing = takewhile(lambda message: message.role != "assistant", reversed(call.messages))
+    parts = (part for message in closing for part in parts_of(message))
+    return {shape(part.text) for part in parts if part.role == "user"}

@@ -1,0 +1,183 @@
+"""The first unharmed run as the oracle: where each call of another run belongs in it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from llmstub.core.conversation import Conversation, Message
+from llmstub.crash.run import Call, Placed, Run
+from llmstub.engine import history
+from llmstub.engine.echoes import quotes_answer
+from llmstub.script.model import Script
+from llmstub.script.sequence import StepSequence
+from llmstub.trace.parts import parts_of
+from llmstub.trace.turn import Turn
+
+
+@dataclass(eq=False)
+class Place:
+    """A call of the first unharmed run that played a step."""
+
+    call: Call
+    previous: "Place | None" = None
+    """The one before it in its conversation, also across a summary."""
+    followers: list["Place"] = field(default_factory=list)
+    restarts_at: int = 0
+    """If it went on with none of its answers, the position after the last of them."""
+
+    @property
+    def position(self) -> int:
+        return self.call.placed.position or 0
+
+    @cached_property
+    def words(self) -> set[str]:
+        return words_of(self.call.messages, "system", "user")
+
+    def lineage(self) -> Iterator["Place"]:
+        """This place, and then each one before it."""
+        place: Place | None = self
+        while place:
+            yield place
+            place = place.previous
+
+
+def words_of(messages: Iterable[Message], *roles: str) -> set[str]:
+    parts = (part for message in messages if message.role in roles for part in parts_of(message))
+    return {word for part in parts for word in part.text.split()}
+
+
+class Oracle:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.places: dict[int, Place] = {}
+        """By their calls' numbers."""
+        self.by_agent: dict[str, list[Place]] = defaultdict(list)
+        for call in run.steps:
+            place = self.places[call.number] = Place(call)
+            self._link(place)
+            self.by_agent[call.placed.agent].append(place)
+
+    def _link(self, place: Place) -> None:
+        turn, placed = place.call.turn, place.call.placed
+        before = turn.follows
+        while before and before.call not in self.places:
+            before = before.follows
+        place.previous = self.places[before.call] if before else None
+        own = self.by_agent[placed.agent]
+        # After a summary or a refusal, an agent may go on with none of its answers.
+        if own and not placed.after and (turn.summary or self._was_refused_after(own[-1], turn)):
+            place.previous, place.restarts_at = own[-1], own[-1].position + 1
+        if place.previous:
+            place.previous.followers.append(place)
+
+    def _was_refused_after(self, place: Place, turn: Turn) -> bool:
+        between = map(self.run.by_number.get, range(place.call.number + 1, turn.call))
+        refused = (call for call in between if call and call.entry.rule is None)
+        return any(call.placed.after == place.position + 1 for call in refused)
+
+
+class _Summary(NamedTuple):
+    number: int
+    placed: Placed
+    rule: int
+    words: set[str]
+
+
+class Placer:
+    """Places the calls of one run as they come. With no oracle, it is the first unharmed run."""
+
+    def __init__(self, script: Script, oracle: Oracle | None) -> None:
+        self._script = script
+        self._oracle = oracle
+        self.has_oracle = oracle is not None
+        self.plays: Counter[tuple[str, int | None]] = Counter()
+        """How often each agent has played each position."""
+        self.ended: set[int | None] = set()
+        """The twins of the calls that have run their course with no harm done to them."""
+        self._summaries: list[_Summary] = []
+        self._words: dict[str, set[str]] = {}
+        """By an answer's stamp, what the user had said by then."""
+
+    def locate(self, conversation: Conversation, sequence: StepSequence, life: int) -> Placed:
+        """Where a call stands, going by the answers that it carries."""
+        placed = Placed(
+            life, sequence.agent, history.position_after_answers(sequence, conversation) or 0
+        )
+        summary = None if placed.after else self._early_summary(conversation, sequence.agent)
+        return (
+            placed._replace(after=summary.placed.after, summary=summary.number)
+            if summary
+            else placed
+        )
+
+    def _early_summary(self, conversation: Conversation, agent: str) -> _Summary | None:
+        """The call that got the summary in this request, if the unharmed run made none there.
+
+        What an agent adds when it resumes can fill its window sooner.
+        """
+        for summary in reversed(self._summaries):
+            is_own = summary.placed.agent == agent
+            if is_own and history.quotes_rule(self._script, summary.rule, conversation):
+                unharmed = self._places_of(agent)
+                is_usual = any(place.restarts_at == summary.placed.after for place in unharmed)
+                return None if is_usual else summary
+        return None
+
+    def _places_of(self, agent: str) -> list[Place]:
+        return self._oracle.by_agent[agent] if self._oracle else []
+
+    def twin(self, conversation: Conversation, placed: Placed) -> Place | None:
+        """The unharmed call whose step a call gets."""
+        own = self._places_of(placed.agent)
+        found = [place for place in own if place.call.placed.after == placed.after]
+        if not placed.after:
+            ended = (place.position for place in own if place.call.number in self.ended)
+            reached = max(ended, default=-1) + 1
+            found = [place for place in found if _may_restart(place, conversation, reached)]
+        elif not found:
+            # A resumed agent may skip its summary, or ask once more after the last answer.
+            found = [place for place in own if place.restarts_at == placed.after]
+            found = found or [place for place in own if place.position == placed.after - 1]
+        if len(found) > 1:
+            words = self._user_words(conversation, placed) | words_of(
+                conversation.messages, "system"
+            )
+            found = _most_similar(found, words)
+        latest_restart = max((place.restarts_at for place in found), default=0)
+        found = [place for place in found if place.restarts_at == latest_restart]
+        open_places = [place for place in found if place.call.number not in self.ended]
+        return next(iter(open_places or found[-1:]), None)
+
+    def note(
+        self, number: int, conversation: Conversation, placed: Placed, rule: int | None, stamp: str
+    ) -> None:
+        """Take in a call that has been logged."""
+        self.plays[placed.agent, placed.position] += 1
+        words = self._words[stamp] = self._user_words(conversation, placed)
+        if rule is not None and placed.life and placed.after:
+            self._summaries.append(_Summary(number, placed, rule, words))
+
+    def _user_words(self, conversation: Conversation, placed: Placed) -> set[str]:
+        """Also those that the provider holds, or that a summary stands for."""
+        words = words_of(conversation.messages, "user")
+        for stamp, held in self._words.items() if conversation.previous_id else ():
+            if stamp and stamp in conversation.previous_id:
+                words |= held
+        return words.union(
+            *(each.words for each in self._summaries if each.number == placed.summary)
+        )
+
+
+def _may_restart(place: Place, conversation: Conversation, reached: int) -> bool:
+    summary = place.call.turn.summary if place.restarts_at else None
+    holds_summary = summary is None or quotes_answer(conversation, summary.step, summary.answer)
+    return place.restarts_at <= reached and holds_summary
+
+
+def _most_similar(places: Sequence[Place], words: set[str]) -> list[Place]:
+    """Those whose system and user parts share the most words with a request's."""
+    scores = [len(words & place.words) / max(1, len(words | place.words)) for place in places]
+    best = max(scores)
+    return [place for place, score in zip(places, scores, strict=True) if score == best]

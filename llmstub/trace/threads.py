@@ -1,0 +1,150 @@
+"""Which call follows which, also where conversations interleave and begin with the same words."""
+
+from collections import OrderedDict, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llmstub.core.conversation import Conversation
+from llmstub.engine.echoes import quotes_answer
+from llmstub.log.entry import LogEntry
+from llmstub.log.spool import Spool
+from llmstub.trace.diff import message_key, split_system
+from llmstub.trace.turn import Turn
+
+_REMEMBERED = 256
+
+
+class _Outline(NamedTuple):
+    """A request in brief. Each text is a hash, so that many conversations can be kept."""
+
+    system: int
+    messages: list[int]
+    opening: int | None
+    answers: int
+
+    def extends(self, old: "_Outline") -> bool:
+        return bool(old.messages) and self.messages[: len(old.messages)] == old.messages
+
+
+@dataclass
+class _Tip:
+    """The latest call of a conversation."""
+
+    turn: Turn
+    outline: _Outline
+    entry: LogEntry | int
+    """Once another conversation has had a call, this is its index in the spool."""
+
+
+class _Fit(NamedTuple):
+    """How well a request goes on from a tip. An earlier field outweighs all later ones."""
+
+    has_its_ids: bool = False
+    has_all_its_messages: bool = False
+    closeness: int = 0
+    """1 if it has just one answer more; or, with some messages gone, how many are left."""
+    has_its_system_prompt: bool = False
+    length: int = 0
+
+
+class Threads:
+    def __init__(self) -> None:
+        self.interrupted_before = -1
+        """The first call after the latest kill or restart."""
+        self._count = 0
+        self._tips: OrderedDict[int, _Tip] = OrderedDict()
+        self._spool = Spool()
+        self._side_calls: deque[Turn] = deque(maxlen=_REMEMBERED)
+        self._latest_step: dict[str | None, int] = {}
+
+    def link(self, turn: Turn, entry: LogEntry) -> LogEntry | None:
+        """Give a call its place, and return the request that it follows."""
+        conversation = entry.conversation
+        assert conversation
+        # A call that a rule failed is still its conversation's, which will most likely retry it.
+        is_side_call = not (entry.is_turn or turn.fails)
+        outline = _outline(conversation)
+        tip = self._best_tip(entry, conversation, outline, is_side_call)
+        turn.opening, before = outline.opening, None
+        if tip:
+            turn.follows, before = tip.turn, tip.entry
+        if is_side_call:
+            self._side_calls.append(turn)
+        else:
+            self._find_summary(turn, conversation)
+            self._make_tip(_Tip(turn, outline, entry))
+        return self._spool[before] if isinstance(before, int) else before
+
+    def _find_summary(self, turn: Turn, conversation: Conversation) -> None:
+        if turn.line.position is None:
+            return
+        latest = self._latest_step.get(turn.line.agent)
+        self._latest_step[turn.line.agent] = turn.call
+        for side_call in self._side_calls:
+            is_since = latest is not None and side_call.call > latest
+            if is_since and quotes_answer(conversation, side_call.step, side_call.answer):
+                turn.summary = side_call
+
+    def _make_tip(self, tip: _Tip) -> None:
+        number = tip.turn.follows and tip.turn.follows.conversation
+        if not number:
+            number = self._count = self._count + 1
+        tip.turn.conversation = number
+        self._tips.pop(number, None)
+        latest = next(reversed(self._tips.values()), None)
+        if latest and isinstance(latest.entry, LogEntry):
+            latest.entry = self._spool.append(latest.entry)
+        self._tips[number] = tip
+        if len(self._tips) > _REMEMBERED:
+            self._tips.popitem(last=False)
+
+    def _best_tip(
+        self, entry: LogEntry, conversation: Conversation, outline: _Outline, is_side_call: bool
+    ) -> _Tip | None:
+        """Of those that fit equally well, it is the latest."""
+        ids = " ".join(conversation.ids[-_REMEMBERED:])
+        best, best_fit = None, None
+        for tip in self._tips.values():
+            # Only a call that played a step is known to be one agent's.
+            are_steps = entry.position is not None and tip.turn.line.position is not None
+            if are_steps and tip.turn.line.agent != entry.agent:
+                continue
+            if is_side_call and not outline.extends(tip.outline):
+                continue
+            fit = self._fit(tip, outline, conversation, ids)
+            if fit and (best_fit is None or fit >= best_fit):
+                best, best_fit = tip, fit
+        return best
+
+    def _fit(self, tip: _Tip, new: _Outline, conversation: Conversation, ids: str) -> _Fit | None:
+        old, stamp = tip.outline, tip.turn.line.stamp
+        has_ids = bool(stamp) and stamp in ids
+        same_system = old.system == new.system
+        is_before_restart = tip.turn.call < self.interrupted_before
+        was_cut_off = is_before_restart or not tip.turn.is_answered
+        if conversation.partial:
+            return _Fit(has_ids, False, conversation.earlier_turns == old.answers + 1, same_system)
+        if not new.answers:
+            # It starts anew, unless it repeats one that was cut off, or adds to one.
+            # The client of a call that is still held cannot be the one that sends it again.
+            is_held = tip.turn.waits and not (tip.turn.ending or is_before_restart)
+            if was_cut_off and old.opening == new.opening and not is_held:
+                return _Fit(False, old.messages == new.messages, 0, same_system)
+            is_longer = len(new.messages) > len(old.messages) and new.extends(old)
+            return _Fit(False, True, 0, same_system) if is_longer else None
+        if new.extends(old):
+            is_next = new.answers > old.answers or was_cut_off
+            return _Fit(has_ids, True, is_next, same_system, len(old.messages))
+        if new.messages[:-1] == old.messages[:-1] and not (was_cut_off or has_ids):
+            return None  # It is another question after the same examples.
+        shared = len(set(old.messages).intersection(new.messages))
+        if shared or has_ids or (same_system and is_before_restart):
+            return _Fit(has_ids, False, shared, same_system)
+        return None
+
+
+def _outline(conversation: Conversation) -> _Outline:
+    system, messages = split_system(conversation)
+    keys = [hash(message_key(message)) for message in messages]
+    users = (key for key, message in zip(keys, messages, strict=True) if message.role == "user")
+    return _Outline(hash(system), keys, next(users, None), conversation.turn)

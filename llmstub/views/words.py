@@ -1,0 +1,145 @@
+"""The few words that the console and the views of a run all use."""
+
+from typing import TYPE_CHECKING, Any
+
+from llmstub.core import jsontext
+from llmstub.core.answer import Answer
+from llmstub.core.text import count, shorten
+from llmstub.script.resolved import ResolvedStep
+from llmstub.script.schema import Step
+
+if TYPE_CHECKING:
+    from llmstub.trace.diff import Diff
+    from llmstub.trace.turn import Turn
+
+ENDINGS = {
+    "answered": "answered",
+    "client_left": "the client hung up",
+    "dropped": "dropped when the stub stopped",
+}
+FAULTS = {
+    "reset": "the connection was reset",
+    "cut": "the connection was cut",
+    "truncate": "the body ended too soon",
+    "malformed": "what came next was not JSON",
+    "empty": "with an empty body",
+    "error_in_200": "with an error in place of the answer",
+}
+
+
+def manner(step: Step) -> str:
+    """All that a step does beside its answer: waits, errors and faults."""
+    words = [] if step.hang is None else [f"hang {step.hang:g} s"]
+    keys = {"hold": step.hold, "status": step.status, "error": step.error, "fault": step.fault}
+    words += [f"{key} {value}" for key, value in keys.items() if value is not None]
+    if step.after is not None and words:
+        words[-1] += f" after {count(step.after, 'piece')}"
+    if step.finish_reason:
+        words.append(f"finish_reason {step.finish_reason}")
+    if step.refusal is not None:
+        words.append("refusal")
+    return ", ".join(words)
+
+
+def manner_of(turn: "Turn") -> str:
+    status = "" if turn.line.status == 200 else f"status {turn.line.status}"
+    return manner(turn.step) or status or turn.errand or ""
+
+
+def played(turn: "Turn") -> str:
+    """Which step or rule a call got, as ``step 2``."""
+    if turn.line.rule is not None:
+        return f"rule {turn.line.rule + 1}"
+    return "" if turn.line.index is None else f"step {turn.line.index + 1}"
+
+
+def about(turn: "Turn") -> str:
+    """How a call stands to those before it."""
+    facts = [f"agent {turn.line.agent}"] if turn.line.agent else []
+    if turn.conversation is None:
+        facts.append("side call")
+    if turn.follows and turn.is_retry:
+        facts.append(f"the same messages as call {turn.follows.call}")
+    elif turn.follows:
+        facts.append(f"{turn.kept} kept from call {turn.follows.call}")
+    elif turn.conversation and turn.conversation > 1:
+        facts.append(f"starts conversation {turn.conversation}")
+    return ", ".join(facts)
+
+
+def notes_on(turn: "Turn") -> list[str]:
+    if not turn.follows:
+        return []
+    said = notes(turn.tool_changes, turn)
+    if turn.drops_answer:
+        said.append(f"the answer to call {turn.follows.call} is not sent back")
+    return said
+
+
+def notes(tools: dict[str, list[str]], diff: "Diff | Turn") -> list[str]:
+    """What changed beside the messages."""
+    said = [f"tools {how}: {', '.join(names)}" for how, names in tools.items()]
+    for key, (old, new) in diff.parameters.items():
+        said.append(f"{key}: {jsontext.brief(old)} → {jsontext.brief(new)}")
+    if diff.reordered:
+        said.append("the kept messages are in another order")
+    if diff.partial:
+        said.append("the history is left with the provider, so only this call's own input is seen")
+    return said
+
+
+def ended(turn: "Turn") -> str:
+    """How a call ended, unless it was simply answered at once."""
+    ending = turn.ending
+    if ending is None:
+        return "" if turn.is_delivered else "not yet, or the stub was killed"
+    said = f"{ENDINGS.get(ending.get('how', ''), 'ended')} after {ending.get('seconds', 0):g} s"
+    if not turn.is_delivered:
+        return f"{said}, partway through the answer" if ending.get("started") else said
+    return FAULTS.get(turn.step.fault or "", "with an error") if turn.fails else said
+
+
+def unsent(turn: "Turn") -> Answer | None:
+    """The whole answer, if the agent got less."""
+    has_answer = turn.answer.text or turn.answer.calls
+    return turn.answer if has_answer and not turn.is_answered else None
+
+
+def step(resolved: ResolvedStep) -> str:
+    """A played step on one line."""
+    answer = resolved.answer
+    words = [manner(resolved.step)]
+    if answer.text:
+        words.append(f"reply {shorten(answer.text, 100)}")
+    words += [f"tool {call.name} {shorten(call.arguments, 100)}" for call in answer.calls[:5]]
+    return ", ".join(filter(None, words)) or "an empty reply"
+
+
+def event(happened: dict[str, Any]) -> str:
+    """It is empty for one that is not worth a line."""
+    kind = happened.get("event")
+    if kind in ("crashtest", "outcome") or (kind == "exit" and happened["code"] == 0):
+        return ""
+    if kind == "exit":
+        how = "was killed" if happened["code"] is None else f"exited with code {happened['code']}"
+        return f"{happened['who'].lower()} {how}"
+    if kind == "route_unknown":
+        return f"{happened.get('request')} got a 404"
+    if kind == "effect":
+        key = f" with the key {happened['key']}" if happened.get("key") else ""
+        return shorten(f"effect {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300)
+    if kind == "kill":
+        how = f"{happened.get('signal')} sent" if happened.get("was_running") else "it had ended"
+        return f"crash test at {happened.get('point')}: {how}"
+    if kind == "removed":
+        return "lines were removed from the log"
+    if kind == "restart":
+        return "started again"
+    if kind in ("finding", "warning"):
+        return f"{kind} {happened.get('code')}: {happened.get('message')}"
+    steps = count(happened.get("steps", 0), "step")
+    if kind == "load":
+        return f"script loaded ({steps})"
+    if happened.get("resumed"):
+        return "stub restarted and resumed"
+    return f"stub {'restarted' if happened['call'] else 'started'} ({steps})"
