@@ -161,7 +161,7 @@ def _snapshot(args: Args) -> int:
     if not os.path.exists(args.check):
         error = f"There is no snapshot {args.check} yet."
         return output.result(result | {"ok": False, "error": error, "hint": "--update writes it."})
-    saved = files.decode(Path(args.check).read_bytes(), args.check)
+    saved = files.decoded(Path(args.check).read_bytes(), args.check)
     if changes := changes_from(saved, text, args.check):
         error = f"This run differs from its snapshot.\n{changes}"
         hint = "If that is meant, add --update. --scrub REGEX hides what differs in every run."

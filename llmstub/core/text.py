@@ -1,12 +1,18 @@
 """Other people's text, made fit for a message or a terminal."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable, Sequence
 
 # A terminal acts on control characters and direction overrides, and lone surrogates cannot be
 # encoded. Newline and tab are left to the caller.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def decode(raw: bytes) -> str:
+    """UTF-8, 16 or 32, with or without a byte order mark. Other bytes raise UnicodeDecodeError."""
+    return raw.decode(json.detect_encoding(raw))
 
 
 def printable(text: str) -> str:

@@ -1,20 +1,13 @@
 """Reading a YAML or JSON file as people really save it."""
 
-import codecs
 import json
 import os
 from typing import Any
 
 from llmstub.core import limits
 from llmstub.core.errors import ScriptError, reason
+from llmstub.core.text import decode
 from llmstub.script.document import Document, Path, json_lines
-
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_file(path: str, limit: int = limits.SCRIPT_BYTES) -> Document:
@@ -36,8 +29,20 @@ def parse(raw: bytes, origin: str, limit: int = limits.SCRIPT_BYTES) -> Document
     return parse_text(text_of(raw, origin), origin)
 
 
+def decoded(raw: bytes, origin: str) -> str:
+    try:
+        return decode(raw)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        byte = error.object[error.start]
+        raise ScriptError(
+            f"{origin}, line {line}: the byte {byte:#x} is not {error.encoding}.",
+            "Save the file as UTF-8.",
+        ) from None
+
+
 def text_of(raw: bytes, origin: str) -> str:
-    return decode(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return decoded(raw, origin).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def parse_text(text: str, origin: str, foreign: bool = False) -> Document:
@@ -57,20 +62,6 @@ def parse_text(text: str, origin: str, foreign: bool = False) -> Document:
     from llmstub.script.yamlfile import parse_yaml
 
     return parse_yaml(text, origin, foreign)
-
-
-def decode(raw: bytes, origin: str) -> str:
-    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), None)
-    if encoding is None and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        return raw.decode(encoding or "utf-8").lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ScriptError(
-            f"{origin}, line {line}: the byte {raw[error.start]:#x} is not {error.encoding}.",
-            "Save the file as UTF-8.",
-        ) from None
 
 
 def _parse_json(text: str, origin: str) -> Document:
