@@ -1,15 +1,13 @@
 """A request's bytes as something to log and to answer. No input makes it raise."""
 
 import codecs
-import io
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from llmstub import dialects
-from llmstub.core import fastjson, limits
+from llmstub.core import fastjson, limits, unpack
 from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.credentials import redact_headers, redact_keys
 from llmstub.core.errors import BadRequest
@@ -165,20 +163,14 @@ def too_large(limit: int) -> Rejection:
 def _decompress(data: bytes, encoding: str, limit: int) -> bytes:
     if encoding == "identity":
         return data
-    if encoding not in ("gzip", "x-gzip", "deflate"):
+    if encoding not in unpack.ZLIB_ENCODINGS:
         message = f"The content encoding {shorten(encoding, 40)} is not read; gzip and deflate are."
         raise BadRequest(message, status=415)
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # The 32 accepts either header.
-    plain = io.BytesIO()  # Unpacked in one go, the body would be in memory twice.
     try:
-        for start in range(0, len(data), 1024):
-            plain.write(inflater.decompress(data[start : start + 1024]))
-            if plain.tell() > limit:
-                raise BadRequest(too_large(limit).message, status=413)
-            if inflater.unused_data:
-                break
-    except zlib.error as error:
+        return unpack.unpack(data, encoding, limit, strict=True)
+    except unpack.TooLarge:
+        raise BadRequest(too_large(limit).message, status=413) from None
+    except unpack.NotWhole:
+        raise BadRequest(f"The request body is not one whole {encoding} stream.") from None
+    except unpack.Damaged as error:
         raise BadRequest(f"The request body is not valid {encoding}: {error}.") from None
-    if not inflater.eof or inflater.unused_data:
-        raise BadRequest(f"The request body is not one whole {encoding} stream.")
-    return plain.getvalue()

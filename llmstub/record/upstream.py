@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from llmstub.core import jsontext, limits
+from llmstub.core import jsontext, limits, unpack
 from llmstub.core.conversation import Conversation
 from llmstub.core.text import quote
 from llmstub.dialects.base import Dialect, Json
 from llmstub.dialects.framing import Framing
 from llmstub.dialects.readback import DONE
 from llmstub.dialects.reading import NO_STOP_REASON
-from llmstub.record import unpack
 from llmstub.record.failures import failed_call, failed_stream
 from llmstub.record.steps import UNREADABLE, Recorded, Step, step_of
 from llmstub.script.resolved import logged_step

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from llmstub.core import jsontext
+from llmstub.core import jsontext, unpack
 from llmstub.core.conversation import Conversation
 from llmstub.core.credentials import secrets_of
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import route_for
 from llmstub.dialects.base import Route, Target
-from llmstub.record import unpack
 from llmstub.record.formats.source import LIMIT, Unreadable, too_large
 from llmstub.record.steps import UNREADABLE, Recorded
 from llmstub.record.unscripted import no_step_for

@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from llmstub.core import jsontext, limits
+from llmstub.core import jsontext, limits, unpack
 from llmstub.core.errors import ScriptError
 from llmstub.dialects.shapes import Json, objects
-from llmstub.record import unpack
 from llmstub.script import files
 
 LIMIT = limits.BODY_MB * limits.MB
