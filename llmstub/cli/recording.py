@@ -27,9 +27,9 @@ def _record(args: Args) -> int:
     if not args.upstream or not (args.name or args.out):
         raise UsageError("record needs --name and --upstream.", f"As in: {RECORD.example}")
     upstream = checked_upstream(args.upstream)
-    settings = choosing.settings(args, fresh=args.fresh, detached=bool(args.detach))
+    settings = choosing.settings(args, fresh=args.fresh, detached=args.detach)
     out = args.out or os.path.join("steps", f"{settings.name}.yaml")
-    options = recorder.Options(upstream, out, bool(args.force), bool(args.timing))
+    options = recorder.Options(upstream, out, args.force, args.timing)
     if args.detach:
         recorder.detach(settings, options, output.emit)
     else:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 _SURROGATE = "[\ud800-\udfff]"
@@ -37,6 +38,15 @@ def _finite(text: str) -> float:
     if not math.isfinite(number):
         raise ValueError(f"{text[:40]} is not a JSON number")
     return number
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy in which every string is changed, keys too."""
+    if isinstance(value, dict):
+        return {with_texts(key, change): with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def kind_of(value: Any) -> str:

@@ -107,7 +107,6 @@ Code = Literal[
 ERRORS: tuple[str, ...] = get_args(ErrorKind)
 FAULTS: tuple[str, ...] = get_args(FaultKind)
 QUIRKS: tuple[str, ...] = get_args(Quirk)
-FINISH_REASONS: tuple[str, ...] = get_args(FinishReason)
 ROLES: tuple[str, ...] = get_args(Role)
 PROVIDER_CODES: tuple[str, ...] = get_args(ProviderCode)
 CODES: tuple[str, ...] = get_args(Code)

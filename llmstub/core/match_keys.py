@@ -2,18 +2,34 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from llmstub.core import jsontext
 from llmstub.core.credentials import is_credential
 from llmstub.core.errors import UsageError
-from llmstub.core.kinds import ROLES
+from llmstub.core.kinds import ROLES, Role
 from llmstub.core.text import quote, shorten, suggest
 
+Texts = str | list[str]
+
+# Each key, with the type that a script may give it.
+KEYS: dict[str, Any] = {
+    "contains": Texts,
+    "not_contains": Texts,
+    "regex": Texts,
+    "field": Texts | dict[str, Any],
+    "header": Texts | dict[str, str],
+    "offers_tool": Texts,
+    "model": str,
+    "path": str,
+    "agent": str,
+    "role": Role,
+    "has_tools": bool,
+    "latest": bool,
+}
+LISTS = {key for key, kind in KEYS.items() if list[str] in get_args(kind)}
+FLAGS = {key for key, kind in KEYS.items() if kind is bool}
 TEXT_KEYS = ("contains", "not_contains", "regex")
-LISTS = (*TEXT_KEYS, "field", "header", "offers_tool")
-FLAGS = ("has_tools", "latest")
-KEYS = (*LISTS, "model", "path", "agent", "role", *FLAGS)
 
 
 class BadMatch(UsageError):

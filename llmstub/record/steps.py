@@ -1,13 +1,14 @@
 """From an answer to the step that answers the same. No I/O."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llmstub.core.answer import Answer, Usage, usual_finish
 from llmstub.core.conversation import ToolCall
 from llmstub.core.credentials import REDACTED, redact_keys, redact_text
 from llmstub.core.errors import BadRequest
+from llmstub.core.jsontext import with_texts
 from llmstub.core.text import one_line, shorten
 from llmstub.core.toolcalls import full_name
 
@@ -36,7 +37,7 @@ class Recorded(NamedTuple):
 
     def without(self, secrets: Sequence[str]) -> "Recorded":
         left_out = scrubbed(list(self.left_out), secrets)
-        step = _with_texts(self.step, lambda text: _without(secrets, text))
+        step = with_texts(self.step, lambda text: _without(secrets, text))
         # An answer may well show a key in an example, so only an error is searched by shape.
         if step and "body" in step:
             step["body"] = scrubbed(step["body"], secrets)
@@ -93,7 +94,7 @@ def _call(call: ToolCall) -> Step:
 
 def scrubbed(value: Any, secrets: Sequence[str]) -> Any:
     """An error may quote a key, also one that the saved request no longer has."""
-    return _with_texts(value, lambda text: redact_text(_without(secrets, text)))
+    return with_texts(value, lambda text: redact_text(_without(secrets, text)))
 
 
 def _without(secrets: Sequence[str], text: str) -> str:
@@ -101,11 +102,3 @@ def _without(secrets: Sequence[str], text: str) -> str:
     for secret in secrets:
         text = text.replace(secret, REDACTED)
     return re.sub(r"\bsk-[\w-]{0,40}\*{3,}[\w-]*", REDACTED, text)
-
-
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {_with_texts(key, change): _with_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value

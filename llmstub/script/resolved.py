@@ -80,16 +80,10 @@ def with_finish_decided(step: Step, as_tool: bool) -> Step:
 
 
 def with_captures(step: Step, values: Mapping[str, str]) -> Step:
-    def fill(value: Any) -> Any:
-        if isinstance(value, str):
-            return re.sub(r"\$\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), value)
-        if isinstance(value, dict):
-            return {fill(key): fill(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [fill(item) for item in value]
-        return value
+    def fill(text: str) -> str:
+        return re.sub(r"\$\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), text)
 
-    return as_played(fill(step.answer_keys))
+    return as_played(jsontext.with_texts(step.answer_keys, fill))
 
 
 def _calls(step: Step) -> list[ToolCall]:

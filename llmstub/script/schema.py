@@ -22,8 +22,8 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from llmstub.core import limits
-from llmstub.core.kinds import Code, ErrorKind, FaultKind, FinishReason, Quirk, Role
+from llmstub.core import limits, match_keys
+from llmstub.core.kinds import Code, ErrorKind, FaultKind, FinishReason, Quirk
 from llmstub.core.match import Match
 from llmstub.script.document import ScriptIssue
 
@@ -55,27 +55,16 @@ Name = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minL
 Count = Annotated[int, Field(ge=0, le=10**15), _NUMBER]
 Positive = Annotated[int, Field(ge=1, le=10**15), _NUMBER]
 Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS), _NUMBER]
-Texts = str | list[str]
 Then = Literal["last", "loop", "fail"]
 Advance = Literal["call", "turn", "history"]
 
-
-@with_config(ConfigDict(extra="forbid", strict=True, title="Match"))
-class MatchKeys(TypedDict, total=False):
-    contains: Texts
-    not_contains: Texts
-    regex: Texts
-    field: Texts | dict[str, Any]
-    header: Texts | dict[str, str]
-    offers_tool: Texts
-    model: str
-    path: str
-    role: Role
-    has_tools: bool
-    latest: bool
+# A script's own matches decide which agent takes a call, so they cannot ask for that.
+_MATCH_TYPES = {key: kind for key, kind in match_keys.KEYS.items() if key != "agent"}
+MatchKeys = TypedDict("MatchKeys", _MATCH_TYPES, total=False)  # type: ignore[misc]
+with_config(ConfigDict(extra="forbid", strict=True, title="Match"))(MatchKeys)
 
 
-def _match(keys: MatchKeys) -> Match:
+def _match(keys: dict[str, Any]) -> Match:
     if keys in ({}, {"latest": False}):
         raise ScriptIssue((), "it is empty, so it would match anything.")
     return Match(keys)

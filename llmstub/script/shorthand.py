@@ -6,6 +6,7 @@ from typing import Any
 
 from llmstub.core import jsontext
 from llmstub.core.text import quote, suggest
+from llmstub.script import library
 from llmstub.script.document import Path, ScriptIssue
 
 _USAGE = re.compile(r"@usage=([0-9]{1,15}),([0-9]{1,15})\Z")
@@ -19,7 +20,7 @@ def parse_step(text: str, path: Path = ()) -> dict[str, Any]:
         kind, colon, rest = text.partition(":")
         if kind not in _FORMS:
             hint = suggest(kind, _FORMS)
-            if text.endswith((".yaml", ".yml", ".json")):
+            if text.endswith(library.ENDINGS):
                 hint = "A file goes in --script, or in Python in script=."
             elif not colon:
                 hint += " Plain text is reply:TEXT."

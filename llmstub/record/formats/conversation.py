@@ -1,10 +1,12 @@
 """A saved history in any dialect, as a list of messages or as the request that held it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llmstub.core.text import quote
 from llmstub.dialects import DIALECTS
 from llmstub.dialects.readback import Readback
+from llmstub.dialects.reading import Reading
 from llmstub.dialects.shapes import Json, objects
 from llmstub.record.formats.source import Source, Unreadable
 from llmstub.record.steps import UNREADABLE, Recorded, step_of
@@ -36,19 +38,21 @@ def _read_history(history: Any, readback: Readback, path: str) -> list[Recorded]
     if objects(history) != history:
         raise Unreadable(f"{path} is not a conversation: its messages are not a list of objects.")
     turns, unknown = _turns(history, readback)
-    calls = [Recorded(None, list(dict.fromkeys(map(_describe, unknown))))]
-    for number, entries in enumerate(turns):
+    strays = Recorded(None, list(dict.fromkeys(map(_describe, unknown))))
+    return [strays, *read_turns(turns, readback.read_turn, path)]
+
+
+def read_turns(turns: list[Any], read_turn: Callable[[Any], Reading], path: str) -> list[Recorded]:
+    calls = []
+    for number, turn in enumerate(turns):
         try:
-            answer, left_out = readback.read_turn(entries)
+            answer, left_out = read_turn(turn)
         except UNREADABLE as error:
-            raise unreadable_turn(path, number, error) from None
+            why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            message = f"{path}: the answer to call {number} cannot be read: {why}."
+            raise Unreadable(message) from None
         calls.append(Recorded(step_of(answer), left_out, number))
     return calls
-
-
-def unreadable_turn(path: str, number: int, error: Exception) -> Unreadable:
-    why = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-    return Unreadable(f"{path}: the answer to call {number} cannot be read: {why}.")
 
 
 def _turns(history: list[Json], readback: Readback) -> tuple[list[list[Json]], list[Json]]:

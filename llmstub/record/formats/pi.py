@@ -4,32 +4,21 @@ from llmstub.core import jsontext
 from llmstub.core.conversation import ToolCall
 from llmstub.dialects.reading import AnswerBuilder, Reading
 from llmstub.dialects.shapes import Json
-from llmstub.record.formats.conversation import unreadable_turn
-from llmstub.record.steps import UNREADABLE, Recorded, step_of
+from llmstub.record.formats.conversation import read_turns
+from llmstub.record.steps import Recorded
 
 _STOP_REASONS = {"stop": None, "toolUse": None, "length": "length"}
 
 
-def is_own(history: list[Json]) -> bool:
-    return any("stopReason" in message for message in history)
-
-
 def read(history: list[Json], path: str) -> list[Recorded]:
     """Each of the assistant's messages is the answer to one call."""
-    calls = []
-    answers = (message for message in history if message.get("role") == "assistant")
+    answers = [message for message in history if message.get("role") == "assistant"]
+    calls = read_turns(answers, _read_message, path)
     for number, message in enumerate(answers):
-        try:
-            answer, left_out = _read_message(message)
-        except UNREADABLE as error:
-            raise unreadable_turn(path, number, error) from None
-        if message.get("stopReason") in ("error", "aborted"):
-            what = (
-                f"the whole call, of which pi saved only that it ended as {message['stopReason']}"
-            )
-            calls.append(Recorded(None, [what], number))
-        else:
-            calls.append(Recorded(step_of(answer), left_out, number))
+        ending = message.get("stopReason")
+        if ending in ("error", "aborted"):
+            what = f"the whole call, of which pi saved only that it ended as {ending}"
+            calls[number] = Recorded(None, [what], number)
     return calls
 
 

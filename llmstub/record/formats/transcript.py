@@ -26,7 +26,7 @@ def read(source: Source) -> list[Recorded] | None:
             left_out.append(f"{count(len(lines) - len(others), 'line')} {whose}")
             lines = others
     history = list(filter(None, map(_entry_in, lines)))
-    if pi.is_own(history):
+    if any("stopReason" in message for message in history):
         calls = pi.read(history, source.path)
     else:
         calls = conversation.read(source._replace(data=history)) or []

@@ -10,15 +10,7 @@ from llmstub.record.formats.source import Source
 from llmstub.record.steps import Recorded
 
 
-def read_python(source: Source) -> list[Recorded] | None:
-    return _read(source, "interactions", "VCR.py")
-
-
-def read_ruby(source: Source) -> list[Recorded] | None:
-    return _read(source, "http_interactions", "VCR")
-
-
-def _read(source: Source, key: str, tool: str) -> list[Recorded] | None:
+def read(key: str, tool: str, source: Source) -> list[Recorded] | None:
     if type(source.data) is not dict or type(source.data.get(key)) is not list:
         return None
     return read_exchanges(source.path, enumerate(source.data[key]), _exchange, tool)
