@@ -85,7 +85,7 @@ def test_only_the_recorder_can_call_out():
         for path in SOURCES
         if any(n.startswith(("httpx", "urllib.request")) for n in imports(path))
     ]
-    assert users == ["relay.py"]
+    assert users == ["recorder.py"]
 
 
 def test_only_dialects_know_a_providers_field_names():

@@ -36,8 +36,8 @@ COMMANDS = {
     "run": ("running", "RUN", "run a command against a fresh stub, then check"),
     "crashtest": ("crashtest", "CRASHTEST", "kill and restart a command at every step"),
     "effect": ("effect", "EFFECT", "tell the stub that a tool did something to the world"),
-    "record": ("recording", "RECORD", "pass calls on to a provider and write them as a script"),
-    "import": ("recording", "IMPORT", "make a script from a saved conversation, cassette or log"),
+    "record": ("scripts", "RECORD", "pass calls on to a provider and write them as a script"),
+    "import": ("scripts", "IMPORT", "make a script from a saved conversation, cassette or log"),
     "lint": ("scripts", "LINT", "check script files"),
     "schema": ("scripts", "SCHEMA", "print the JSON Schema of scripts, for editors"),
 }

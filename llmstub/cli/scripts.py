@@ -1,11 +1,12 @@
-"""``lint`` and ``schema``."""
+"""The commands that check and write script files: ``lint``, ``schema``, ``record``, ``import``."""
 
+import os
 from typing import Any
 
-from llmstub.cli import output
+from llmstub.cli import choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import jsontext
-from llmstub.core.errors import ScriptError
+from llmstub.core.errors import ScriptError, UsageError
 from llmstub.script import loader, schema
 
 
@@ -38,3 +39,60 @@ def _schema(args: Args) -> int:
 
 LINT = Command(_lint_options, _lint, "llmstub lint steps/*.yaml")
 SCHEMA = Command(lambda parser: None, _schema, "llmstub schema > llmstub.schema.json")
+
+
+def _record_options(parser: Parser) -> None:
+    parser.value("--upstream", "URL", "the provider to pass each call on to (required)", env=True)
+    parser.value("--out", "FILE", "the script to write (default: steps/NAME.yaml)")
+    parser.switch("--force", "replace that file if it exists")
+    parser.switch("--timing", "also record how long the answers took")
+    choosing.server_options(parser)
+    parser.switch("--fresh", "set the old log aside")
+    parser.switch("--detach", "return once it listens, and record in the background")
+
+
+def _record(args: Args) -> int:
+    from llmstub.record import recorder
+
+    # With no name, the recording would become what a bare `llmstub serve` plays.
+    if not args.upstream or not (args.name or args.out):
+        raise UsageError("record needs --name and --upstream.", f"As in: {RECORD.example}")
+    upstream = recorder.checked_upstream(args.upstream)
+    settings = choosing.settings(args, fresh=args.fresh, detached=args.detach)
+    out = args.out or os.path.join("steps", f"{settings.name}.yaml")
+    options = recorder.Options(upstream, out, args.force, args.timing)
+    if args.detach:
+        recorder.detach(settings, options, output.emit)
+    else:
+        recorder.serve(settings, options, output.say, output.emit)
+    return 0
+
+
+def _import_options(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a cassette, HAR, log or conversation")
+    parser.value("--out", "SCRIPT", "the script to write (required)")
+    parser.switch("--force", "replace that file if it exists")
+
+
+def _import(args: Args) -> int:
+    from llmstub.record.importer import calls_in
+    from llmstub.record.scriptfile import ScriptFile
+
+    if not args.out:
+        raise UsageError("import needs --out.", f"As in: {IMPORT.example}")
+    file = ScriptFile(args.out, args.force)
+    calls = calls_in(args.file)
+    for order, call in enumerate(calls):
+        file.put(order, call)
+    file.write()
+    for call in calls:
+        for message in call.messages():
+            output.say(f"llmstub: warning: {message}")
+    left_out = [{"call": call.call, "what": what} for call in calls for what in call.phrases()]
+    return output.result({"ok": True, "path": file.path, "steps": len(file), "left_out": left_out})
+
+
+RECORD = Command(
+    _record_options, _record, "llmstub record --name checkout --upstream https://api.example.com/v1"
+)
+IMPORT = Command(_import_options, _import, "llmstub import incident.json --out steps/incident.yaml")

@@ -1,4 +1,4 @@
-"""From an answer to the step that answers the same. No I/O."""
+"""From an answer to the step that answers the same, and what to say of a call with none. No I/O."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from llmstub.core.errors import BadRequest
 from llmstub.core.jsontext import with_texts
 from llmstub.core.text import one_line, shorten
 from llmstub.core.toolcalls import full_name
+from llmstub.dialects import DIALECTS, route_for
 
 Step = dict[str, Any]
 
@@ -102,3 +103,21 @@ def _without(secrets: Sequence[str], text: str) -> str:
     for secret in secrets:
         text = text.replace(secret, REDACTED)
     return re.sub(r"\bsk-[\w-]{0,40}\*{3,}[\w-]*", REDACTED, text)
+
+
+def no_step_for(method: str, path: str) -> list[str]:
+    """What is left out with a call that asks no model for an answer which llmstub can script."""
+    if method in ("OPTIONS", "HEAD"):
+        return []
+    if method == "GET" and any(dialect.get(path) for dialect in DIALECTS):
+        return []
+    route = route_for(path)
+    if method == "POST" and route:
+        return [f"the answer to POST …{route.ending}, where a replay gives llmstub's own"]
+    return [f"{method} {_last_word(path)}, which llmstub does not serve"]
+
+
+def _last_word(path: str) -> str:
+    """Other services keep keys of any shape in their paths, so only a plain word is shown."""
+    found = re.search(r"[/:](?:[a-z][a-z_.-]{0,23}|(?:[A-Z]?[a-z]{3,10}){1,3})/?$", path)
+    return f"…{found[0]}" if found else "…"

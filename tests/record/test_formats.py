@@ -92,7 +92,7 @@ def test_a_text_that_only_a_newer_yaml_takes_for_a_number_stays_text(cli):
 
 @pytest.mark.parametrize("encoding", PACKERS)
 def test_bodies_are_limited_by_their_size_together_when_unpacked(cli, encoding, monkeypatch):
-    monkeypatch.setattr("llmstub.record.formats.exchanges.LIMIT", limits.MB)
+    monkeypatch.setattr("llmstub.record.importer.LIMIT", limits.MB)
     body = binary(PACKERS[encoding](BODY + b" " * (limits.MB // 2)))
     assert imported(cli, yaml_cassette(body, encoding))[0] == STEPS
     assert "unpacks to more than" in refusal(cli, yaml_cassette(body, encoding, times=2))
