@@ -1,5 +1,8 @@
+import gc
 import os
+import ssl
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 from cloud_and_ollama_sdks import ACCESS_KEY, REGION, SECRET_KEY
@@ -24,6 +27,20 @@ for name in list(os.environ):
         del os.environ[name]
 # An AWS client that lacks credentials must fail, and not ask the machine's metadata service.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# Each client of an SDK would load the certificates anew, which takes longer than most tests.
+ssl.create_default_context = cache(ssl.create_default_context)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs' modules make a great many lasting objects, which the collector need not search."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture

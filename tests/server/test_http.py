@@ -43,9 +43,10 @@ def test_a_chunked_body_that_comes_a_byte_at_a_time_blocks_no_other(stub):
         ("gzip", gzip.compress(BODY, mtime=0), 200),
         ("deflate", zlib.compress(BODY), 200),
         ("gzip", gzip.compress(BODY, mtime=0)[:-9], 400),
+        ("gzip", gzip.compress(BODY, mtime=0) + gzip.compress(b"", mtime=0), 400),
         ("br", b"\x8b\x00\x80", 415),
     ],
-    ids=["gzip", "deflate", "cut gzip", "brotli"],
+    ids=["gzip", "deflate", "cut gzip", "two members", "brotli"],
 )
 def test_a_compressed_body_is_read_or_kept_as_it_came(cli, stub, encoding, data, status):
     assert send(stub().url + CHAT, data, headers={"content-encoding": encoding}).status == status

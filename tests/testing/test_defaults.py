@@ -66,7 +66,7 @@ def test_an_expect_is_still_owed_after_a_swap_and_a_kill(cli):
     script = cli.write("s.json", ["reply:a", EXPECTING])
     served = cli.serve("--script", script)
     chat(served)
-    cli("load", "--step", "reply:c")
+    cli.inline("load", "--step", "reply:c")
     chat(served, "NOTICE")
     served.process.kill()
     served.process.wait()
@@ -79,9 +79,9 @@ def test_an_expect_that_was_reached_is_not_owed_again(cli):
     script = cli.write("s.json", [EXPECTING, "reply:a", EXPECTING])
     served = cli.serve("--script", script)
     chat(served, "NOTICE")
-    cli("load", "--script", script, "--keep-position")
+    cli.inline("load", "--script", script, "--keep-position")
     chat(served)
-    cli("stop")
+    cli.inline("stop")
     served = cli.serve("--resume")
     with Stub.connect(served.url) as connected:
         chat(served, "NOTICE")
@@ -121,7 +121,7 @@ def test_a_swap_keeps_the_servers_flags(cli):
         url = cli("fixture", "llm-stub", "--step", "reply:a", *flags).json["url"]
         cli("fixture", "llm-stub", "--step", "reply:b")
         assert send(url + CHAT, UNANSWERED).status == status
-        cli("stop")
+        cli.inline("stop")
     assert "Did you mean" in cli.inline("serve", "--allow", "step_stole", code=2).err
 
 
@@ -158,7 +158,7 @@ def restarted(cli, *flags, **env):
     started = cli("serve", "--detach", *flags, env=IMAGE | env).json
     check = cli.inline("sink", "check", "--name", started["name"], code=None)
     text = chat(started["url"]).text
-    cli("stop", "--all")
+    cli.inline("stop", "--all")
     return "new run" in str(started.get("warnings")), check.code, text
 
 
@@ -174,8 +174,8 @@ def test_resuming_with_another_script_begins_a_new_run(cli):
 
 def test_resuming_after_a_swap_takes_the_first_script_or_the_present_one(cli):
     cli("serve", "--detach", "--step", "reply:first", "--no-strict")
-    chat(cli("load", *(f"--step=reply:{n}" for n in range(4))).json["url"])
-    cli("stop")
+    chat(cli.inline("load", *(f"--step=reply:{n}" for n in range(4))).json["url"])
+    cli.inline("stop")
     assert restarted(cli, "--step", "reply:first") == (False, 0, "1")
     assert restarted(cli, *(f"--step=reply:{n}" for n in range(4))) == (False, 0, "2")
     assert restarted(cli) == (False, 0, "3")
