@@ -21,7 +21,7 @@ from helpers import ROOT
 
 import llmstub
 from llmstub.cli import COMMANDS
-from llmstub.core import kinds, match_keys
+from llmstub.core import kinds, match
 from llmstub.crash import findings, points
 from llmstub.script import schema
 
@@ -115,7 +115,7 @@ def test_the_python_examples_pass(pytester):
     [
         ("scripts", [*schema.keys_of(schema.Step), *schema.keys_of(schema.ScriptKeys)]),
         ("scripts", [path.stem for path in (ROOT / "steps").iterdir()]),
-        ("matching", match_keys.KEYS),
+        ("matching", match.KEYS),
         ("failures", kinds.ERRORS + kinds.FAULTS + kinds.QUIRKS),
         ("checks", kinds.CODES),
         ("crashtest", findings.CODES + points.MOMENTS),

@@ -5,7 +5,7 @@ import sys
 
 from llmstub.cli import address, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core import match_keys, values
+from llmstub.core import match, values
 from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import printable
@@ -52,7 +52,7 @@ def _read_options(parser: Parser) -> None:
 
 
 def _query(args: Args) -> query.Query:
-    given = {key: getattr(args, key) for key in match_keys.KEYS}
+    given = {key: getattr(args, key) for key in match.KEYS}
     given = {key: value for key, value in given.items() if value not in (None, False)}
     if args.has_tools:
         if len(args.has_tools) > 1:

@@ -4,15 +4,102 @@ It sees only what the agent sent. A match is the absence of misses, and an expla
 those same misses, so the two cannot disagree.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
-from llmstub.core import jsontext, patterns, search
+from llmstub.core import jsontext, search
 from llmstub.core.conversation import Conversation, Message, texts_of
-from llmstub.core.kinds import EMBEDDING_INPUT
-from llmstub.core.match_keys import LISTS, TEXT_KEYS, checked_value
-from llmstub.core.text import one_line, quote, shorten
+from llmstub.core.credentials import is_credential
+from llmstub.core.errors import UsageError
+from llmstub.core.kinds import EMBEDDING_INPUT, ROLES, Role
+from llmstub.core.text import one_line, quote, shorten, suggest
+
+Texts = str | list[str]
+
+# Each key, with the type that a script may give it.
+KEYS: dict[str, Any] = {
+    "contains": Texts,
+    "not_contains": Texts,
+    "regex": Texts,
+    "field": Texts | dict[str, Any],
+    "header": Texts | dict[str, str],
+    "offers_tool": Texts,
+    "model": str,
+    "path": str,
+    "agent": str,
+    "role": Role,
+    "has_tools": bool,
+    "latest": bool,
+}
+LISTS = {key for key, kind in KEYS.items() if list[str] in get_args(kind)}
+FLAGS = {key for key, kind in KEYS.items() if kind is bool}
+TEXT_KEYS = ("contains", "not_contains", "regex")
+
+
+class BadMatch(UsageError):
+    def __init__(self, key: str, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.key = key
+
+
+def checked_value(key: str, value: Any) -> Any:
+    """The value in its one form: a boolean, a text, or for the keys in LISTS a list of texts."""
+    if key not in KEYS:
+        raise BadMatch(key, f"{key!r} is not a match key.", suggest(key, KEYS))
+    if key in FLAGS:
+        if type(value) is not bool:
+            raise BadMatch(key, f"{key} must be true or false, not {shorten(repr(value))}.")
+        return value
+    if key not in LISTS:
+        return _checked_text(key, value)
+    if isinstance(value, Mapping) and key in ("field", "header"):
+        spell = jsontext.dumps if key == "field" else str
+        value = [f"{name}={spell(wanted)}" for name, wanted in value.items()]
+    if not isinstance(value, list | tuple):
+        value = [value]
+    if not value:
+        raise BadMatch(key, f"{key} is empty, so it would match anything.")
+    return [_checked_text(key, item) for item in value]
+
+
+def _checked_text(key: str, text: Any) -> str:
+    if not isinstance(text, str):
+        raise BadMatch(key, f"{key} must be text, not {jsontext.kind_of(text)}.")
+    if not text:
+        raise BadMatch(key, f"{key} is empty, so it would match anything.")
+    if key == "role" and text not in ROLES:
+        raise BadMatch(key, f"{quote(text)} is not a role.", suggest(text, ROLES))
+    if key == "path" and not text.startswith("/"):
+        raise BadMatch(key, f"path is a prefix, so {quote(text)} must start with '/'.")
+    if key == "field" and text.find("=") < 1:
+        raise BadMatch(key, f"field must be PATH=VALUE, not {quote(text)}.", "As in n=2.")
+    if key == "header":
+        _check_header(text)
+    if key == "regex":
+        checked_regex(text)
+    return text
+
+
+def _check_header(pair: str) -> None:
+    name, has_value, _ = pair.partition("=")
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name):
+        raise BadMatch("header", "header must be NAME or NAME=VALUE.", "As in x-tenant=acme.")
+    if has_value and is_credential(name):
+        raise BadMatch(
+            "header",
+            f"The value of the header {name} is redacted, so it cannot be matched.",
+            "Give the name alone to ask whether it was sent.",
+        )
+
+
+def checked_regex(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError, Warning) as error:
+        raise BadMatch("regex", f"The regex {quote(pattern)} is not valid: {error}.") from None
+
 
 # A miss is a function that words it, because most are never shown and the wording is slow.
 Miss = Callable[[], str]
@@ -173,7 +260,7 @@ def _if_unread(subject: _Subject, wanted: str) -> Miss | None:
 
 
 def _regex(subject: _Subject, regex: str) -> Miss | None:
-    if any(patterns.matches_in(regex, subject.texts)):
+    if any(search.matches_in(regex, subject.texts)):
         return None
     return lambda: f"wanted a match of {quote(regex)}{subject.scope}; {subject.instead_of(regex)}"
 

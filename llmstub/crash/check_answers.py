@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from llmstub.core import jsontext
-from llmstub.core.conversation import Message, ToolCall
+from llmstub.core.conversation import Message, ToolCall, as_kind
 from llmstub.core.kinds import Finding
 from llmstub.core.text import quote
-from llmstub.core.toolcalls import as_kind
 from llmstub.crash.comparison import Comparison
 from llmstub.crash.recording import RecordedCall, Recording
 from llmstub.crash.sent import Sent
 from llmstub.crash.texts import difference, is_refreshed
 from llmstub.engine.echoes import AssistantText, squeezed
-from llmstub.script.resolved import as_played
+from llmstub.script.model import as_played
 from llmstub.trace.diff import canonical
 
 _PLAIN_STEP = as_played({})

@@ -22,8 +22,7 @@ from llmstub.engine.request import ParsedRequest
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark
 from llmstub.log.effects import Effect
-from llmstub.script.model import Script
-from llmstub.script.resolved import as_played
+from llmstub.script.model import Script, as_played
 from llmstub.script.schema import Step
 from llmstub.server.deliver import Delivery
 from llmstub.server.responder import Call

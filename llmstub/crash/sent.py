@@ -9,8 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from llmstub.core import jsontext
-from llmstub.core.conversation import Message, ToolCall
-from llmstub.core.toolcalls import full_name
+from llmstub.core.conversation import Message, ToolCall, full_name
 from llmstub.engine.request import ParsedRequest
 from llmstub.engine.stamps import read_bookmark
 from llmstub.trace.diff import canonical

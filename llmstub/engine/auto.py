@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from llmstub.core.conversation import Conversation, Demands, Tool
-from llmstub.core.toolcalls import full_name
+from llmstub.core.conversation import Conversation, Demands, Tool, full_name
 from llmstub.engine.fit import may_run_hosted_tool
 from llmstub.engine.jsonschemas import UnusableSchema
 from llmstub.engine.least import least_value
-from llmstub.script.resolved import as_played
+from llmstub.script.model import as_played
 from llmstub.script.schema import Step
 
 # It is unlike anything in a prompt, so that it is known again when it comes back as a summary.

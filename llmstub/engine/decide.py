@@ -8,7 +8,7 @@ from llmstub.core.answer import Failure, Usage
 from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.cursor import Cursor
 from llmstub.core.kinds import Finding
-from llmstub.core.patterns import SlowRegex
+from llmstub.core.search import SlowRegex
 from llmstub.core.text import shorten
 from llmstub.engine import fit, select
 from llmstub.engine.auto import AutoFailed, with_auto_decided
@@ -17,8 +17,14 @@ from llmstub.engine.render import render, render_around
 from llmstub.engine.request import ParsedRequest, Rejection, no_route
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark, make_stamp
-from llmstub.script.model import Script
-from llmstub.script.resolved import ResolvedStep, as_played, logged_step, resolve, with_captures
+from llmstub.script.model import (
+    ResolvedStep,
+    Script,
+    as_played,
+    logged_step,
+    resolve,
+    with_captures,
+)
 from llmstub.script.schema import RULE_KEYS, Step
 
 _DELIVERY_KEYS = (

@@ -7,13 +7,20 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from llmstub.core import jsontext, patterns, search
+from llmstub.core import jsontext, search
 from llmstub.core.answer import Answer
-from llmstub.core.conversation import REFERENCE, Conversation, Message, ToolCall, texts_of
-from llmstub.core.toolcalls import as_kind, full_name
+from llmstub.core.conversation import (
+    REFERENCE,
+    Conversation,
+    Message,
+    ToolCall,
+    as_kind,
+    full_name,
+    texts_of,
+)
 from llmstub.engine.auto import AUTO_TEXT
+from llmstub.script.model import StepSequence
 from llmstub.script.schema import Step
-from llmstub.script.sequence import StepSequence
 
 _PLACEHOLDER = r"\$\{[\w-]+\}"
 
@@ -244,7 +251,7 @@ def _end_of_varying(
     values = (
         match[1]
         for wanted in form.step.captures.values()
-        for match in patterns.matches_in(wanted.regex, sources)
+        for match in search.matches_in(wanted.regex, sources)
         if match[1]
     )
     return text.end_of_capture(values, start, fragments)

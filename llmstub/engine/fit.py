@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llmstub.core.answer import Answer
-from llmstub.core.conversation import Conversation, Demands, Tool, ToolCall
+from llmstub.core.conversation import Conversation, Demands, Tool, ToolCall, as_kind, full_name
 from llmstub.core.text import count, quote, shorten
-from llmstub.core.toolcalls import as_kind, full_name
 from llmstub.engine import jsonschemas
 from llmstub.script.schema import Step
 

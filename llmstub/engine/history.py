@@ -13,8 +13,7 @@ from llmstub.core.conversation import Conversation, Message, ToolCall
 from llmstub.core.cursor import Cursor
 from llmstub.engine import echoes
 from llmstub.engine.stamps import read_bookmark
-from llmstub.script.model import Script
-from llmstub.script.sequence import StepSequence
+from llmstub.script.model import Script, StepSequence
 
 _KNOWN_ANSWERS: WeakKeyDictionary[StepSequence, echoes.KnownAnswers] = WeakKeyDictionary()
 

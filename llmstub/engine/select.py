@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llmstub.core import patterns
+from llmstub.core import search
 from llmstub.core.conversation import Conversation, texts_of
 from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.kinds import Finding
@@ -11,10 +11,8 @@ from llmstub.core.text import count, quote
 from llmstub.engine import history
 from llmstub.engine.request import ParsedRequest
 from llmstub.engine.stamps import Bookmark, digest, make_stamp
-from llmstub.script.model import Script
-from llmstub.script.resolved import ResolvedStep
+from llmstub.script.model import ResolvedStep, Script, StepSequence
 from llmstub.script.schema import Step
-from llmstub.script.sequence import StepSequence
 
 
 @dataclass(slots=True)
@@ -159,7 +157,7 @@ def capture(step: Step, conversation: Conversation) -> dict[str, str]:
     values = {}
     for name, wanted in step.captures.items():
         texts = (text for message in conversation.messages for text in texts_of(message))
-        matches = patterns.matches_in(wanted.regex, texts)
+        matches = search.matches_in(wanted.regex, texts)
         found = [match[1] for match in matches if match[1] is not None]
         nth = wanted.nth or -1
         if abs(nth) <= len(found):

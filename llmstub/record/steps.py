@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llmstub.core.answer import Answer, Usage, usual_finish
-from llmstub.core.conversation import ToolCall
+from llmstub.core.conversation import ToolCall, full_name
 from llmstub.core.credentials import REDACTED, redact_keys, redact_text
 from llmstub.core.errors import BadRequest
 from llmstub.core.jsontext import with_texts
 from llmstub.core.text import one_line, shorten
-from llmstub.core.toolcalls import full_name
 from llmstub.dialects import DIALECTS, route_for
 
 Step = dict[str, Any]

@@ -15,7 +15,7 @@ from llmstub.dialects.readback import DONE
 from llmstub.dialects.reading import NO_STOP_REASON
 from llmstub.engine.plan import BAD_GATEWAY
 from llmstub.record.steps import UNREADABLE, Recorded, Step, step_of
-from llmstub.script.resolved import logged_step
+from llmstub.script.model import logged_step
 
 _MALFORMED: Step = {"fault": "malformed"}
 

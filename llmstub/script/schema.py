@@ -22,7 +22,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from llmstub.core import limits, match_keys
+from llmstub.core import limits, match
 from llmstub.core.kinds import Code, ErrorKind, FaultKind, FinishReason, Quirk
 from llmstub.core.match import Match
 from llmstub.script.document import ScriptIssue
@@ -59,7 +59,7 @@ Then = Literal["last", "loop", "fail"]
 Advance = Literal["call", "turn", "history"]
 
 # A script's own matches decide which agent takes a call, so they cannot ask for that.
-_MATCH_TYPES = {key: kind for key, kind in match_keys.KEYS.items() if key != "agent"}
+_MATCH_TYPES = {key: kind for key, kind in match.KEYS.items() if key != "agent"}
 MatchKeys = TypedDict("MatchKeys", _MATCH_TYPES, total=False)  # type: ignore[misc]
 with_config(ConfigDict(extra="forbid", strict=True, title="Match"))(MatchKeys)
 

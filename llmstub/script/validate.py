@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from llmstub.core import jsontext, match_keys, names
-from llmstub.core.match_keys import BadMatch, checked_regex
+from llmstub.core import jsontext, match, names
+from llmstub.core.match import BadMatch, checked_regex
 from llmstub.core.text import shorten, suggest
 from llmstub.script.document import Path, ScriptIssue
-from llmstub.script.model import Script
+from llmstub.script.model import Script, StepSequence
 from llmstub.script.schema import (
     RULE_CONDITIONS,
     RULE_KEYS,
@@ -28,7 +28,6 @@ from llmstub.script.schema import (
     UsageSpec,
     keys_of,
 )
-from llmstub.script.sequence import StepSequence
 
 _KEYS_UNDER: dict[object, Iterable[str]] = {
     None: keys_of(ScriptKeys),
@@ -86,7 +85,7 @@ def explain(found: list[Mismatch]) -> ScriptIssue:
     )
     if kind == "value_error":
         cause = details["ctx"]["error"]
-        if isinstance(cause, match_keys.BadMatch):
+        if isinstance(cause, match.BadMatch):
             path = (*path, cause.key)
         return ScriptIssue(path, cause.message, cause.hint)
     if kind == "extra_forbidden":

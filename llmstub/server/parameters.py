@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.requests import Request
 
-from llmstub.core import match_keys
+from llmstub.core import match
 from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import quote, suggest
@@ -41,15 +41,15 @@ class Parameters:
 
 def log_query(request: Request) -> tuple[Query, float]:
     """The filter of the ``requests`` route, and how long to wait for a match."""
-    parameters = Parameters(request, *match_keys.KEYS, "wait", "since", "with_step", "hung_up")
+    parameters = Parameters(request, *match.KEYS, "wait", "since", "with_step", "hung_up")
     given: dict[str, Any] = {}
-    for key in match_keys.KEYS:
+    for key in match.KEYS:
         if key not in request.query_params:
             continue
-        if key in match_keys.LISTS:
+        if key in match.LISTS:
             given[key] = request.query_params.getlist(key)
         else:
-            given[key] = parameters.flag(key) if key in match_keys.FLAGS else parameters.text(key)
+            given[key] = parameters.flag(key) if key in match.FLAGS else parameters.text(key)
     since = parameters.text("since")
     if since is None and parameters.text("wait") is not None:
         since = "load"

@@ -9,10 +9,9 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from llmstub.core import jsontext, search
-from llmstub.core.conversation import Conversation, Message
+from llmstub.core.conversation import Conversation, Message, full_name
 from llmstub.core.errors import UsageError
 from llmstub.core.text import count, one_line, quote
-from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
 from llmstub.log.entry import LogEntry
 from llmstub.trace.cache import first_spoiler

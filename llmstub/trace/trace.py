@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmstub.core import jsontext
-from llmstub.core.conversation import Conversation, Message
+from llmstub.core.conversation import Conversation, Message, as_kind, full_name
 from llmstub.core.text import shorten
-from llmstub.core.toolcalls import as_kind, full_name
 from llmstub.dialects import route_for
 from llmstub.log.entry import LogEntry
-from llmstub.script.resolved import logged_step
+from llmstub.script.model import logged_step
 from llmstub.trace import words
 from llmstub.trace.conversations import Before, Conversations
 from llmstub.trace.diff import Diff, canonical, compare, parameters_of

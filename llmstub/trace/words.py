@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmstub.core import jsontext
 from llmstub.core.text import count, shorten
-from llmstub.script.resolved import ResolvedStep
+from llmstub.script.model import ResolvedStep
 from llmstub.script.schema import Step
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 
-from llmstub.core import patterns
-from llmstub.core.match_keys import checked_regex
+from llmstub.core import search
+from llmstub.core.match import checked_regex
 
 _NAME = r"""[^\s/\\"'<>`,;:()\[\]]+"""
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -65,7 +65,7 @@ class Labels:
     def scrubbed(self, text: str) -> str:
         for number, regex in enumerate(self._scrub, 1):
             pieces, end = [], 0
-            for match in patterns.matches_in(regex, [text]):
+            for match in search.matches_in(regex, [text]):
                 if match[0]:
                     pieces += [text[end : match.start()], f"<scrub-{number}>"]
                     end = match.end()

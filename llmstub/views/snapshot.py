@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llmstub.core import jsontext
-from llmstub.core.conversation import Tool
+from llmstub.core.conversation import Tool, full_name
 from llmstub.core.errors import Failed
 from llmstub.core.text import one_line, printable
-from llmstub.core.toolcalls import full_name
 from llmstub.log.entry import LogEntry
 from llmstub.trace import words
 from llmstub.trace.model import Change, Event, Turn, content_of, difference

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmstub import error, reply
-from llmstub.core import limits, patterns
+from llmstub.core import limits, search
 from llmstub.dialects.embeddings import embed
 
 SLOW = "(a|aa)+$"
@@ -129,4 +129,4 @@ def test_a_regex_means_what_it_does_in_python(pieces, text):
         wanted = [found.span() for found in re.finditer(pattern, text + pattern)]
     except re.error:
         return
-    assert [found.span() for found in patterns.matches_in(pattern, [text + pattern])] == wanted
+    assert [found.span() for found in search.matches_in(pattern, [text + pattern])] == wanted
