@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from llmstub.core import jsontext, kinds
-from llmstub.core.conversation import Tool, ToolCall
+from llmstub.core.conversation import Tool, ToolCall, as_kind
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote, shorten
-from llmstub.core.toolcalls import as_kind
 from llmstub.crash.findings import finding
 from llmstub.crash.habits import Habits, count_shapes, half, shape
 from llmstub.crash.placing import Place

@@ -10,8 +10,7 @@ from llmstub.core.conversation import Conversation, Message
 from llmstub.crash.run import Call, Placed, Run
 from llmstub.engine import history
 from llmstub.engine.echoes import quotes_answer
-from llmstub.script.model import Script
-from llmstub.script.sequence import StepSequence
+from llmstub.script.model import Script, StepSequence
 from llmstub.trace.parts import parts_of
 from llmstub.trace.turn import Turn
 

@@ -7,10 +7,9 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from llmstub.core import jsontext, search
-from llmstub.core.conversation import Conversation, Message, Tool
+from llmstub.core.conversation import Conversation, Message, Tool, full_name
 from llmstub.core.errors import UsageError
 from llmstub.core.text import count, one_line, quote, shared_start, shorten
-from llmstub.core.toolcalls import full_name
 from llmstub.dialects import spoken_by
 from llmstub.engine.echoes import canonical
 from llmstub.log.entry import LogEntry

@@ -15,7 +15,7 @@ from llmstub.core.conversation import Message, ToolCall
 from llmstub.core.text import quote, shared_start
 from llmstub.dialects import signatures
 from llmstub.engine.echoes import AssistantText, Likeness, likeness, squeezed
-from llmstub.script.resolved import ResolvedStep
+from llmstub.script.model import ResolvedStep
 
 _MARGIN = 30
 _SHOWN = 120

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from llmstub.core.answer import Answer
 from llmstub.core.conversation import Message, Tool
 from llmstub.log.entry import LogEntry
-from llmstub.script.resolved import ResolvedStep, logged_step
+from llmstub.script.model import ResolvedStep, logged_step
 from llmstub.script.schema import Step
 
 Event = dict[str, Any]
