@@ -1,30 +1,22 @@
-"""The control routes from outside, for the commands and for ``Stub.connect``.
+"""The control routes from outside, for the commands and for ``Stub.connect``."""
 
-It uses ``http.client``: that loads quickly, and never goes through a proxy from the environment.
-"""
-
-import http.client
 import io
 import re
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from llmstub.core import jsontext, names
-from llmstub.core.errors import Failed, NotFound, Unavailable, UsageError, reason
+from llmstub.core.errors import Failed, NotFound, Unavailable, UsageError
+from llmstub.core.http import Exchange, Gone
 from llmstub.core.text import quote
 from llmstub.log.files import Files
-from llmstub.log.state import LogState
+from llmstub.log.journal import state_or_empty
+from llmstub.log.state import Counters, Event, State
 
 if TYPE_CHECKING:
     from llmstub.script.model import Script
 
 _TIMEOUT = 30
-
-
-class Gone(Unavailable):
-    """No llmstub server answers there, or not the one that was meant."""
-
-
 _ERRORS = {400: UsageError, 401: UsageError, 404: NotFound, 409: Failed, 410: Gone}
 
 
@@ -36,7 +28,7 @@ class Remote:
     ) -> None:
         try:
             parts = urlsplit(url)
-            self._address = parts.hostname or "", parts.port
+            _ = parts.port  # It raises unless it is a port's number.
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
                 raise ValueError
         except ValueError:
@@ -45,9 +37,7 @@ class Remote:
             raise UsageError(f"{shown} is not a server's URL.", hint) from None
         found = re.fullmatch(r"(.*?)(?:/stubs/([^/]+))?(?:/v1|/_llmstub)?/*", parts.path, re.DOTALL)
         assert found
-        self._prefix = found[1]
-        self._secure = parts.scheme == "https"
-        self.server_url = f"{parts.scheme}://{parts.netloc}{self._prefix}"
+        self.server_url = f"{parts.scheme}://{parts.netloc}{found[1]}"
         self._headers = {"x-llmstub-server": server} if server else {}
         if token:
             self._headers["authorization"] = f"Bearer {checked_token(token)}"
@@ -79,16 +69,21 @@ class Remote:
         answer = self._json("POST", f"/stubs/{self.name}/release?{query}", wait=timeout)
         return int(answer["released"])
 
-    def events(self) -> list[dict[str, Any]]:
+    def events(self) -> list[Event]:
         return list(self._json("GET", f"/stubs/{self.name}/events")["events"])
 
-    def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
-        body = self._send("GET", f"/stubs/{self.name}/requests?offset={offset}")
-        marks = jsontext.loads_or(body.response.getheader("x-llmstub-marks", ""))
+    def open(self, offset: int) -> tuple[State, Counters, IO[bytes]]:
+        exchange = self._send("GET", f"/stubs/{self.name}/requests?offset={offset}")
+        marks = jsontext.loads_or(exchange.headers.get("x-llmstub-marks", ""))
         if type(marks) is not dict:
-            body.close()
+            exchange.close()
             raise self._foreign()
-        return LogState.from_json(marks), io.BufferedReader(body)
+        if "state" not in marks:
+            exchange.close()
+            message = f"The server at {self.server_url} runs an earlier llmstub."
+            raise Unavailable(message, "Upgrade it, or read its files with --dir.")
+        state, counters = State.from_json(marks["state"]), Counters(*marks["counters"])
+        return state, counters, io.BufferedReader(exchange)
 
     def catch_up(self) -> None:
         """The server does so whenever it is asked for the log."""
@@ -98,29 +93,27 @@ class Remote:
     ) -> dict[str, Any]:
         return self._read_answer(self._send(method, path, data, wait), ok=True)
 
-    def _read_answer(self, body: "_Body", ok: bool) -> dict[str, Any]:
-        with body:
-            answer = jsontext.loads_or(body.readall())
+    def _read_answer(self, exchange: Exchange, ok: bool) -> dict[str, Any]:
+        with exchange:
+            answer = jsontext.loads_or(exchange.readall())
         if type(answer) is not dict or answer.get("ok") is not ok:
             raise self._foreign()
         return answer
 
-    def _send(self, method: str, path: str, data: bytes | None = None, wait: float = 0) -> "_Body":
-        connect = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
-        connection = None
-        try:
-            connection = connect(*self._address, timeout=_TIMEOUT + wait)
-            connection.request(method, f"{self._prefix}/_llmstub{path}", data, self._headers)
-            body = _Body(connection, connection.getresponse(), self.server_url)
-        except (OSError, http.client.HTTPException, UnicodeError) as error:
-            if connection:
-                connection.close()
-            raise _unreachable(self.server_url, error) from None
-        status = body.response.status
-        if status == 200:
-            return body
-        answer = self._read_answer(body, ok=False)
-        kind = _ERRORS.get(status, Unavailable)
+    def _send(self, method: str, path: str, data: bytes | None = None, wait: float = 0) -> Exchange:
+        exchange = Exchange(
+            method,
+            f"{self.server_url}/_llmstub{path}",
+            data,
+            self._headers,
+            timeout=_TIMEOUT + wait,
+            shown=self.server_url,
+            hint="Is `llmstub serve` running there?",
+        )
+        if exchange.status == 200:
+            return exchange
+        answer = self._read_answer(exchange, ok=False)
+        kind = _ERRORS.get(exchange.status, Unavailable)
         raise kind(str(answer.get("error")), str(answer.get("hint", "")))
 
     def _foreign(self) -> Gone:
@@ -129,11 +122,11 @@ class Remote:
 
 def running(stub: Files, token: str | None) -> Remote | None:
     """The server that has this stub now. The address on disk may be a dead server's."""
-    state = stub.state_or_empty()
-    if state.unloaded or not state.server.get("url"):
+    server = state_or_empty(stub).server
+    if server.unloaded or not server.url:
         return None
     try:
-        found = Remote(state.server["url"], stub.name, token, state.server["id"])
+        found = Remote(server.url, stub.name, token, server.id)
         found.status()
     except (Gone, NotFound):
         return None
@@ -144,34 +137,3 @@ def checked_token(token: str) -> str:
     if not re.fullmatch("[!-~]+", token):
         raise UsageError("The token must be printable ASCII with no spaces.")
     return token
-
-
-def _unreachable(url: str, error: Exception) -> Unavailable:
-    # A server that is slow to answer is not gone, and a caller must not take it for stopped.
-    kind = Unavailable if isinstance(error, TimeoutError) else Gone
-    return kind(f"Cannot reach {url}: {reason(error)}.", "Is `llmstub serve` running there?")
-
-
-class _Body(io.RawIOBase):
-    """An answer that breaks off is an error, never a shorter log."""
-
-    def __init__(
-        self, connection: http.client.HTTPConnection, response: http.client.HTTPResponse, url: str
-    ) -> None:
-        self._connection = connection
-        self.response = response
-        self._url = url
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return self.response.readinto(buffer)
-        except (OSError, http.client.HTTPException) as error:
-            raise _unreachable(self._url, error) from None
-
-    def close(self) -> None:
-        self.response.close()
-        self._connection.close()
-        super().close()

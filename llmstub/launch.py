@@ -106,7 +106,9 @@ def _raise_descriptor_limit() -> None:
 
 def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | None:
     """Swap the script where the stub runs. Returns None if no server has it yet, or any more."""
-    from llmstub.client import Gone, running
+    from llmstub.client import running
+    from llmstub.core.http import Gone
+    from llmstub.log.journal import state_or_empty
 
     files = Files(settings.dir, settings.name)
     remote = running(files, settings.token)
@@ -114,7 +116,7 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
         return None
     stop = f"End it first with `llmstub stop --name {settings.name}`."
     served = f"The stub {settings.name!r} is already served at {remote.server_url}"
-    has = files.state_or_empty().server
+    has = state_or_empty(files).server.flags
     unmet = [flag for flag, asked in settings.fixed().items() if asked and asked != has.get(flag)]
     if settings.host == "127.0.0.1" and has.get("host"):
         unmet.append("host")

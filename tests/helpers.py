@@ -17,6 +17,8 @@ import psutil
 import pytest
 
 from llmstub.cli import main
+from llmstub.log.files import Files
+from llmstub.log.journal import state_or_empty
 
 ROOT = Path(__file__).parent.parent
 CHAT = "/v1/chat/completions"
@@ -266,8 +268,9 @@ class Cli(contextlib.AbstractContextManager):
         for child in self._children:
             with child:
                 child.kill()
-        for state in self.folder.rglob("_state/*/state.json"):
-            with contextlib.suppress(psutil.Error, ValueError, KeyError):
-                detached = psutil.Process(json.loads(state.read_text())["server"]["pid"])
+        for journal in self.folder.rglob("_state/*/events.jsonl"):
+            with contextlib.suppress(psutil.Error, OSError, ValueError):
+                files = Files(journal.parents[2], journal.parent.name)
+                detached = psutil.Process(state_or_empty(files).server.pid)
                 if Path(detached.cwd()) == self.folder and detached.pid != os.getpid():
                     detached.kill()

@@ -1,13 +1,12 @@
 """``effect``."""
 
-import http.client
 import os
-from contextlib import closing
 from urllib.parse import quote, urlsplit
 
 from llmstub.cli import output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.core.errors import Unavailable, UsageError, reason
+from llmstub.core.errors import Unavailable, UsageError
+from llmstub.core.http import Exchange
 from llmstub.core.names import EFFECTS_URL
 
 
@@ -24,12 +23,9 @@ def _effect(args: Args) -> int:
     if not args.effect.strip("/") or args.key == "":
         raise UsageError("The effect's name and --key must not be empty.")
     headers = {"idempotency-key": quote(args.key)} if args.key else {}
-    try:
-        with closing(http.client.HTTPConnection(url.netloc)) as connection:
-            connection.request("POST", f"{url.path}/{quote(args.effect)}", b"", headers)
-            status = connection.getresponse().status
-    except (OSError, http.client.HTTPException) as error:
-        raise Unavailable(f"Cannot reach {url.geturl()}: {reason(error)}.") from None
+    target = f"http://{url.netloc}{url.path}/{quote(args.effect)}"
+    with Exchange("POST", target, b"", headers, shown=url.geturl()) as exchange:
+        status = exchange.status
     if status != 200:
         raise Unavailable(f"The effect was not recorded: {url.geturl()} answered {status}.")
     return output.result({"ok": True})

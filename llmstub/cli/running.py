@@ -50,24 +50,23 @@ def _run(args: Args) -> int:
     is_scripted = given is not None or args.name not in (None, names.DEFAULT)
     job = run.Job(args.command, layout, args.timeout, max_calls, is_scripted)
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
-    code, result = run.run(chosen, script, job, demands)
-    for warning in result["warnings"]:
+    code, result, log, workdir = run.run(chosen, script, job, demands)
+    for warning in result.warnings:
         # The others were shown with their calls.
         if chosen.quiet or warning["code"] == "route_unknown":
             output.say(f"llmstub: warning: {describe(warning)}")
-    if not result["ok"]:
-        output.say(f"llmstub: FAILED: {result['error']}\n{result['hint']}")
-    totals = [count(len(result[kind]), kind[:-1]) for kind in ("problems", "warnings")]
-    verdict = "ok" if result["ok"] else "failed"
+    if not result.ok:
+        output.say(f"llmstub: FAILED: {result.error}\n{result.hint}")
+    totals = [count(len(result.problems), "problem"), count(len(result.warnings), "warning")]
+    verdict = "ok" if result.ok else "failed"
     if code:
         verdict = f"the command exited with {code}"
     output.say(
-        f"llmstub: {verdict}: {count(result['requests'], 'call')}, {', '.join(totals)}. "
-        f"Log: {result['requests_log']}"
+        f"llmstub: {verdict}: {count(result.requests, 'call')}, {', '.join(totals)}. Log: {log}"
     )
     if args.home or args.copy:
-        output.say(f"llmstub: work folder: {result['workdir']}")
-    return code or int(not result["ok"])
+        output.say(f"llmstub: work folder: {workdir}")
+    return code or int(not result.ok)
 
 
 RUN = Command(

@@ -9,7 +9,7 @@ from llmstub.core import match, values
 from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import printable
-from llmstub.log.window import checked_since
+from llmstub.log.state import checked_since
 from llmstub.trace import query
 
 
@@ -106,7 +106,7 @@ def _check(args: Args) -> int:
     from llmstub.trace.check import Demands, check_source
 
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
-    return output.result(check_source(address.source(args), args.since, demands))
+    return output.result(check_source(address.source(args), args.since, demands).to_json())
 
 
 READ = Command(

@@ -5,11 +5,13 @@ from typing import Any
 
 from llmstub.cli import address, choosing, output
 from llmstub.cli.parsing import Args, Command, Parser
-from llmstub.client import Gone, Remote, running
+from llmstub.client import Remote, running
 from llmstub.core import names, values
 from llmstub.core.errors import LlmstubError, NotFound, UsageError
+from llmstub.core.http import Gone
 from llmstub.core.text import suggest
 from llmstub.log.files import Files
+from llmstub.log.journal import state_or_empty
 from llmstub.script import library
 
 
@@ -73,7 +75,7 @@ def _list(args: Args) -> int:
         stubs = [
             _found(files, args.token)
             for files in address.all_files(args)
-            if files.state_or_empty().epoch
+            if state_or_empty(files).epoch
         ]
         scripts = library.available(args.steps_dir)
     stubs = [stub for stub in stubs if "name" not in args.flags or stub["name"] == args.name]

@@ -11,15 +11,13 @@ from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.cli.sink import since_option
 from llmstub.core import clock, values
 from llmstub.core.errors import UsageError
-from llmstub.log.gaps import gaps_in
-from llmstub.log.reader import Reader
+from llmstub.log.reader import Gap, Log
 from llmstub.log.source import Source
+from llmstub.log.state import Since
 from llmstub.log.userfile import UserFile
-from llmstub.log.window import Since
 from llmstub.script import files
 from llmstub.trace import diff
 from llmstub.trace.trace import Pair, diffs, pairs
-from llmstub.trace.turn import Event
 from llmstub.views import page
 from llmstub.views.page_data import Texts
 from llmstub.views.snapshot import changes_from, snapshot
@@ -37,32 +35,26 @@ def _show(args: Args) -> int:
     style = Style(output.wants_colour(), args.full)
     transcript = Transcript(address.source(args), args.since, style)
     output.lines(transcript.lines())
-    _mind_gaps(transcript.reader, is_verdict=False)
+    _mind_gaps(transcript.gaps(), is_verdict=False)
     while args.follow:
         clock.sleep(0.1)
         output.lines(transcript.lines())
     return 0
 
 
-def _mind_gaps(reader: Reader, is_verdict: bool) -> None:
-    for gap in gaps_in(reader.state, reader.since, bodies=True):
+def _mind_gaps(gaps: list[Gap], is_verdict: bool) -> None:
+    for gap in gaps:
         if is_verdict:
             raise gap.error("what changed")
         output.say(f"llmstub: warning: {gap.message}.")
 
 
-def _caught_up(source: Source, since: Since, is_verdict: bool) -> Reader:
+def _caught_up(source: Source, since: Since, is_verdict: bool) -> Log:
     """A reader at the start of a log whose gaps have been told."""
     source.catch_up()
-    reader = Reader(source, since)
-    reader.skip_to_end()
-    _mind_gaps(reader, is_verdict)
-    reader.restart()
-    return reader
-
-
-def _events(source: Source, reader: Reader) -> list[Event]:
-    return [event for event in source.events() if event["call"] >= reader.first_call()]
+    log = Log(source, since).look()
+    _mind_gaps(log.gaps(since, bodies=True), is_verdict)
+    return log
 
 
 def _diff_options(parser: Parser) -> None:
@@ -89,7 +81,7 @@ def _diff(args: Args) -> int:
         a, b = (values.whole(call, "A call") for call in args.calls)
         chosen = [Pair(a, b)]
     else:
-        chosen = pairs(reader.read(), _events(source, reader))
+        chosen = pairs(reader.read(), reader.events())
         chosen = chosen if args.all else [Pair(*chosen[-1][:2])]
         reader.restart()
     as_json: list[dict[str, Any]] = []
@@ -115,7 +107,7 @@ def _diff(args: Args) -> int:
         result |= {"diffs": as_json} if args.all else as_json[0]
     if unmet:
         result |= {"ok": False, "error": "\n".join(unmet), "hint": "`llmstub sink show` has more."}
-    if since is None and chosen[-1].b < reader.state.start and not args.calls:
+    if since is None and chosen[-1].b < reader.state.window("start").call and not args.calls:
         result["note"] = "These calls are from before the stub last started."
     elif args.expect_no_duplicates and is_partial:
         result["note"] = "A repeat of older history that is left with the provider cannot be seen."
@@ -143,7 +135,7 @@ def _snapshot(args: Args) -> int:
         raise UsageError("--update needs --check FILE.")
     source = address.source(args)
     reader = _caught_up(source, "run" if args.since is None else args.since, is_verdict=True)
-    text = snapshot(reader.read(), _events(source, reader), args.scrub or ())
+    text = snapshot(reader.read(), reader.events(), args.scrub or ())
     if args.check is None:
         sys.stdout.buffer.write(text.encode())
         return 0

@@ -29,7 +29,7 @@ from llmstub.crash.responder import GATE, CrashResponder, Harms
 from llmstub.crash.run import Run
 from llmstub.crash.saves import SaveWatcher
 from llmstub.log.files import Files
-from llmstub.log.reader import Reader
+from llmstub.log.reader import Log
 from llmstub.log.source import LocalSource
 from llmstub.script.model import Script
 from llmstub.server.process import Server
@@ -85,9 +85,9 @@ def command_line(text: str, flag: str) -> list[str]:
 
 
 def read_run(files: Files) -> Run:
-    reader = Reader(LocalSource(files))
-    entries = reader.read()
-    return Run(entries, reader.source.events(), reader.state.missing)
+    log = Log(LocalSource(files))
+    entries, events = log.news()
+    return Run(entries, events, log.counters.missing)
 
 
 class _NeverReady(Exception):

@@ -21,9 +21,9 @@ from llmstub.crash.placing import Place
 from llmstub.crash.run import Call, Run, RunEffect
 from llmstub.engine.echoes import canonical, squeezed
 from llmstub.log.effects import counted
+from llmstub.log.state import Event
 from llmstub.trace.diff import changed_values, tool_changes
 from llmstub.trace.parts import Loss, Part, closest, contrast, is_refreshed, words
-from llmstub.trace.turn import Event
 
 
 def judge(habits: Habits, run: Run) -> Iterator[Finding]:

@@ -16,10 +16,11 @@ from llmstub.engine.echoes import canonical, likeness, squeezed
 from llmstub.engine.stamps import read_bookmark
 from llmstub.log.effects import Effect
 from llmstub.log.entry import LogEntry
+from llmstub.log.state import Event
 from llmstub.trace.diff import by_name
 from llmstub.trace.parts import Part, Parts, Returned, parts_of
 from llmstub.trace.trace import Added, Trace
-from llmstub.trace.turn import Event, Turn
+from llmstub.trace.turn import Turn
 
 
 class Placed(NamedTuple):

@@ -132,7 +132,7 @@ class _CrashTest:
         found = [*judge.failures(run), *more]
         if run.steps and not found:
             checked = check_source(LocalSource(attempt.files), None, Demands())
-            found += [finding(each["code"], each["message"]) for each in checked["problems"]]
+            found += [finding(each["code"], each["message"]) for each in checked.problems]
         found = [each for each in found if each["code"] not in (*self._trial.allow, *WARNINGS)]
         if not run.calls:
             found.append(finding("never_called", "It never called the stub."))

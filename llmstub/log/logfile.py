@@ -9,6 +9,7 @@ from io import FileIO
 from typing import Any
 
 from llmstub.log.entry import whole_line
+from llmstub.log.journal import append_whole, lines_backwards
 
 _BLOCK = 1 << 16
 # How every line begins, with 0 for each digit.
@@ -70,59 +71,30 @@ class LogFile:
         return status.st_size == self.size and status.st_ino == self._inode
 
     def append(self, line: bytes) -> None:
-        """There is no fsync, as a finished write outlives the process that made it."""
-        try:
-            written = self._file.write(line)
-            while written < len(line):
-                written += self._file.write(memoryview(line)[written:])
-        except OSError:
-            self._file.truncate(self.size)
-            raise
-        self.size += written
+        append_whole(self._file, line, self.size)
+        self.size += len(line)
         self.calls += 1
 
     def close(self) -> None:
         self._file.close()
 
-    def _read(self, start: int, end: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(end - start)
-
-    def _line_start(self, end: int) -> int:
-        while end:
-            start = max(0, end - _BLOCK)
-            found = self._read(start, end).rfind(b"\n")
-            if found >= 0:
-                return start + found + 1
-            end = start
-        return 0
-
     def _mend(self, torn_path: str) -> None:
         """Finish a last line that lacks only its newline, and move a torn one away."""
-        if b"\0" in self._read(0, 4):
+        self._file.seek(0)
+        if b"\0" in self._file.read(4):
             raise OSError(errno.EILSEQ, "it is not UTF-8; --fresh sets it aside", self._path)
-        size = self._file.seek(0, os.SEEK_END)
-        start = self._line_start(size)
-        if start == size:
-            return
-        tail = self._read(start, size)
+        tail = next(lines_backwards(self._file))
         if whole_line(tail):
             self._file.write(b"\n")
-            return
-        with open(torn_path, "ab") as torn:
-            torn.write(tail + b"\n")
-        self._file.truncate(start)
+        elif tail:
+            with open(torn_path, "ab") as torn:
+                torn.write(tail + b"\n")
+            self._file.truncate(self._file.seek(-len(tail), os.SEEK_END))
 
     def _last_entry(self) -> dict[str, Any] | None:
-        end = self._file.seek(0, os.SEEK_END)
-        while end:
-            start = self._line_start(end - 1)
-            line = self._read(start, end)
-            if line.strip():
-                entry = whole_line(line)  # Its body, which may be large, is not kept.
-                return entry and {key: entry.get(key) for key in ("call", "load", "next")}
-            end = start
-        return None
+        """Its body, which may be large, is not kept."""
+        entry = whole_line(next(filter(bytes.strip, lines_backwards(self._file)), b""))
+        return entry and {key: entry.get(key) for key in ("call", "load", "next")}
 
     def count_lines(self) -> int:
         with open(self._path, "rb") as file:

@@ -1,98 +1,227 @@
-"""Reading a log, each time from where the last reading stopped."""
+"""``Log``, the one reader: entries and events, each time from where the last reading stopped."""
 
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from typing import IO
+from functools import cached_property
+from typing import IO, NamedTuple, Self
 
-from llmstub.core.errors import Unavailable
+from llmstub.core.errors import Unavailable, UsageError
+from llmstub.core.text import count, quote
 from llmstub.log.entry import LogEntry, whole_line
 from llmstub.log.prefilter import Prefilter
 from llmstub.log.source import Source, blocks
-from llmstub.log.state import LogState
-from llmstub.log.window import Since
+from llmstub.log.state import Counters, Event, HangUps, Since, State, Window
 
 # A smaller log is parsed whole, which also finds damage in it.
 PREFILTER_FROM = 4 << 20
 
 _CALL = re.compile(rb'\{"at":"[^"]*","method":"[A-Z]+","path":"[^"\\]*","call":([0-9]{1,18}),')
+_PAST_THE_END = 10**18
+_MAKE_ROOM = "Make room on the disk, and start again with --fresh."
 
 
-class Reader:
-    """``on_restart`` is called when the entries that were read so far no longer count."""
+class Mark(NamedTuple):
+    """A place in a log, with the losses from before it. ``Mark()`` is the start of any log."""
+
+    epoch: str = ""
+    offset: int = 0
+    event: int = 0
+    """The lowest ``seq`` of an event after it."""
+    missing: int = 0
+    removed_calls: int = 0
+    whole_bodies_from: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read what ``str`` wrote."""
+        if not re.fullmatch(r"[0-9a-f]*(\.[0-9]{1,18}){5}", text):
+            hint = "Give one as the server sent it."
+            raise UsageError(f"{quote(text, 60)} is not a mark.", hint)
+        epoch, *numbers = text.split(".")
+        return cls(epoch, *map(int, numbers))
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+class Gap(NamedTuple):
+    """Something that a log lacks."""
+
+    message: str
+    hint: str
+
+    def error(self, what: str) -> Unavailable:
+        return Unavailable(f"{self.message}, so {what} cannot be told.", self.hint)
+
+
+class Log:
+    """The part of a log that is in the window ``since``, and after a mark.
+
+    ``on_restart`` is called when what was read so far no longer counts.
+    """
 
     def __init__(
         self,
         source: Source,
         since: Since = None,
+        *,
+        after: Mark | None = None,
         prefilter: Prefilter | None = None,
         on_restart: Callable[[], None] = lambda: None,
     ) -> None:
         self.source = source
         self.since = since
-        self.state = LogState()
-        self.offset = 0
+        self._after = after or Mark()
+        self.state = State(self._after.epoch)
+        self.counters = Counters()
+        """This and ``state`` are as of the last reading."""
+        self._first_state: State | None = None
+        """The windows are those of the first reading, so that a later load drops no call."""
+        self._offset = self._after.offset
+        self._next_event = 0
         self._prefilter = prefilter
         self._on_restart = on_restart
-        self._first: int | None = None
 
-    def skip_to_end(self) -> None:
-        self.state, file = self.source.open(10**18)
+    # Reading
+
+    def read(self) -> Iterator[LogEntry]:
+        """The entries that are new. The log is opened at once, so ``state`` holds for them."""
+        state, counters, file = self.source.open(self._offset)
+        has_started_over = state.epoch != self.state.epoch or counters.size < self._offset
+        if has_started_over and (self._offset or self._next_event):
+            file.close()
+            self._first_state = None
+            self.restart()
+            return self.read()
+        self._take(state, counters)
+        return self._entries(file)
+
+    def news(self) -> tuple[Iterator[LogEntry], list[Event]]:
+        """The entries and the events that are new."""
+        # The events are read first, so that none is ahead of the calls that came before it.
+        events, epoch = self.source.events(), self.state.epoch
+        entries = self.read()
+        if epoch and epoch != self.state.epoch:
+            events = self.source.events()
+        new = [event for event in self._in_window(events) if event["seq"] >= self._next_event]
+        if new:
+            self._next_event = new[-1]["seq"] + 1
+        return entries, new
+
+    def look(self) -> Self:
+        """Read the state and the counters, and no line."""
+        state, counters, file = self.source.open(_PAST_THE_END)
         file.close()
-        self.offset = self.state.size
+        self._take(state, counters)
+        return self
+
+    def skip_to_end(self) -> Self:
+        self._offset = self.look().counters.size
+        return self
 
     def restart(self) -> None:
-        self.offset = 0
+        self._offset = self._next_event = 0
         self._on_restart()
 
-    def read(self, from_start: bool = False) -> Iterator[LogEntry]:
-        """The entries that are new. The log is opened at once, so ``state`` holds for them.
+    def _take(self, state: State, counters: Counters) -> None:
+        self.state, self.counters = state, counters
+        if self._first_state is None or self._first_state.epoch != state.epoch:
+            self._first_state = state
 
-        With ``from_start`` the calls before ``since`` come too.
-        """
-        state, file = self.source.open(self.offset)
-        if self.offset and (state.epoch != self.state.epoch or state.size < self.offset):
-            file.close()
-            self._first = None
-            self.restart()
-            return self.read(from_start)
-        self.state = state
-        return self._entries(file, from_start)
+    def events(self) -> list[Event]:
+        """All those in the window, whether new or not."""
+        return self._in_window(self.source.events())
 
-    def first_call(self) -> int:
-        if not isinstance(self.since, str):
-            return self.since or 0
-        if self.state.load is None and self.since in ("load", "start"):
+    def mark(self, event: int | None = None) -> Mark:
+        """The place after the lines that were read, and before ``event`` or else the next one."""
+        if event is None:
+            event = max((each["seq"] + 1 for each in self.source.events()), default=0)
+        state, counters = self.state, self.counters
+        losses = counters.missing, state.removed.calls, counters.whole_bodies_from
+        return Mark(state.epoch, self._offset, event, *losses)
+
+    # Windows
+
+    @property
+    def window(self) -> Window:
+        if self.state.script.load is None and self.since in ("load", "start"):
             raise Unavailable(
                 f"No state beside {self.source.where} says where its {self.since} is.",
                 "Give a call number, or copy the whole folder and not the log alone.",
             )
-        if self._first is None:
-            self._first = self.state.first_call(self.since)
-        return self._first
+        return (self._first_state or self.state).window(self.since)
 
-    def last_load(self) -> int | None:
+    def is_since(self, entry: LogEntry, since: Since, hang_ups: HangUps) -> bool:
+        if since == "load" and not self.state.epoch:  # The log was copied without its state.
+            return (entry.load or 0) >= self._last_load
+        return (self._first_state or self.state).is_since(entry.call, since, hang_ups)
+
+    @cached_property
+    def _last_load(self) -> int:
         """The number of the script that the last line played."""
         span = 1 << 16
         while True:
-            start = max(0, self.state.size - span)
-            with self.source.open(start)[1] as file:
+            start = max(0, self.counters.size - span)
+            with self.source.open(start)[-1] as file:
                 lines = file.read().split(b"\n")
-            last = next(filter(None, map(whole_line, reversed(lines[bool(start) :]))), None)
+            last = next(filter(None, map(whole_line, reversed(lines[bool(start) :]))), {})
             if last or not start:
-                return last.get("load") if last else None
+                return last.get("load") or 0
             span *= 4
 
-    def _entries(self, file: IO[bytes], from_start: bool) -> Iterator[LogEntry]:
+    def _in_window(self, events: list[Event]) -> list[Event]:
+        first_call, first_event = self.window
+        if self._after.epoch == self.state.epoch:
+            first_event = max(first_event, self._after.event)
+        return [
+            event for event in events if event["call"] >= first_call and event["seq"] >= first_event
+        ]
+
+    # Losses
+
+    def missing(self, since: Since) -> int:
+        """How many requests could not be written."""
+        earlier = self.state.run.missing_before if since in ("load", "start", "run") else 0
+        return max(0, self.counters.missing - earlier - self._after.missing)
+
+    def gaps(self, since: Since, *, bodies: bool = False, endings: bool = False) -> list[Gap]:
+        """What the calls since then lack. Every verdict that rests on an absence asks here.
+
+        ``bodies`` and ``endings`` say whether the verdict depends on those too.
+        """
+        state, first = self.state, self.state.window(since).call
+        gaps = []
+        if missing := self.missing(since):
+            message = f"{count(missing, 'request')} could not be written to the log"
+            gaps.append(Gap(message, _MAKE_ROOM))
+        removed = state.removed.calls - self._after.removed_calls
+        is_older = since == "load" and state.script.load != state.removed.load
+        # A new log counts from 0 again, so no other number is sure to leave the lost calls out.
+        if removed > 0 and not is_older and since != 0:
+            message = f"The log was deleted or rotated with {count(removed, 'request')} in it"
+            gaps.append(Gap(message, "--since 0 counts what is left."))
+        whole = self.counters.whole_bodies_from
+        if bodies and whole > max(first, self._after.whole_bodies_from):
+            hint = f"`llmstub sink check` says why; --since {whole} leaves it out."
+            gaps.append(Gap(f"The body of call {whole - 1} could not be kept or read", hint))
+        whole = self.counters.whole_endings_from
+        if endings and whole > first:
+            gaps.append(Gap(f"How call {whole - 1} ended could not be written", _MAKE_ROOM))
+        return gaps
+
+    # Lines
+
+    def _entries(self, file: IO[bytes]) -> Iterator[LogEntry]:
         with file:
-            first = 0 if from_start else self.first_call()
+            first = self.window.call
             for block in blocks(file):
                 yield from self._entries_in(block, first)
-                self.offset += len(block)
+                self._offset += len(block)
 
     def _entries_in(self, block: bytes, first: int) -> Iterator[LogEntry]:
         lines = _lines(block)
-        if self._prefilter and self.state.size >= PREFILTER_FROM:
+        if self._prefilter and self.counters.size >= PREFILTER_FROM:
             lines = self._prefilter.lines(block)
         for start, end in lines:
             if first and (head := _CALL.match(block, start)) and int(head[1]) < first:
@@ -103,13 +232,13 @@ class Reader:
             try:
                 entry = LogEntry.decode(line)
             except ValueError as error:
-                raise self._damaged(self.offset + start, error) from None
+                raise self._damaged(self._offset + start, error) from None
             if entry.call >= first:
                 yield entry
 
     def _damaged(self, offset: int, error: ValueError) -> Unavailable:
         number = 1
-        with self.source.open(0)[1] as file:
+        with self.source.open(0)[-1] as file:
             while offset and (block := file.read(min(offset, 1 << 20))):
                 number += block.count(b"\n")
                 offset -= len(block)

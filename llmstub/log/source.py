@@ -3,27 +3,28 @@
 import codecs
 import io
 import os
-import threading
 from collections.abc import Iterator
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 from llmstub.core.errors import NotFound, Unavailable, reason
 from llmstub.core.text import suggest
+from llmstub.log import journal
 from llmstub.log.entry import whole_line
 from llmstub.log.files import Files, logged_names
-from llmstub.log.state import PARSING, LogState
-from llmstub.log.written import read_written
+from llmstub.log.state import Counters, Event, ServerInfo, State
 
 _BLOCK = 1 << 18
+_PATIENCE = 10
 
 
 class Source(Protocol):
     name: str
     where: str
 
-    def open(self, offset: int) -> tuple[LogState, IO[bytes]]: ...
+    def open(self, offset: int) -> tuple[State, Counters, IO[bytes]]:
+        """The log from that byte on. The state and counters have every loss, and its real size."""
 
-    def events(self) -> list[dict[str, Any]]: ...
+    def events(self) -> list[Event]: ...
 
     def catch_up(self) -> str | None:
         """Let a live server log all that was sent to it, unless ``open`` does. Returns its id."""
@@ -34,22 +35,43 @@ class LocalSource:
         self.files = files
         self.name = files.name
         self.where = files.log
-        self._events: list[dict[str, Any]] = []
-        self._event_lines = b""
-        """The lines that those were read from."""
-        self._reading_events = threading.Lock()
+        self._events = journal.EventReader(files)
 
-    def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
-        state = self.files.read_state()
-        if self._has_died_parsing():
-            state = state._replace(missing=state.missing + 1)
-        written = read_written(self.files.written)  # The log is never behind an earlier count.
+    def state(self) -> State:
+        return journal.read_state(self.files)
+
+    def counters(self) -> Counters:
+        counters = journal.read_counters(self.files)
+        if counters.parsing and not self.catch_up():
+            counters = journal.read_counters(self.files)  # It may have ended in good order.
+            return counters._replace(missing=counters.missing + counters.parsing)
+        return counters
+
+    def events(self) -> list[Event]:
+        return self._events.read()
+
+    def open(self, offset: int) -> tuple[State, Counters, IO[bytes]]:
+        # The writer counts last, so neither the state nor the log is behind an earlier count.
+        counters = self.counters()
+        state = self.state()
+        file = self._open_log()
+        size = file.seek(0, os.SEEK_END)
+        if size < counters.size:
+            file.seek(0)
+            calls = min(counters.calls, self.counters().calls)
+            gone = calls - sum(1 for line in file if line.rstrip().endswith(b"}"))
+            state = state.with_removed(gone, counters.problems) if gone > 0 else self.state()
+        file.seek(min(offset, size))
+        return state, counters._replace(size=size), file
+
+    def _open_log(self) -> IO[bytes]:
         try:
-            file: IO[bytes] = open(self.files.log, "rb")  # noqa: SIM115
-            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # PowerShell saves so.
-                with file:
-                    file.seek(0)
-                    file = io.BytesIO(file.read().decode("utf-16").encode())
+            file = open(self.files.log, "rb")  # noqa: SIM115
+            if file.read(2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                return file
+            with file:  # PowerShell saves so.
+                file.seek(0)
+                return io.BytesIO(file.read().decode("utf-16").encode())
         except FileNotFoundError:
             known = suggest(self.name, logged_names(self.files.dir))
             raise NotFound(
@@ -58,43 +80,41 @@ class LocalSource:
             ) from None
         except (OSError, UnicodeError) as error:
             raise Unavailable(f"Cannot read {self.files.log}: {reason(error)}.") from None
-        size = file.seek(0, os.SEEK_END)
-        if size < written.size:
-            file.seek(0)
-            calls = min(written.calls, read_written(self.files.written).calls)
-            if (gone := calls - sum(1 for line in file if line.rstrip().endswith(b"}"))) > 0:
-                state = state.with_removed(gone, written.problems)
-        file.seek(min(offset, size))
-        state = state._replace(
-            size=size,
-            whole_bodies_from=written.whole_bodies_from,
-            whole_endings_from=written.whole_endings_from,
-        )
-        return state, file
-
-    def _has_died_parsing(self) -> bool:
-        marker = self.files.path(PARSING)
-        return os.path.exists(marker) and not self.catch_up() and os.path.exists(marker)
 
     def catch_up(self) -> str | None:
-        from llmstub.log import live  # Most readings need no socket, which is slow to import.
+        server = self.state().server
+        is_served = server.id and server.url and not server.unloaded
+        return server.id if is_served and _has_caught_up(server) else None
 
-        return live.catch_up(self.files.read_state())
 
-    def events(self) -> list[dict[str, Any]]:
-        """Only new lines are parsed, because a view that follows a log asks again and again."""
+def _has_caught_up(server: ServerInfo) -> bool:
+    """False if the server cannot be reached from here.
+
+    It uses a bare socket, because ``core/http.py`` would add a third to the time of ``sink read``.
+    """
+    import socket  # Most readings need none, and it is slow to import.
+
+    address = server.url.removeprefix("http://")
+    host, _, port = address.rpartition(":")
+    headers = f"host: {address}\r\nx-llmstub-server: {server.id}\r\n"
+    try:
+        connection = socket.create_connection((host.strip("[]"), int(port)), 1)
+    except (OSError, ValueError):
+        return False
+    with connection:
         try:
-            with open(self.files.events, "rb") as file:
-                lines = file.read()
+            connection.settimeout(_PATIENCE)
+            connection.sendall(f"GET /_llmstub/health HTTP/1.1\r\n{headers}\r\n".encode())
+            status = connection.recv(12)
+        except TimeoutError:
+            raise Unavailable(
+                f"The server at {server.url} does not answer, so whether it has calls that are "
+                "not yet in the log cannot be told.",
+                "Is its process suspended?",
+            ) from None
         except OSError:
-            return []
-        with self._reading_events:
-            if not lines.startswith(self._event_lines):
-                self._events, self._event_lines = [], b""
-            *whole, unfinished = lines[len(self._event_lines) :].split(b"\n")
-            self._events += filter(None, map(whole_line, whole))
-            self._event_lines = lines.removesuffix(unfinished)
-            return [*self._events, *filter(None, [whole_line(unfinished)])]
+            return False
+    return status in (b"HTTP/1.1 200", b"HTTP/1.1 503")
 
 
 def blocks(file: IO[bytes]) -> Iterator[bytes]:

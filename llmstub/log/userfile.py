@@ -95,4 +95,5 @@ def _is_a_stubs(path: Path) -> bool:
 
 
 def _is_state(folder: Path) -> bool:
-    return folder.parent.name == "_state" and os.path.exists(folder / "state.json")
+    names = ("events.jsonl", "state.json")  # Release 0.1.0 wrote the second.
+    return folder.parent.name == "_state" and any(os.path.exists(folder / name) for name in names)

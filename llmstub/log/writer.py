@@ -1,4 +1,4 @@
-"""The one writer of a stub's log. It keeps the files beside the log true to it."""
+"""The one writer of a stub's log. It keeps the journal and the counters true to it."""
 
 import os
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ from llmstub.core import clock, jsontext, limits
 from llmstub.core.cursor import MAIN, Cursor
 from llmstub.core.errors import Unavailable, reason
 from llmstub.core.fastjson import dumps
+from llmstub.log import journal
 from llmstub.log.awaited import awaited_in
 from llmstub.log.effects import Effect
-from llmstub.log.entry import VERSION, LogEntry
+from llmstub.log.entry import LogEntry
 from llmstub.log.files import Files
 from llmstub.log.lock import Lock, Taken
 from llmstub.log.logfile import LogFile
-from llmstub.log.state import PARSING, LogState
-from llmstub.log.written import Written, WrittenFile, read_written
+from llmstub.log.state import Counters, LoadedScript, Removed, Run, ServerInfo, State, Window
 from llmstub.script.model import Script
 
 
@@ -30,11 +30,8 @@ class Writer:
             self._lock = Lock(files)
         except OSError as error:
             raise self._cannot_write(error) from None
-        self.state = files.state_or_empty()
-        if os.path.exists(files.path(PARSING)):
-            self.lost(Exception("the last server died while it read a request"))
-            self.failure = ""
-            os.remove(files.path(PARSING))
+        self.state = journal.state_or_empty(files)
+        self.counters = journal.read_counters(files)
         self.cursor = Cursor()
         self.failure = ""
         """Why the last line could not be written."""
@@ -44,8 +41,22 @@ class Writer:
         self._script: Script | None = None
         self._saved_script = b""
         self._log: LogFile | None = None
-        self._written = read_written(files.written)
-        self._written_file: WrittenFile | None = None
+        self._journal = journal.Journal(files)
+        self._counters_file: journal.CountersFile | None = None
+        try:
+            self._take_over()
+        except OSError as error:
+            self.close()
+            raise self._cannot_write(error) from None
+
+    def _take_over(self) -> None:
+        """Count a request that the last server died of, and convert an earlier release's files."""
+        missing = self.counters.missing + self.counters.parsing
+        self.counters = self.counters._replace(missing=missing, parsing=0)
+        self._open_counters()
+        if journal.has_old_state(self.files):
+            self._commit("migrate", self.counters.calls, self.state)
+            journal.remove_old_state(self.files)
 
     @property
     def log(self) -> LogFile:
@@ -70,16 +81,17 @@ class Writer:
             last = self.log.last
         except OSError as error:
             raise self._cannot_write(error) from None
-        if last and last["load"] == self.state.load and last["next"]:
+        script = self.state.script
+        if last and last["load"] == script.load and last["next"]:
             return Cursor.from_json(last["next"])
-        return Cursor.from_json(self.state.place) if self.state.place else Cursor()
+        return Cursor.from_json(script.place) if script.place else Cursor()
 
     def save_script(
         self,
-        loaded: Script,
+        script: Script,
         cursor: Cursor,
         *,
-        server: dict[str, Any] | None = None,
+        server: ServerInfo | None = None,
         fresh: bool = False,
         resumed: bool = False,
         keeps_position: bool = False,
@@ -89,111 +101,106 @@ class Writer:
 
         ``server`` and ``first_script`` are given when the stub starts.
         """
-        script = jsontext.dumps(loaded.written, indent=1).encode() + b"\n"
-        if len(script) > limits.SCRIPT_BYTES:  # Indented, it could not be loaded.
-            script = jsontext.dumps(loaded.written).encode()
+        saved = jsontext.dumps(script.written, indent=1).encode() + b"\n"
+        if len(saved) > limits.SCRIPT_BYTES:  # Indented, it could not be loaded.
+            saved = jsontext.dumps(script.written).encode()
         try:
             if not server:
                 self._follow_log()
             is_load = fresh or not (resumed and self._is_state_current())
-            self._stage_script(script)  # If the disk is full, that shows before anything changes.
+            self._stage_script(saved)  # If the disk is full, that shows before anything changes.
             if fresh:
                 self._set_aside()
-            state, calls = self.state, self.log.calls
+            state, counters = self.state, self.counters
             if server:
-                state = self._started(server, cursor, resumed)
-            if server and not resumed:
-                state = state._replace(first_script=first_script, was_swapped=False)
+                state, counters = self._started(server, cursor, resumed, first_script)
             if is_load:
-                state = state._replace(load=self._next_load(), loaded=calls)
-                state = state._replace(was_swapped=resumed or not server)
-                state = _with_script(state, loaded, cursor)
-            state = state._replace(digest=_digest(script), allow=list(loaded.allow))
-            self._save_state(state, cursor, self.files.script)
-            if server or fresh:
-                self._save_missing()
-                self._open_written()
+                state = self._loaded(state, script, cursor, is_swap=resumed or not server)
+            loaded = state.script._replace(digest=_digest(saved), allow=list(script.allow))
+            state = state._replace(script=loaded)
+            kind = "start" if server else "load"
+            self._commit_script(kind, state, script, cursor, resumed or keeps_position)
+            self._count_log(counters)
         except OSError as error:
             raise self._cannot_write(error) from None
-        self._script, self._saved_script = loaded, script
+        self._script, self._saved_script = script, saved
         self.cursor = cursor
-        self._note_script("start" if server else "load", resumed or keeps_position)
 
     def _is_state_current(self) -> bool:
-        """After a crash, the saved script can be one swap ahead of the state."""
-        return _digest(Path(self.files.script).read_bytes()) == self.state.digest
+        """After a crash, the saved script can be one swap apart from the state."""
+        return _digest(Path(self.files.script).read_bytes()) == self.state.script.digest
 
-    def _note_script(self, event: str, resumed: bool) -> None:
-        assert self._script
-        awaited = [list(each) for each in awaited_in(self._script, self.cursor)]
-        facts = {"steps": self._script.length, "resumed": resumed, "load": self.state.load}
-        try:
-            self._append_event(event, self.log.calls, facts | {"awaited": awaited})
-        except OSError as error:
-            if awaited:  # A check could not tell that they were never reached.
-                self.lost(error)
+    def _from_now_on(self) -> Window:
+        return Window(self.log.calls, self._journal.next_seq)
 
-    def _started(self, server: dict[str, Any], cursor: Cursor, resumed: bool) -> LogState:
+    def _started(
+        self, server: ServerInfo, cursor: Cursor, resumed: bool, first_script: str
+    ) -> tuple[State, Counters]:
         """Lines may have been removed while no server was there to see it."""
-        state, written = self.state, self._written
+        state, counters = self.state, self.counters
         # The last line's number does not show that lines before it are gone.
-        left = self.log.count_lines() if self.log.size < written.size else self.log.calls
-        gone = written.calls - left
-        if gone > 0:
-            state = state.after_removal(cursor, gone, written.problems)
-            self._forget_removed_lines()
-        if not resumed:
-            self._written = self._written._replace(problems=0)
-        return state.after_start(server, self.log.calls, resumed)
+        left = self.log.count_lines() if self.log.size < counters.size else self.log.calls
+        if left < counters.calls:
+            state, counters = self._after_removal(cursor, counters.calls - left)
+        elif not state.epoch or any(each.call > self.log.calls for each in state.windows.values()):
+            state = state.for_new_log()
+        state = state._replace(server=server).beginning("start", self._from_now_on())
+        if resumed:
+            return state, counters
+        run = Run(first_script, missing_before=counters.missing)
+        state = state._replace(run=run, removed=Removed()).beginning("run", self._from_now_on())
+        return state, counters._replace(problems=0)
 
-    def _forget_removed_lines(self) -> None:
-        self._written = Written(problems=self._written.problems)
-        with suppress(FileNotFoundError):
-            os.replace(self.files.events, self.files.path("events.removed.jsonl"))
-
-    def _open_written(self) -> None:
-        file = WrittenFile(self.files.written)
-        if self._written_file:
-            self._written_file.close()
-        self._written_file = file
-        self._save_written(self._written._replace(size=self.log.size, calls=self.log.calls))
-
-    def _save_written(self, written: Written) -> None:
-        self._written = written
-        if self._written_file:
-            self._written_file.save(written)
-
-    def _next_load(self) -> int:
-        earlier = (self.state.load, self.log.last and self.log.last["load"])
-        return max((load + 1 for load in earlier if type(load) is int), default=0)
+    def _loaded(self, state: State, script: Script, cursor: Cursor, is_swap: bool) -> State:
+        earlier = (state.script.load, self.log.last and self.log.last["load"])
+        load = max((load + 1 for load in earlier if type(load) is int), default=0)
+        spans = {}
+        for sequence in script.sequences:
+            # A position past the end must not make every step count as played.
+            first = min(cursor.position_of(sequence.agent), max(sequence.length - 1, 0))
+            spans[sequence.agent] = first, sequence.length
+        first, steps = spans.pop(MAIN)
+        rules = sum(not rule.optional for rule in script.rules)
+        return state.beginning("load", self._from_now_on())._replace(
+            script=LoadedScript(load, steps, first, agents=spans, rules=rules),
+            run=state.run._replace(was_swapped=is_swap),
+        )
 
     def _set_aside(self) -> None:
-        self._save_written(Written())
+        self._count(Counters(missing=self.counters.missing))
         self._close_log()
+        kept_journal = None
         if os.path.exists(self.files.log) and os.path.getsize(self.files.log):
             archive = self.files.path("archive")
             os.makedirs(archive, exist_ok=True)
             taken = filter(str.isdecimal, (file.partition(".")[0] for file in os.listdir(archive)))
             stem = os.path.join(archive, str(1 + max(map(int, taken), default=0)))
             os.replace(self.files.log, f"{stem}.jsonl")
-            with suppress(FileNotFoundError):
-                os.replace(self.files.events, f"{stem}.events.jsonl")
-        with suppress(FileNotFoundError):
-            os.remove(self.files.events)
-        self.state = LogState(self.state.server, first_script=self.state.first_script).for_new_log()
+            kept_journal = f"{stem}.events.jsonl"
+        self._journal.set_aside(kept_journal)
+        self.state = State(server=self.state.server, run=Run(self.state.run.first_script))
+        self.state = self.state.for_new_log()
+        self._count(Counters())
         self.problems_set_aside += self.problems
         self.problems = 0
 
-    def _stage_script(self, script: bytes) -> None:
-        Path(self.files.script + ".new").write_bytes(script)
+    def _stage_script(self, saved: bytes) -> None:
+        Path(self.files.script + ".new").write_bytes(saved)
 
-    def _save_state(self, state: LogState, cursor: Cursor, *staged: str) -> None:
-        """Replace the state, just after the ``staged`` files that wait under their new names."""
-        state = state._replace(place=cursor.to_json())
-        Path(self.files.state + ".new").write_bytes(dumps({"v": VERSION, **state._asdict()}))
-        for path in (*staged, self.files.state):
-            os.replace(path + ".new", path)
-        self.state = state
+    def _commit_script(
+        self, kind: str, state: State, script: Script, cursor: Cursor, resumed: bool
+    ) -> None:
+        """Put the state in the journal, and then the staged script in its place."""
+        self._commit(
+            kind,
+            self.log.calls,
+            _at_cursor(state, cursor),
+            steps=script.length,
+            resumed=resumed,
+            load=state.script.load,
+            awaited=[list(each) for each in awaited_in(script, cursor)],
+        )
+        os.replace(self.files.script + ".new", self.files.script)
 
     # Lines
 
@@ -201,45 +208,37 @@ class Writer:
         """Number and write a line, and move to its cursor. On an error neither happens."""
         try:
             self._follow_log()
-            entry.call = self.log.calls
-            entry.load = self.state.load
+            log = self.log
+            entry.call = log.calls
+            entry.load = self.state.script.load
             entry.next = cursor.to_json()
-            self.log.append(entry.encode(dumps, body))
+            log.append(entry.encode(dumps, body))
         except (OSError, Taken) as error:
             raise self.lost(error) from None
         self.cursor = cursor
         self.problems += len(entry.problems)
-        self._save_written(self._written.with_line(entry, self.log.size))
+        _, _, problems, whole_bodies_from, *others = self.counters
+        if not entry.is_whole:
+            whole_bodies_from = log.calls
+        problems += len(entry.problems)
+        self._count(Counters(log.size, log.calls, problems, whole_bodies_from, *others))
         if self.failure:
             self.can_write()
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
         """If the process dies meanwhile, as for want of memory, a request counts as missing."""
-        marker = Path(self.files.path(PARSING))
-        with suppress(OSError):
-            marker.touch()
+        self._count(self.counters._replace(parsing=1))
         try:
             yield
         finally:
-            with suppress(OSError):
-                marker.unlink()
-
-    def append_effect(self, effect: Effect) -> None:
-        """An effect that cannot be written counts as missing, as a request does."""
-        try:
-            self._follow_log()
-            self._append_event("effect", self.log.calls, asdict(effect))
-        except (OSError, Taken) as error:
-            raise self.lost(error) from None
+            self._count(self.counters._replace(parsing=0))
 
     def lost(self, error: Exception) -> Unavailable:
         """Count a request as missing, and return the error that says why."""
         why = error.message.rstrip(".") if isinstance(error, Taken) else reason(error)
         self.failure = f"Cannot write to the log {self.files.log}: {why}."
-        self.state = self.state._replace(missing=self.state.missing + 1)
-        with suppress(OSError):
-            self._save_missing()
+        self._count(self.counters._replace(missing=self.counters.missing + 1))
         return Unavailable(self.failure)
 
     def notice_removal(self) -> None:
@@ -256,29 +255,28 @@ class Writer:
             lost, self._lock = self._lock, Lock(self.files)
             lost.release()
         self._log = None
-        state = self.state
         try:
+            self._stage_script(self._saved_script)
+            self._open_counters()
+            state, counters = self.state, self.counters
             if self.log.size < old.size:
                 gone = max(1, old.calls - self.log.calls)
-                state = state.after_removal(self.cursor, gone, self._written.problems)
-                self._forget_removed_lines()
-            self._stage_script(self._saved_script)
-            self._save_missing()
-            self._save_state(state, self.cursor, self.files.script)
-            self._open_written()
+                state, counters = self._after_removal(self.cursor, gone)
+            assert self._script
+            kind = "removed" if self._journal.is_empty() else "restore"
+            self._commit_script(kind, state, self._script, self.cursor, resumed=True)
+            self._count_log(counters)
         except OSError:
             self._close_log()
             self._log = old
             raise
         old.close()
-        if not os.path.exists(self.files.events):
-            self._note_script("removed", resumed=True)
 
-    def _save_missing(self) -> None:
-        # The file has a fixed size and is written in place, so this still works on a full disk.
-        path = self.files.missing
-        with open(path, "r+b" if os.path.exists(path) else "wb") as file:
-            file.write(b"%19d\n" % self.state.missing)
+    def _after_removal(self, cursor: Cursor, calls: int) -> tuple[State, Counters]:
+        """The log starts over, so the journal does too."""
+        self._journal.set_aside(self.files.path("events.removed.jsonl"))
+        state = self.state.after_removal(cursor, calls, self.counters.problems)
+        return state, self.counters._replace(whole_bodies_from=0, whole_endings_from=0)
 
     def can_write(self) -> bool:
         """After a failure, try again without touching the log."""
@@ -290,30 +288,75 @@ class Writer:
                     probe.write_bytes(bytes(1 << 16))
                 finally:
                     probe.unlink()
-                self._save_missing()
+                self._open_counters()
                 self.failure = ""
         return not self.failure
+
+    # Events
+
+    def append_effect(self, effect: Effect) -> None:
+        """An effect that cannot be written counts as missing, as a request does."""
+        try:
+            self._follow_log()
+            self._add_event("effect", self.log.calls, asdict(effect))
+        except (OSError, Taken) as error:
+            raise self.lost(error) from None
 
     def note(self, event: str, call: int, **facts: Any) -> None:
         """Record what happened between calls. That is not worth failing a call for."""
         try:
-            self._append_event(event, call, facts)
+            self._add_event(event, call, facts)
         except OSError:
-            if event == "ended" and call >= self._written.whole_endings_from:
-                self._save_written(self._written._replace(whole_endings_from=call + 1))
-
-    def _append_event(self, event: str, call: int, facts: dict[str, Any]) -> None:
-        keys = {"at": clock.timestamp(clock.now()), "event": event, "call": call, **facts}
-        with open(self.files.events, "a+b") as file:
-            if file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # A crash tore the last line, which must not spoil this.
-                    file.write(b"\n")
-            file.write(dumps(keys) + b"\n")
+            if event == "ended" and call >= self.counters.whole_endings_from:
+                self._count(self.counters._replace(whole_endings_from=call + 1))
 
     def mark_unloaded(self) -> None:
+        state = self.state._replace(server=self.state.server._replace(unloaded=True))
         with suppress(OSError):
-            self._save_state(self.state._replace(unloaded=True), self.cursor)
+            self._commit("unload", self.counters.calls, _at_cursor(state, self.cursor))
+
+    def _add_event(self, kind: str, call: int, facts: dict[str, Any]) -> None:
+        if self._journal.is_empty():  # It was deleted, and the state with it.
+            self._commit("restore", self.counters.calls, self.state)
+        self._write_event(kind, call, facts)
+
+    def _commit(self, kind: str, call: int, state: State, **facts: Any) -> None:
+        """Change the state. The old offset goes first, so that no crash leaves it standing."""
+        self.counters = self.counters._replace(state_offset=-1)
+        self._save_counters()
+        offset = self._write_event(kind, call, {**facts, "state": state.to_json()})
+        self.state = state
+        self._count(self.counters._replace(state_offset=offset))
+
+    def _write_event(self, kind: str, call: int, facts: dict[str, Any]) -> int:
+        at, seq = clock.timestamp(clock.now()), self._journal.next_seq
+        event = {"at": at, "event": kind, "call": call, "seq": seq, **facts}
+        return self._journal.append(dumps(event) + b"\n")
+
+    # Counters
+
+    def _open_counters(self) -> None:
+        old, self._counters_file = self._counters_file, journal.CountersFile(self.files)
+        if old:
+            old.close()
+        self._save_counters()
+
+    def _save_counters(self) -> None:
+        if self._counters_file:
+            self._counters_file.save(self.counters)
+
+    def _count(self, counters: Counters) -> None:
+        """A count that lags behind its log claims no loss, and ``can_write`` saves it again."""
+        self.counters = counters
+        with suppress(OSError):
+            self._save_counters()
+
+    def _count_log(self, counters: Counters) -> None:
+        """Count the log as it is now. It hides any removal, so that must be in the state first."""
+        offset = self.counters.state_offset
+        self._count(
+            counters._replace(size=self.log.size, calls=self.log.calls, state_offset=offset)
+        )
 
     def _close_log(self) -> None:
         if self._log:
@@ -322,21 +365,14 @@ class Writer:
 
     def close(self) -> None:
         self._close_log()
-        if self._written_file:
-            self._written_file.close()
-            self._written_file = None
+        if self._counters_file:
+            self._counters_file.close()
+            self._counters_file = None
         self._lock.release()
 
 
-def _with_script(state: LogState, script: Script, cursor: Cursor) -> LogState:
-    spans = {}
-    for sequence in script.sequences:
-        # A position past the end must not make every step count as played.
-        first = min(cursor.position_of(sequence.agent), max(sequence.length - 1, 0))
-        spans[sequence.agent] = first, sequence.length
-    first, steps = spans.pop(MAIN)
-    rules = sum(not rule.optional for rule in script.rules)
-    return state._replace(first=first, steps=steps, agents=spans, rules=rules)
+def _at_cursor(state: State, cursor: Cursor) -> State:
+    return state._replace(script=state.script._replace(place=cursor.to_json()))
 
 
 def _digest(script: bytes) -> str:

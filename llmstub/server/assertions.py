@@ -2,77 +2,40 @@
 
 import asyncio
 import re
-from collections.abc import Generator
 from dataclasses import asdict
-from typing import IO, Any
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from llmstub.core import jsontext
 from llmstub.core.conversation import Message, ToolCall
-from llmstub.core.errors import Failed, UsageError
+from llmstub.core.errors import UsageError
 from llmstub.dialects import environment
-from llmstub.log.effects import effects_in
 from llmstub.log.entry import LogEntry
-from llmstub.log.files import Files
-from llmstub.log.mark import Mark
-from llmstub.log.source import LocalSource
-from llmstub.log.state import LogState
+from llmstub.log.reader import Log, Mark
 from llmstub.script import library
-from llmstub.server.exchange import has_left, json_response, limited_body, stub_name
+from llmstub.server.exchange import json_response, limited_body, sleep_through, stub_name
 from llmstub.server.parameters import Parameters
-from llmstub.server.registry import StubRegistry
-from llmstub.server.verdict import between_tests, calls_as_text, for_stub, judge, without_fixture
-from llmstub.server.waits import sleep
-from llmstub.trace import check
-from llmstub.trace.view import LogView
-from llmstub.trace.waiting import Wait
+from llmstub.server.registry import ServedSource, StubRegistry
+from llmstub.trace.check import Demands, describe
+from llmstub.trace.watch import Wait, Watch, mark_at_end
+from llmstub.views.verdict import between_tests, calls_as_text, for_stub, judge, without_fixture
 
 _CALL_KEYS = ("call", "path", "headers", "body", "raw", "step", "status", "agent")
 _MESSAGE_KEYS = ("role", "text", "tool_call_id", "reasoning", "attachments", "is_error")
-
-
-class _ServedSource(LocalSource):
-    """A log, with the server's own count of lost calls. A full disk may not have taken that."""
-
-    def __init__(self, registry: StubRegistry, name: str) -> None:
-        super().__init__(Files(registry.dir, name))
-        self._stub = registry.stubs.get(name)
-
-    def open(self, offset: int) -> tuple[LogState, IO[bytes]]:
-        state, file = super().open(offset)
-        if self._stub:
-            state = state._replace(missing=self._stub.writer.state.missing)
-        return state, file
 
 
 class AssertionRoutes:
     def __init__(self, registry: StubRegistry) -> None:
         self.registry = registry
 
-    async def _source(self, request: Request) -> _ServedSource:
-        """The stub's log, once it has all that clients have sent."""
-        name = stub_name(request)
-        await self.registry.settled()
-        if name in self.registry.stubs:
-            self.registry.stubs[name].writer.notice_removal()
-        return _ServedSource(self.registry, name)
-
-    async def _view(self, request: Request, given: Parameters) -> LogView:
-        source = await self._source(request)
+    async def _watch(self, request: Request, given: Parameters) -> Watch:
+        source = await self.registry.source(stub_name(request))
         steps_dir = self.registry.settings.steps_dir
         is_loaded = source.name in self.registry.stubs
         loads_on_use = not is_loaded and bool(library.find(source.name, steps_dir))
-        return LogView(source, _mark(given, "mark"), loads_on_use)
-
-    async def _whole_view(self, request: Request) -> LogView:
-        """A list must not pass for complete when the log has lost part of it."""
-        view = await self._view(request, Parameters(request, "mark"))
-        await asyncio.to_thread(view.read)
-        if gaps := view.gaps():
-            raise Failed(f"{gaps[0].message}.")
-        return view
+        return Watch(source, _mark(given, "mark"), loads_on_use)
 
     async def variables(self, request: Request) -> Response:
         changes = environment.variables(_url(Parameters(request, "url")))
@@ -82,17 +45,18 @@ class AssertionRoutes:
 
     async def mark(self, request: Request) -> Response:
         Parameters(request)
-        mark = await asyncio.to_thread(Mark.at_end, await self._source(request))
+        source = await self.registry.source(stub_name(request))
+        mark = await asyncio.to_thread(mark_at_end, source)
         return json_response({"ok": True, "mark": str(mark)})
 
     async def calls(self, request: Request) -> Response:
-        view = await self._whole_view(request)
-        calls = await asyncio.to_thread(list, map(_call_json, view.entries))
+        watch = await self._watch(request, Parameters(request, "mark"))
+        calls = await asyncio.to_thread(lambda: list(map(_call_json, watch.requests())))
         return json_response({"ok": True, "calls": calls})
 
     async def effects(self, request: Request) -> Response:
-        view = await self._whole_view(request)
-        effects = effects_in(await asyncio.to_thread(view.events))
+        watch = await self._watch(request, Parameters(request, "mark"))
+        effects = await asyncio.to_thread(watch.effects)
         listed = [{**asdict(effect), "body": effect.body} for effect in effects]
         return json_response({"ok": True, "effects": listed})
 
@@ -103,70 +67,55 @@ class AssertionRoutes:
             raise UsageError("The body must be a match.", 'As in {"contains": "Oslo"}.')
         count = 1 if given.text("count") is None else given.number("count")
         timeout = given.seconds("timeout", 10)
-        wait = Wait(match, count, timeout, given.text("since"), given.flag("hung_up"))
-        view = await self._view(request, given)
-        waiting = wait.run(view, _base_url(given))
-        while not has_left(request):
-            pause, index = await asyncio.to_thread(_advance, waiting)
-            if index is not None:
-                call = await asyncio.to_thread(_call_json, view.entries[index])
-                return json_response({"ok": True, "call": call})
-            await sleep(pause)
-        raise Failed("Whoever asked for the wait has left.")
+        watch = await self._watch(request, given)
+        wait = Wait(watch, match, count, timeout, given.text("since"), given.flag("hung_up"))
+        base_url = _base_url(given)
+        await sleep_through(wait.pauses(), request)
+        call = await asyncio.to_thread(lambda: _call_json(watch.entries[wait.result(base_url)]))
+        return json_response({"ok": True, "call": call})
 
     async def check(self, request: Request) -> Response:
-        given = Parameters(request, "mark", *check.Demands._fields)
-        demands = check.Demands(*map(given.flag, check.Demands._fields))
-        view = await self._view(request, given)
-        await asyncio.to_thread(view.read)
-        result = await asyncio.to_thread(view.check, demands)
-        described = list(map(check.describe, result["warnings"]))
-        return json_response({"ok": True, "check": result, "warnings": described})
+        given = Parameters(request, "mark", *Demands._fields)
+        demands = Demands(*map(given.flag, Demands._fields))
+        watch = await self._watch(request, given)
+        result = await asyncio.to_thread(watch.check, demands)
+        described = list(map(describe, result.warnings))
+        return json_response({"ok": True, "check": result.to_json(), "warnings": described})
 
     async def verdict(self, request: Request) -> Response:
         given = Parameters(request, "url", "all_played", "strays")
-        source = await self._source(request)
-        own = self._own_view(given)
-
-        def decide() -> dict[str, Any]:
-            own.read()
-            strays = for_stub(source.name, own.entries)
-            all_played = given.flag("all_played")
-            verdict = judge(LogView(source, Mark()), strays, _base_url(given), all_played)
-            warnings = list(map(check.describe, verdict.findings))
-            warnings += filter(None, [verdict.stray_warning])
-            return {
-                "ok": True,
-                "failure": verdict.error,
-                "warnings": warnings,
-                "strays": str(own.end()),
-            }
-
-        return json_response(await asyncio.to_thread(decide))
+        source = await self.registry.source(stub_name(request))
+        strays, mark = await asyncio.to_thread(self._strays, source.name, given)
+        watch, all_played = Watch(source, Mark()), given.flag("all_played")
+        verdict = await asyncio.to_thread(judge, watch, strays, _base_url(given), all_played)
+        warnings = list(map(describe, verdict.findings))
+        if verdict.stray_warning:
+            warnings.append(verdict.stray_warning)
+        return json_response(
+            {"ok": True, "failure": verdict.error, "warnings": warnings, "strays": str(mark)}
+        )
 
     async def strays(self, request: Request) -> Response:
         given = Parameters(request, "url", "strays")
-        name, base_url, own = stub_name(request), _base_url(given), self._own_view(given)
+        name, base_url = stub_name(request), _base_url(given)
         await self.registry.settled()
+        strays, mark = await asyncio.to_thread(self._strays, name, given)
+        answer = {"ok": True, "failure": None, "warning": None, "strays": str(mark)}
+        if strays:
+            answer["failure"] = without_fixture(strays, base_url)
+            answer["warning"] = between_tests(strays, base_url)
+        return json_response(answer)
 
-        def decide() -> dict[str, Any]:
-            own.read()
-            answer = {"ok": True, "failure": None, "warning": None, "strays": str(own.end())}
-            if strays := for_stub(name, own.entries):
-                answer["failure"] = without_fixture(strays, base_url)
-                answer["warning"] = between_tests(strays, base_url)
-            return answer
-
-        return json_response(await asyncio.to_thread(decide))
-
-    def _own_view(self, given: Parameters) -> LogView:
+    def _strays(self, name: str, given: Parameters) -> tuple[list[LogEntry], Mark]:
         """The server's own stub logs the calls for a stub that is not loaded."""
-        source = _ServedSource(self.registry, self.registry.settings.name)
-        return LogView(source, _mark(given, "strays"))
+        own = ServedSource(self.registry, self.registry.settings.name)
+        log = Log(own, after=_mark(given, "strays"))
+        return for_stub(name, log.read()), log.mark()
 
     async def transcript(self, request: Request) -> Response:
         base_url = _base_url(Parameters(request, "url"))
-        text = await asyncio.to_thread(calls_as_text, await self._source(request), base_url)
+        source = await self.registry.source(stub_name(request))
+        text = await asyncio.to_thread(calls_as_text, source, base_url)
         return json_response({"ok": True, "transcript": text})
 
 
@@ -185,14 +134,6 @@ def _url(given: Parameters) -> str:
 
 def _base_url(given: Parameters) -> str:
     return f"{_url(given)}/v1"
-
-
-def _advance(waiting: Generator[float, None, int]) -> tuple[float, int | None]:
-    """The next pause, or the result. A future cannot carry a ``StopIteration``."""
-    try:
-        return next(waiting), None
-    except StopIteration as done:
-        return 0, done.value
 
 
 def _call_json(entry: LogEntry) -> dict[str, Any]:

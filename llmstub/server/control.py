@@ -12,21 +12,25 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from llmstub.core import clock, jsontext, kinds
+from llmstub.core import jsontext, kinds
 from llmstub.core.errors import Failed, LlmstubError, NotFound, UsageError
-from llmstub.log.files import Files
-from llmstub.log.source import LocalSource, blocks
-from llmstub.log.state import LogState
+from llmstub.log.source import blocks
+from llmstub.log.state import Counters, ServerInfo, State
 from llmstub.script import files, library, loader
 from llmstub.script.model import Script
 from llmstub.server import guard
 from llmstub.server.assertions import AssertionRoutes
 from llmstub.server.channel import HttpChannel, Receive, Scope, Send
-from llmstub.server.exchange import departure_of, has_left, json_response, limited_body, stub_name
+from llmstub.server.exchange import (
+    departure_of,
+    json_response,
+    limited_body,
+    sleep_through,
+    stub_name,
+)
 from llmstub.server.parameters import Parameters, log_query
-from llmstub.server.registry import StubRegistry
-from llmstub.server.waits import sleep
-from llmstub.trace.query import Search
+from llmstub.server.registry import ServedSource, StubRegistry
+from llmstub.trace.query import Search, polling
 from llmstub.views.live import LivePage
 from llmstub.views.page import ask_for_token
 
@@ -112,9 +116,6 @@ class ControlApp:
         message = f"There is no route {request.method} {request.scope['path']}."
         return _failure(error.status_code, message, f"The routes are {self._listed}.")
 
-    def _source(self, name: str) -> LocalSource:
-        return LocalSource(Files(self.registry.dir, name))
-
     def _as_reached(self, request: Request, url: str) -> str:
         """A sidecar does not know its own address as the caller does."""
         if "host" not in request.headers:
@@ -166,46 +167,39 @@ class ControlApp:
         return json_response({"ok": True, "gate": gate, "released": released})
 
     async def events(self, request: Request) -> Response:
-        events = await asyncio.to_thread(self._source(stub_name(request)).events)
+        events = await asyncio.to_thread(ServedSource(self.registry, stub_name(request)).events)
         return json_response({"ok": True, "events": events})
 
     async def requests(self, request: Request) -> Response:
-        name = stub_name(request)
-        source = self._source(name)
-        await self.registry.settled()
-        if name in self.registry.stubs:
-            self.registry.stubs[name].writer.notice_removal()
+        source = await self.registry.source(stub_name(request))
         if "offset" in request.query_params:
-            state, file = source.open(Parameters(request, "offset").number("offset"))
-            return self._lines(name, state, _raw(file))
+            state, counters, file = source.open(Parameters(request, "offset").number("offset"))
+            return _lines(state, counters, _raw(file))
         query, wait = log_query(request)
         search = Search(source, query)
         # A process cannot exit while a thread still searches.
         self.registry.searches.add(search)
-        pauses = clock.backoff(wait)
-        while True:
-            found = (entry.line + b"\n" for entry in search.read())
-            first = await asyncio.to_thread(next, found, b"")
-            pause = next(pauses, None)
-            if first or pause is None or has_left(request):
-                return self._lines(name, search.reader.state, chain([first], found))
-            await sleep(pause)
+        lines: Iterator[bytes] = iter(())
 
-    def _lines(self, name: str, state: LogState, lines: Iterator[bytes]) -> Response:
-        if name in self.registry.stubs:
-            state = state._replace(missing=self.registry.stubs[name].writer.state.missing)
-        marks = jsontext.dumps(state._replace(server={}, place=None)._asdict())
-        headers = {"x-llmstub-marks": marks, "cache-control": "no-store"}
-        return StreamingResponse(lines, headers=headers, media_type=_LINES)
+        def has_match() -> bool:
+            nonlocal lines
+            found = (entry.line + b"\n" for entry in search.read())
+            first = next(found, b"")
+            lines = chain([first], found)
+            return bool(first)
+
+        await sleep_through(polling(has_match, wait), request)
+        return _lines(search.log.state, search.log.counters, lines)
 
     async def page(self, request: Request) -> Response:
         name = Parameters(request, "stub", "token").text("stub") or self.registry.settings.name
         stubs = sorted(self.registry.stubs)
-        html = await asyncio.to_thread(self.live.page, self._source(name), stubs)
+        html = await asyncio.to_thread(self.live.page, ServedSource(self.registry, name), stubs)
         return HTMLResponse(html, headers=_PAGE_HEADERS)
 
     async def trace(self, request: Request) -> Response:
-        source, seen = self._source(stub_name(request)), Parameters(request, "seen").text("seen")
+        source = ServedSource(self.registry, stub_name(request))
+        seen = Parameters(request, "seen").text("seen")
         data = await asyncio.to_thread(self.live.news, source, sorted(self.registry.stubs), seen)
         return Response(data, headers=_PAGE_HEADERS, media_type="application/json")
 
@@ -221,6 +215,14 @@ def _script_defaults(given: Parameters) -> dict[str, Any]:
 
 def _script(body: bytes, defaults: dict[str, Any]) -> Script:
     return loader.with_defaults(loader.load(files.parse(body, "The body")), defaults)
+
+
+def _lines(state: State, counters: Counters, lines: Iterator[bytes]) -> Response:
+    # The server's id stays here, as it admits to the control routes.
+    public = state._replace(server=ServerInfo(), script=state.script._replace(place=None))
+    marks = jsontext.dumps({"state": public.to_json(), "counters": counters})
+    headers = {"x-llmstub-marks": marks, "cache-control": "no-store"}
+    return StreamingResponse(lines, headers=headers, media_type=_LINES)
 
 
 def _raw(file: IO[bytes]) -> Iterator[bytes]:

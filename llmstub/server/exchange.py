@@ -1,6 +1,7 @@
 """What the control routes share: reading a request, and answering with JSON."""
 
 import asyncio
+from collections.abc import Iterator
 from typing import Any
 
 from starlette.requests import Request
@@ -8,6 +9,7 @@ from starlette.responses import Response
 
 from llmstub.core import fastjson, limits, names
 from llmstub.server.channel import HttpChannel
+from llmstub.server.waits import sleep
 
 
 def stub_name(request: Request) -> str:
@@ -30,8 +32,12 @@ def departure_of(request: Request) -> asyncio.Future[None]:
     return channel.departure
 
 
-def has_left(request: Request) -> bool:
-    return departure_of(request).done()
+async def sleep_through(pauses: Iterator[float], request: Request) -> None:
+    """Each look at the log is in a thread. The wait ends early if the client leaves."""
+    while (pause := await asyncio.to_thread(next, pauses, None)) is not None:
+        if departure_of(request).done():
+            return
+        await sleep(pause)
 
 
 def json_response(value: Any, status: int = 200) -> Response:

@@ -9,7 +9,7 @@ from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import quote, suggest
 from llmstub.core.values import flag, seconds, whole
-from llmstub.log.window import checked_since
+from llmstub.log.state import checked_since
 from llmstub.trace.query import Query
 
 

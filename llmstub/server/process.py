@@ -45,7 +45,7 @@ class Server:
         with ExitStack() as undo:
             writer = Writer(Files(settings.dir, settings.name))
             undo.callback(writer.close)
-            self._socket = undo.enter_context(_listen(settings, writer.state.server.get("url")))
+            self._socket = undo.enter_context(_listen(settings, writer.state.server.url))
             address = self._socket.getsockname()[:2]
             self.registry = StubRegistry(settings, address, responder, self._exit)
             self.own = self.registry.start(writer, script, settings.fresh, settings.resume)

@@ -11,7 +11,9 @@ from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.names import is_loopback
 from llmstub.core.text import suggest
 from llmstub.log.files import Files
-from llmstub.log.state import LogState
+from llmstub.log.journal import state_or_empty
+from llmstub.log.source import LocalSource
+from llmstub.log.state import Counters, ServerInfo, State
 from llmstub.log.writer import Writer
 from llmstub.script import library, loader
 from llmstub.script.model import Script
@@ -68,9 +70,10 @@ class StubRegistry:
     def start(self, writer: Writer, script: Script | None, fresh: bool, resume: bool) -> StubState:
         """With no script, the name is looked up. With ``resume``, the saved script plays on."""
         files, state, options = writer.files, writer.state, self.settings.options
-        resumed = resume and not fresh and bool(state.place) and os.path.exists(files.script)
+        can_resume = bool(state.script.place) and os.path.exists(files.script)
+        resumed = resume and not fresh and can_resume
         # A stub that was given its steps may well share its name with a script.
-        looks_up = script is None and (not resumed or state.first_script.startswith(_LOOKED_UP))
+        looks_up = script is None and (not resumed or state.run.first_script.startswith(_LOOKED_UP))
         if looks_up and (not resumed or library.find(files.name, self.settings.steps_dir)):
             script = loader.from_file(library.require(files.name, self.settings.steps_dir), options)
         cursor, notes = Cursor(), []
@@ -87,7 +90,7 @@ class StubRegistry:
         stub.load(
             loader.with_defaults(script, options),
             cursor,
-            server={"id": self.id, "url": self.url, "pid": os.getpid(), **self.settings.fixed()},
+            server=ServerInfo(self.id, self.url, os.getpid(), self.settings.fixed()),
             first_script=(_LOOKED_UP if looks_up else "") + script.fingerprint(options),
             fresh=fresh,
             resumed=resumed,
@@ -140,10 +143,10 @@ class StubRegistry:
         """The stub of that name, loaded now if it has a script in the steps folder."""
         if name in self.stubs:
             return self.stubs[name]
-        state = Files(self.dir, name).state_or_empty()
-        resume = self.settings.resume and bool(state.epoch) and not state.unloaded
+        state = state_or_empty(Files(self.dir, name))
+        resume = self.settings.resume and bool(state.epoch) and not state.server.unloaded
         # Loading a stopped stub again would begin a new run, and so hide the problems of its last.
-        is_stopped = state.unloaded and (name in self.started or self.settings.resume)
+        is_stopped = state.server.unloaded and (name in self.started or self.settings.resume)
         if resume or (not is_stopped and library.find(name, self.settings.steps_dir)):
             return self.add(name, None, resume=resume)
         return self.get(name)
@@ -151,7 +154,7 @@ class StubRegistry:
     def get(self, name: str) -> StubState:
         if names.checked(name) in self.stubs:
             return self.stubs[name]
-        if Files(self.dir, name).state_or_empty().unloaded:
+        if state_or_empty(Files(self.dir, name)).server.unloaded:
             hint = "Is this a late call, or an old URL?"
             raise NotFound(f"The stub {name!r} was unloaded.", hint)
         raise NotFound(f"There is no stub {name!r} on this server.", suggest(name, self.stubs))
@@ -186,6 +189,13 @@ class StubRegistry:
             await sleep(0)
             quiet_turns = quiet_turns + 1 if self.activity == before else 0
 
+    async def source(self, name: str) -> "ServedSource":
+        """The stub's log, once it has all that clients have sent."""
+        await self.settled()
+        if name in self.stubs:
+            self.stubs[name].writer.notice_removal()
+        return ServedSource(self, name)
+
     def describe(self, stub: StubState, already_running: bool) -> dict[str, Any]:
         """The JSON that ``serve`` prints."""
         url = names.url_of(stub.name, self.url, self.settings.name)
@@ -199,7 +209,7 @@ class StubRegistry:
             "steps": stub.script.length,
             "already_running": already_running,
             "requests_log": stub.writer.files.log,
-            "earlier_requests": stub.writer.state.start,
+            "earlier_requests": stub.writer.state.window("start").call,
             "pid": os.getpid(),
         }
         notes = list(stub.script.notes())
@@ -210,15 +220,35 @@ class StubRegistry:
         return description
 
 
-def _is_of_the_run(given: Script, saved: Script, state: LogState, flags: Collection[str]) -> bool:
+class ServedSource(LocalSource):
+    """A log, read in its server's process. While the stub is loaded, its writer has the state.
+
+    That spares reading it, and has the losses that a full disk may not have taken.
+    """
+
+    def __init__(self, registry: StubRegistry, name: str) -> None:
+        super().__init__(Files(registry.dir, name))
+        self._registry = registry
+
+    def state(self) -> State:
+        stub = self._registry.stubs.get(self.name)
+        return stub.writer.state if stub else super().state()
+
+    def counters(self) -> Counters:
+        stub = self._registry.stubs.get(self.name)
+        return stub.writer.counters if stub else super().counters()
+
+
+def _is_of_the_run(given: Script, saved: Script, state: State, flags: Collection[str]) -> bool:
     """Whether a script is the run's first or its present one."""
-    if given.fingerprint(flags) == state.first_script.removeprefix(_LOOKED_UP):
+    if given.fingerprint(flags) == state.run.first_script.removeprefix(_LOOKED_UP):
         return True
     # Which of a later script's options came from flags is not known.
     is_present = given.fingerprint(FLAG_OPTIONS) == saved.fingerprint(FLAG_OPTIONS)
-    if state.first_script:
-        return is_present and state.was_swapped
-    return is_present or state.loaded > state.run  # It may be the first, which was not noted.
+    if state.run.first_script:
+        return is_present and state.run.was_swapped
+    # It may be the first, which was not noted.
+    return is_present or state.window("load").call > state.window("run").call
 
 
 def _url(host: str, port: int) -> str:

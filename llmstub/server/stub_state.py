@@ -136,8 +136,8 @@ class StubState:
         state = self.writer.state
         if in_flight and delivery.plan and in_flight.epoch == state.epoch:
             seconds = round(clock.monotonic() - in_flight.began, 3)
-            facts = {"how": ending, "load": state.load, "seconds": seconds, **delivery.sent(ending)}
-            self.writer.note(event, in_flight.call, **facts)
+            facts = {"how": ending, "load": state.script.load, "seconds": seconds}
+            self.writer.note(event, in_flight.call, **facts, **delivery.sent(ending))
 
     def close(self, unloaded: bool) -> None:
         for delivery in list(self._in_flight):
@@ -159,7 +159,7 @@ class StubState:
             "waiting": self.waits.count(),
             "gates": self.waits.gates(),
             "problems": self.writer.problems,
-            "missing": self.writer.state.missing,
+            "missing": self.writer.counters.missing,
             "requests_log": self.writer.files.log,
         }
 

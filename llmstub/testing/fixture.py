@@ -16,13 +16,13 @@ from llmstub.core import kinds
 from llmstub.core.errors import LlmstubError
 from llmstub.dialects import environment
 from llmstub.log.entry import LogEntry
-from llmstub.log.reader import Reader
+from llmstub.log.reader import Log
 from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.server.verdict import calls_as_text
 from llmstub.testing.local import Local
 from llmstub.testing.stub import AttachedStub, StubWarning
+from llmstub.views.verdict import calls_as_text
 
 _UNSCRIPTED = loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"]})
 
@@ -51,7 +51,7 @@ class FixtureServer:
         self._run_id = os.urandom(6).hex()
         self._tests = 0
         self._shared_name = ""
-        self._own: dict[str, Reader] = {}
+        self._own: dict[str, Log] = {}
 
     def share_url(self) -> dict[str, str | None]:
         """Give all further stubs one URL, and return the variables that point at it."""
@@ -65,8 +65,7 @@ class FixtureServer:
         backend = self._backend(self._shared_name or f"{readable}-{self._run_id}-{self._tests}")
         url = backend.server_url
         if url not in self._own:
-            self._own[url] = Reader(self._backend(None))
-            self._own[url].skip_to_end()
+            self._own[url] = Log(self._backend(None)).skip_to_end()
         return FixtureStub(backend, lambda: self._strays(url), options, bool(self._shared_name))
 
     def _backend(self, name: str | None) -> Local | Remote:

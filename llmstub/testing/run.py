@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmstub.core import clock, limits
 from llmstub.core.cursor import Cursor
@@ -30,7 +30,7 @@ from llmstub.server.settings import Settings
 from llmstub.server.waits import Ending
 from llmstub.testing.processes import ProcessTree
 from llmstub.testing.workdir import Layout, WorkFolder
-from llmstub.trace.check import Demands, check_source
+from llmstub.trace.check import CheckResult, Demands, check_source
 
 _POLL = 0.02
 _TO_WIND_DOWN = 10
@@ -116,10 +116,15 @@ def _program(files: Files, url: str) -> str:
     return str(program)
 
 
-def run(
-    settings: Settings, script: Script, job: Job, demands: Demands
-) -> tuple[int, dict[str, Any]]:
-    """The command's exit code and the check's result. The code is 0 if llmstub stopped it."""
+class Outcome(NamedTuple):
+    code: int
+    """The command's exit code. It is 0 if llmstub stopped the command."""
+    check: CheckResult
+    log: str
+    workdir: str
+
+
+def run(settings: Settings, script: Script, job: Job, demands: Demands) -> Outcome:
     limit = CallLimit(job.max_calls)
     server = Server(settings, script, limit).start_thread()
     files = server.own.writer.files
@@ -132,45 +137,35 @@ def run(
         note(server, "exit", who="The command", code=code, timeout=timeout)
     finally:
         server.stop()
-    result = _check(server, demands, job.is_scripted) | {"workdir": work.path}
+    result = _check(server, demands, job.is_scripted)
     if code is None and not limit.is_exceeded.is_set():
         error = f"The command did not end within {job.timeout:g} s (--timeout), and was killed."
-        _add_error(result, error, "`llmstub sink show` lists the calls.")
+        result = result.with_error(error, "`llmstub sink show` lists the calls.")
     if limit.is_exceeded.is_set():
-        result["hint"] = (
-            "If it loops, `llmstub sink show` shows on what. If not, raise --max-calls."
-        )
-    return code or 0, result
+        hint = "If it loops, `llmstub sink show` shows on what. If not, raise --max-calls."
+        result = result._replace(hint=hint)
+    return Outcome(code or 0, result, files.log, work.path)
 
 
-def _check(server: Server, demands: Demands, is_scripted: bool) -> dict[str, Any]:
+def _check(server: Server, demands: Demands, is_scripted: bool) -> CheckResult:
     """Check the server's own stub, and any that the command loaded beside it."""
-    files = server.own.writer.files
+    writer = server.own.writer
     others = {}
-    for name in sorted(server.registry.started - {files.name}):
-        beside = Files(files.dir, name)
-        its_demands = demands._replace(all_played=False).unless_unscripted(beside.read_state())
-        others[name] = check_source(LocalSource(beside), None, its_demands)
-    elsewhere = sum(other["requests"] for other in others.values())
+    for name in sorted(server.registry.started - {writer.files.name}):
+        beside = LocalSource(Files(writer.files.dir, name))
+        its_demands = demands._replace(all_played=False).unless_unscripted(beside.state().script)
+        others[name] = check_source(beside, None, its_demands)
     if is_scripted:
-        demands = demands.unless_unscripted(server.own.writer.state)
-    elif elsewhere:
+        demands = demands.unless_unscripted(writer.state.script)
+    elif any(other.requests for other in others.values()):
         demands = demands._replace(allow_empty=True)
-    result = check_source(LocalSource(files), None, demands)
-    result |= {"requests": result["requests"] + elsewhere, "requests_log": files.log}
-    if result["ok"] and server.own.writer.problems_set_aside:
+    result = check_source(LocalSource(writer.files), None, demands)
+    if result.ok and writer.problems_set_aside:
         error = "There was a problem in a log that --fresh has since set aside."
-        _add_error(result, error, f"See {files.path('archive')}.")
+        result = result.with_error(error, f"See {writer.files.path('archive')}.")
     for name, other in others.items():
-        result["problems"] += other["problems"]
-        result["warnings"] += other["warnings"]
-        if not other["ok"]:
-            _add_error(result, f"On the stub {name}: {other['error']}", other["hint"])
+        result = result.with_stub(name, other)
     return result
-
-
-def _add_error(result: dict[str, Any], error: str, hint: str) -> None:
-    result |= {"ok": False, "error": f"{result.get('error', '')}\n{error}".lstrip(), "hint": hint}
 
 
 def _wait(

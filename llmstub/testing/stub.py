@@ -5,34 +5,30 @@ import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Any, Self
 
 from llmstub.client import Remote
 from llmstub.core import clock, names, values
-from llmstub.core.errors import Failed, NotFound, UsageError
+from llmstub.core.errors import Failed, UsageError
 from llmstub.dialects import environment
-from llmstub.log.effects import Effect, effects_in
+from llmstub.log.effects import Effect
 from llmstub.log.entry import LogEntry
-from llmstub.log.mark import Mark
-from llmstub.log.window import Since
+from llmstub.log.reader import Log, Mark
+from llmstub.log.state import Since
 from llmstub.script import loader
 from llmstub.script.loader import FilePath, GivenStep
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.server.verdict import Verdict, judge
 from llmstub.testing.local import Local
 from llmstub.testing.request import Request
-from llmstub.trace import check, diff
+from llmstub.trace import diff
+from llmstub.trace.check import CallFinding, Demands, describe
 from llmstub.trace.trace import Pair, diffs, pairs
-from llmstub.trace.view import LogView
-from llmstub.trace.waiting import Wait
+from llmstub.trace.watch import Wait, Watch, mark_at_end
 from llmstub.views.snapshot import snapshot
-
-T = TypeVar("T")
-# A wait yields how long to pause, so that one piece of code serves sync and async callers.
-Waiting = Generator[float, None, T]
+from llmstub.views.verdict import Verdict, judge
 
 
 class StubWarning(UserWarning):
@@ -64,11 +60,12 @@ class Stub:
                 dir = tempfile.mkdtemp(prefix="llmstub-")
                 undo.callback(shutil.rmtree, dir, ignore_errors=True)
             server = Server(Settings(name, os.fspath(dir), port=port), loaded).start_thread()
-            undo.callback(lambda: self._view.close())
+            undo.callback(lambda: self._watch.close())
             undo.callback(server.stop)
             backend = Local(server, name)
-            start = Mark.at_end(backend, before_last_event=True)
-            self._attach(backend, server.registry.url, LogView(backend, start))
+            log = Log(backend).skip_to_end()
+            start = log.mark(event=log.state.window("start").event)
+            self._attach(backend, server.registry.url, Watch(backend, start))
             self._undo = undo.pop_all()
 
     @classmethod
@@ -78,19 +75,19 @@ class Stub:
         listed = remote.stubs()
         stub = cls.__new__(cls)
         url = names.url_of(remote.name, remote.server_url, listed["own"])
-        view = LogView(remote, Mark.at_end(remote), loads_on_use=remote.name in listed["scripts"])
-        cls._attach(stub, remote, url, view)
+        watch = Watch(remote, mark_at_end(remote), loads_on_use=remote.name in listed["scripts"])
+        cls._attach(stub, remote, url, watch)
         return stub
 
-    def _attach(self, backend: Local | Remote, url: str, view: LogView) -> None:
+    def _attach(self, backend: Local | Remote, url: str, watch: Watch) -> None:
         self.url = url
         self._backend = backend
-        self._view = view
+        self._watch = watch
         self._requests: dict[int, Request] = {}
         """Those that the test has asked for, by their index among the entries."""
         self._undo = ExitStack()
         self._default_options: dict[str, Any] = {}
-        self._warned: list[dict[str, Any]] = []
+        self._warned: list[CallFinding] = []
         self._calls_raised_on = 0
 
     def __enter__(self) -> Self:
@@ -101,11 +98,9 @@ class Stub:
         __tracebackhide__ = True
         self.close()
         if kind is None:
-            with suppress(NotFound):
-                self._view.read()
-            result = self._view.check(None, self._calls_raised_on)
-            if result["problems"]:
-                raise AssertionError(check.failure_text(result))
+            result = self._watch.check_calls(self._calls_raised_on)
+            if result.problems:
+                raise AssertionError(result.failure)
 
     def close(self) -> None:
         """Stop a stub that this process runs. Its requests can still be read and checked."""
@@ -146,24 +141,19 @@ class Stub:
     @property
     def requests(self) -> list[Request]:
         """Every request so far, also those that are still hanging."""
-        self._read_whole()
-        return list(map(self._request, range(len(self._view.entries))))
+        with _AsAssertion():
+            return list(map(self._request, range(len(self._watch.requests()))))
 
     def _request(self, index: int) -> Request:
         if index not in self._requests:
-            self._requests.setdefault(index, Request(self._view.entries[index]))
+            self._requests.setdefault(index, Request(self._watch.entries[index]))
         return self._requests[index]
 
     @property
     def effects(self) -> list[Effect]:
         """What tools have reported to ``$LLMSTUB_EFFECTS_URL``. Those with one key count once."""
-        self._read_whole()
-        return effects_in(self._view.events())
-
-    def _read_whole(self, bodies: bool = False) -> None:
-        self._view.read()
-        if gaps := self._view.gaps(bodies):
-            raise AssertionError(f"{gaps[0].message}.")
+        with _AsAssertion():
+            return self._watch.effects()
 
     # Waiting
 
@@ -176,37 +166,50 @@ class Stub:
         call number.
         """
         __tracebackhide__ = True
-        return _wait(self._waiting(count, timeout, since, match, False))
+        return self._wait(Wait(self._watch, match, count, timeout, since, False))
 
     async def wait_for_async(
         self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
     ) -> Request:
         __tracebackhide__ = True
-        return await _wait_async(self._waiting(count, timeout, since, match, False))
+        return await self._wait_async(Wait(self._watch, match, count, timeout, since, False))
 
     def wait_for_hangup(
         self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
     ) -> Request:
         """Like ``wait_for``, among the calls whose client left while they were waiting."""
         __tracebackhide__ = True
-        return _wait(self._waiting(count, timeout, since, match, True))
+        return self._wait(Wait(self._watch, match, count, timeout, since, True))
 
     async def wait_for_hangup_async(
         self, count: int = 1, timeout: float = 10, *, since: Since = None, **match: Any
     ) -> Request:
         __tracebackhide__ = True
-        return await _wait_async(self._waiting(count, timeout, since, match, True))
+        return await self._wait_async(Wait(self._watch, match, count, timeout, since, True))
 
-    def _waiting(
-        self, count: int, timeout: float, since: Since, given: dict[str, Any], hung_up: bool
-    ) -> Waiting[Request]:
+    def _wait(self, wait: Wait) -> Request:
         __tracebackhide__ = True
-        wait = Wait(given, count, timeout, since, hung_up)
+        for pause in wait.pauses():
+            clock.sleep(pause)
         try:
-            index = yield from wait.run(self._view, self.base_url)
-        except Failed as error:
-            raise AssertionError(error.message) from None
-        return self._request(index)
+            return self._awaited(wait)
+        except AssertionError as error:
+            with suppress(RuntimeError):
+                asyncio.get_running_loop()
+                error.add_note("This wait blocked the running event loop. Await its _async twin.")
+            raise
+
+    async def _wait_async(self, wait: Wait) -> Request:
+        __tracebackhide__ = True
+        for pause in wait.pauses():
+            # The pause is in a thread, because a test may have frozen the loop's own clock.
+            await asyncio.to_thread(clock.sleep, pause)
+        return self._awaited(wait)
+
+    def _awaited(self, wait: Wait) -> Request:
+        __tracebackhide__ = True
+        with _AsAssertion():
+            return self._request(wait.result(self.base_url))
 
     def release(self, gate: str = "default", timeout: float = 10) -> int:
         """Free the calls held at a gate, waiting for one if need be. Returns how many."""
@@ -237,18 +240,17 @@ class Stub:
     ) -> None:
         """Raise AssertionError on a problem, on no call, and if asked on any step unplayed."""
         __tracebackhide__ = True
-        self._view.read()
-        result = self._view.check(check.Demands(all_played, allow_empty, fail_on_warning))
-        if not result["ok"]:
-            self._calls_raised_on = len(self._view.entries)
-            raise AssertionError(check.failure_text(result))
-        self._warn_once(result["warnings"])
+        result = self._watch.check(Demands(all_played, allow_empty, fail_on_warning))
+        if not result.ok:
+            self._calls_raised_on = len(self._watch.entries)
+            raise AssertionError(result.failure)
+        self._warn_once(result.warnings)
 
-    def _warn_once(self, findings: list[dict[str, Any]]) -> None:
+    def _warn_once(self, findings: list[CallFinding]) -> None:
         for warning in findings:
             if warning not in self._warned:
                 self._warned.append(warning)
-                warnings.warn(check.describe(warning), StubWarning, stacklevel=3)
+                warnings.warn(describe(warning), StubWarning, stacklevel=3)
 
     def diff(self, a: int | Request | None = None, b: int | Request | None = None) -> diff.Diff:
         """What changed between two calls; by default the last two of the conversation."""
@@ -256,61 +258,41 @@ class Stub:
         first, second = (call.call if isinstance(call, Request) else call for call in (a, b))
         if (first is None) != (second is None):
             raise UsageError("Give two call numbers, or none for the last two.")
-        self._read_whole(bodies=True)
-        try:
+        with _AsAssertion():
+            entries = self._watch.requests(bodies=True)
             if first is None or second is None:
-                first, second, _ = pairs(self._view.entries, self._view.events())[-1]
-            return next(diffs(self._view.entries, [Pair(first, second)]))
-        except Failed as error:
-            raise AssertionError(error.message) from None
+                first, second, _ = pairs(entries, self._watch.events())[-1]
+            return next(diffs(entries, [Pair(first, second)]))
 
     def snapshot(self, scrub: str | Sequence[str] = ()) -> str:
         """The run as short, stable text. What a regex of ``scrub`` matches becomes a label."""
         __tracebackhide__ = True
-        self._read_whole(bodies=True)
-        try:
-            regexes = [scrub] if isinstance(scrub, str) else scrub
-            return snapshot(self._view.entries, self._view.events(), regexes)
-        except Failed as error:
-            raise AssertionError(error.message) from None
+        regexes = [scrub] if isinstance(scrub, str) else scrub
+        with _AsAssertion():
+            return snapshot(self._watch.requests(bodies=True), self._watch.events(), regexes)
 
 
 class AttachedStub(Stub):
     """A stub with a new log, on a server that something else runs and stops."""
 
     def __init__(self, backend: Local | Remote, url: str, options: dict[str, Any]) -> None:
-        self._attach(backend, url, LogView(backend, Mark()))
+        self._attach(backend, url, Watch(backend, Mark()))
         self._default_options = options
 
     def judge(self, strays: list[LogEntry], all_played: bool) -> Verdict:
         """Raise AssertionError if the test fails, and warn of what the log's check has found."""
         __tracebackhide__ = True
-        verdict = judge(self._view, strays, self.base_url, all_played)
+        verdict = judge(self._watch, strays, self.base_url, all_played)
         if verdict.error:
             raise AssertionError(verdict.error)
         self._warn_once(verdict.findings)
         return verdict
 
 
-def _wait(waiting: Waiting[T]) -> T:
-    __tracebackhide__ = True
-    try:
-        while True:
-            clock.sleep(next(waiting))
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
-    except AssertionError as error:
-        with suppress(RuntimeError):
-            asyncio.get_running_loop()
-            error.add_note("This wait blocked the running event loop. Await its _async twin.")
-        raise
+class _AsAssertion(AbstractContextManager[None]):
+    """What a test asked for and did not get fails it, as its own ``assert`` would."""
 
-
-async def _wait_async(waiting: Waiting[T]) -> T:
-    __tracebackhide__ = True
-    try:
-        while True:
-            # The pause is in a thread, because a test may have frozen the loop's own clock.
-            await asyncio.to_thread(clock.sleep, next(waiting))
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        if isinstance(error, Failed):
+            raise AssertionError(error.message) from None

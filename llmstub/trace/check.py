@@ -9,10 +9,9 @@ from llmstub.core.cursor import MAIN
 from llmstub.core.text import count, one_line
 from llmstub.log import awaited
 from llmstub.log.entry import LogEntry
-from llmstub.log.reader import Reader
+from llmstub.log.reader import Log
 from llmstub.log.source import Source
-from llmstub.log.state import LogState
-from llmstub.log.window import Since
+from llmstub.log.state import Event, LoadedScript, Since, State
 from llmstub.trace import stolen
 
 _MOST_LISTED = 100
@@ -27,67 +26,86 @@ _WHERE_TO = (
 )
 
 
+CallFinding = dict[str, Any]
+"""A problem or a warning, with the number of its ``call``."""
+
+
 class Demands(NamedTuple):
     all_played: bool = False
     allow_empty: bool = False
     fail_on_warning: bool = False
 
-    def unless_unscripted(self, state: LogState) -> "Demands":
+    def unless_unscripted(self, script: LoadedScript) -> "Demands":
         """The same, but a script that asks for no call passes with none."""
-        return self._replace(allow_empty=self.allow_empty or not state.awaits_calls)
+        return self._replace(allow_empty=self.allow_empty or not script.awaits_calls)
 
 
-class Evidence(NamedTuple):
-    """The calls and events that are checked, and the whole log that they are part of."""
-
-    read_entries: Callable[[], Iterable[LogEntry]]
-    events: list[dict[str, Any]]
-    state: LogState
+class CheckResult(NamedTuple):
+    requests: int
+    problems: list[CallFinding]
+    warnings: list[CallFinding]
     missing: int
-    source: Source
+    error: str = ""
+    hint: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return not self.error
+
+    @property
+    def failure(self) -> str:
+        """Why it failed and, for a problem, how to waive it, as a test reports that."""
+        return f"{self.error}\n{self.hint}" if self.problems else self.error
+
+    def with_error(self, error: str, hint: str) -> "CheckResult":
+        return self._replace(error=f"{self.error}\n{error}".lstrip(), hint=hint)
+
+    def with_stub(self, name: str, other: "CheckResult") -> "CheckResult":
+        """This and the check of another stub, as one."""
+        both = self._replace(
+            requests=self.requests + other.requests,
+            problems=self.problems + other.problems,
+            warnings=self.warnings + other.warnings,
+        )
+        if other.ok:
+            return both
+        return both.with_error(f"On the stub {name}: {other.error}", other.hint)
+
+    def to_json(self) -> dict[str, Any]:
+        """What ``sink check`` prints."""
+        keys = {"ok": self.ok, **self._asdict()}
+        if self.ok:
+            del keys["error"], keys["hint"]
+        return keys
 
 
-def check_source(source: Source, since: Since, demands: Demands) -> dict[str, Any]:
+def check_source(source: Source, since: Since, demands: Demands) -> CheckResult:
     """Every line is parsed, also those before ``since``, so that damage anywhere is found."""
     source.catch_up()
-    reader = Reader(source, "run" if since is None else since)
-    reader.skip_to_end()
-    first = reader.first_call()
+    log = Log(source, "run" if since is None else since).look()
+    first = log.window.call
 
     def read_entries() -> Iterator[LogEntry]:
-        return (entry for entry in Reader(source).read() if entry.call >= first)
+        return (entry for entry in Log(source).read() if entry.call >= first)
 
-    events = _since_mark([e for e in source.events() if e["call"] >= first], reader.since)
-    missing = reader.state.missing_since(reader.since)
-    return check(Evidence(read_entries, events, reader.state, missing, source), demands)
-
-
-def _since_mark(events: list[dict[str, Any]], since: Since) -> list[dict[str, Any]]:
-    """An event can have the number of the first call since a mark, and yet come before the mark."""
-    if not isinstance(since, str) or since == "all":
-        return events
-    for index in reversed(range(len(events))):
-        kind, resumed = events[index].get("event"), events[index].get("resumed")
-        if (kind == "start" and (since == "start" or not resumed)) or kind == since == "load":
-            return events[index:]
-    return events
+    return check(log, read_entries, log.events(), demands)
 
 
 class _Summary:
     """All that the check needs of a log's lines, so that they are read once and not kept."""
 
-    def __init__(self, state: LogState) -> None:
-        self.calls = state.removed_calls
+    def __init__(self, state: State) -> None:
+        self.calls = state.removed.calls
         self.problem_count = 0
-        self.problems: list[dict[str, Any]] = []
-        self.warnings: list[dict[str, Any]] = []
+        self.problems: list[CallFinding] = []
+        self.warnings: list[CallFinding] = []
         self.suspects: list[LogEntry] = []
         self.reached: dict[str, set[int | None]] = defaultdict(set)
         """The positions that each agent of the current script has played."""
         self.played: set[awaited.Place] = set()
         self.has_asked = False
         """Whether a call wanted the current script's answer, as an embedding does not."""
-        self._load = state.load
+        self._load = state.script.load
 
     def add(self, entry: LogEntry) -> None:
         self.calls += 1
@@ -102,69 +120,59 @@ class _Summary:
         if len(self.suspects) < _MOST_LISTED and stolen.is_suspect(entry):
             self.suspects.append(entry)
 
-    def add_problems(self, problems: Iterable[dict[str, Any]]) -> None:
+    def add_problems(self, problems: Iterable[CallFinding]) -> None:
         for problem in problems:
             self.problem_count += 1
             if len(self.problems) < _MOST_LISTED:
                 self.problems.append(problem)
 
 
-def check(evidence: Evidence, demands: Demands | None) -> dict[str, Any]:
-    """The JSON that ``sink check`` prints. With no demands, only the calls are checked."""
-    state = evidence.state
+def check(
+    log: Log,
+    read_entries: Callable[[], Iterable[LogEntry]],
+    events: list[Event],
+    demands: Demands | None,
+) -> CheckResult:
+    """Check those entries and events of a log. With no demands, only the calls are checked."""
+    state, missing = log.state, log.missing(log.since)
     summary = _Summary(state)
-    for entry in evidence.read_entries():
+    for entry in read_entries():
         summary.add(entry)
-    if "step_stolen" not in state.allow:
-        summary.add_problems(stolen.stolen_steps(summary.suspects, evidence.read_entries))
-    warnings = summary.warnings
-    if "route_unknown" not in state.allow:
-        warnings += _unlogged(evidence)
+    if "step_stolen" not in state.script.allow:
+        summary.add_problems(stolen.stolen_steps(summary.suspects, read_entries))
+    if "route_unknown" not in state.script.allow:
+        summary.warnings += _unlogged(events)
     unmet = []
     if demands:
         summary.add_problems(_script_unplayed(summary, state, demands))
-        summary.add_problems(_unreached(summary, evidence))
-        unmet = list(_unmet(demands, summary, state))
-    errors = [*_problems(summary, evidence), *unmet]
-    result = {
-        "ok": not errors,
-        "requests": summary.calls,
-        "problems": summary.problems,
-        "warnings": warnings,
-        "missing": evidence.missing,
-    }
-    if errors:
-        result |= {"error": "\n".join(errors), "hint": _hint(summary)}
-    return result
+        summary.add_problems(_unreached(summary, log, events))
+        unmet = list(_unmet(demands, summary, state.script))
+    result = CheckResult(summary.calls, summary.problems, summary.warnings, missing)
+    errors = [*_problems(summary, state, missing), *unmet]
+    return result.with_error("\n".join(errors), _hint(summary)) if errors else result
 
 
-def failure_text(result: dict[str, Any]) -> str:
-    """Why a check failed and, for a problem, how to waive it, as a test reports that."""
-    return f"{result['error']}\n{result['hint']}" if result["problems"] else str(result["error"])
-
-
-def _script_unplayed(
-    summary: _Summary, state: LogState, demands: Demands
-) -> Iterator[dict[str, Any]]:
-    if demands.allow_empty or not state.awaits_calls:
+def _script_unplayed(summary: _Summary, state: State, demands: Demands) -> Iterator[CallFinding]:
+    if demands.allow_empty or not state.script.awaits_calls:
         return
-    was_asked_in_removed_lines = state.removed and state.removed.get("load") == state.load
+    was_asked_in_removed_lines = state.removed.calls and state.removed.load == state.script.load
     if not summary.calls:
         what = "The stub got no call."
     elif summary.has_asked or was_asked_in_removed_lines:
         return
     else:
         what = "No call asked for an answer since the script was loaded."
-    yield {"call": state.loaded, "code": "script_unplayed", "message": f"{what} {_WHERE_TO}"}
+    call = state.window("load").call
+    yield {"call": call, "code": "script_unplayed", "message": f"{what} {_WHERE_TO}"}
 
 
-def _unreached(summary: _Summary, evidence: Evidence) -> list[dict[str, Any]]:
-    events, load = evidence.events, evidence.state.load
+def _unreached(summary: _Summary, log: Log, events: list[Event]) -> list[CallFinding]:
+    load = log.state.script.load
     if not any("awaited" in event for event in events):
         # The script is older than the calls that are checked, so earlier calls may have played it.
-        events = [event for event in evidence.source.events() if event.get("load") == load]
+        events = [event for event in log.source.events() if event.get("load") == load]
         if any(awaited.unreached(events, summary.played)):
-            summary.played.update(map(awaited.place_of, Reader(evidence.source).read()))
+            summary.played.update(map(awaited.place_of, Log(log.source).read()))
     unreached = list(awaited.unreached(events, summary.played))
     if any(problem["code"] == "expect_failed" for problem in summary.problems):
         # A call that fails an expect has reached it, but plays no step.
@@ -172,23 +180,22 @@ def _unreached(summary: _Summary, evidence: Evidence) -> list[dict[str, Any]]:
     return unreached
 
 
-def _problems(summary: _Summary, evidence: Evidence) -> Iterator[str]:
+def _problems(summary: _Summary, state: State, missing: int) -> Iterator[str]:
     yield from map(describe, summary.problems[:_MOST_DESCRIBED])
     if summary.problem_count > _MOST_DESCRIBED:
         yield f"... and {summary.problem_count - _MOST_DESCRIBED} more problems."
-    removed = evidence.state.removed
-    if removed and removed["problems"]:
-        yield f"Lines with {count(removed['problems'], 'problem')} were removed from the log."
-    if evidence.missing:
-        yield f"{count(evidence.missing, 'request')} could not be written to the log."
+    if state.removed.problems:
+        yield f"Lines with {count(state.removed.problems, 'problem')} were removed from the log."
+    if missing:
+        yield f"{count(missing, 'request')} could not be written to the log."
 
 
-def _unmet(demands: Demands, summary: _Summary, state: LogState) -> Iterator[str]:
+def _unmet(demands: Demands, summary: _Summary, script: LoadedScript) -> Iterator[str]:
     if not summary.calls and not demands.allow_empty:
-        if not state.awaits_calls:  # Otherwise it is a problem.
+        if not script.awaits_calls:  # Otherwise it is a problem.
             yield "The stub got no call. If that is right: --allow-empty."
     elif demands.all_played:
-        yield from _unplayed(state, summary.reached)
+        yield from _unplayed(script, summary.reached)
     if demands.fail_on_warning:
         yield from map(describe, summary.warnings[:_MOST_DESCRIBED])
 
@@ -204,24 +211,24 @@ def _hint(summary: _Summary) -> str:
     return hint
 
 
-def describe(finding: dict[str, Any]) -> str:
+def describe(finding: CallFinding) -> str:
     where = "" if finding["code"] in ABOUT_THE_SCRIPT else f"Call {finding['call']}: "
     return one_line(f"{where}{finding['code']}: {finding['message']}")
 
 
-def _unlogged(evidence: Evidence) -> Iterator[dict[str, Any]]:
+def _unlogged(events: list[Event]) -> Iterator[CallFinding]:
     """A warning for each request for an unknown route that has no line, such as a GET."""
-    for event in evidence.events:
+    for event in events:
         if event.get("event") == "route_unknown":
             message = f"Before this call, {event.get('request')} got a 404: there is no such route."
             yield {"call": event["call"], "code": "route_unknown", "message": message}
 
 
-def _unplayed(state: LogState, reached: dict[str, set[int | None]]) -> Iterator[str]:
-    if state.steps is None:
+def _unplayed(script: LoadedScript, reached: dict[str, set[int | None]]) -> Iterator[str]:
+    if script.steps is None:
         yield "There is no state beside the log, so which steps were played cannot be told."
         return
-    for agent, (start, steps) in {MAIN: (state.first, state.steps), **state.agents}.items():
+    for agent, (start, steps) in {MAIN: (script.first, script.steps), **script.agents}.items():
         positions = reached.get(agent, set())
         played = sum(1 for position in positions if position is not None and position >= start)
         left = steps - start - played

@@ -10,12 +10,23 @@ from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count, shorten, suggest
 from llmstub.log.entry import LogEntry
-from llmstub.log.gaps import Gap, gaps_in
 from llmstub.log.prefilter import Prefilter
-from llmstub.log.reader import Reader
+from llmstub.log.reader import Gap, Log
 from llmstub.log.source import Source
-from llmstub.log.state import LogState
-from llmstub.log.window import MARKS, HangUps, Since, hang_ups, is_since
+from llmstub.log.state import WINDOWS, HangUps, Since, hang_ups_in
+
+
+def polling(is_over: Callable[[], bool], timeout: float) -> Iterator[float]:
+    """The one way to wait. It asks at once, and then again until it is over or the time is up.
+
+    It yields how long to pause in between, so that it serves sync and async callers alike.
+    """
+    pauses = clock.backoff(timeout)
+    while not is_over():
+        pause = next(pauses, None)
+        if pause is None:
+            return
+        yield pause
 
 
 class Query(NamedTuple):
@@ -44,14 +55,12 @@ class Search:
         texts = [] if query.match.is_narrowed else query.match.given.get("contains", [])
         # A hang-up may be more recent than its call.
         first = None if query.hung_up and query.since == "load" else query.since
-        self.reader = Reader(source, first, Prefilter.of(texts), on_restart)
-        self._marks: LogState | None = None
-        """The state at the first reading, so that a load during a wait drops no match."""
+        self.log = Log(source, first, prefilter=Prefilter.of(texts), on_restart=on_restart)
         seeks_text = "contains" in query.match.given or "regex" in query.match.given
         self._step_could_help = seeks_text and not query.with_step
         self._found_only_in_step = False
         self._last_miss: LogEntry | None = None
-        self._hung_up: HangUps = {}
+        self._hang_ups: HangUps = {}
         self._is_abandoned = False
 
     def abandon(self) -> None:
@@ -59,24 +68,20 @@ class Search:
         self._is_abandoned = True
 
     def read(self) -> Iterator[LogEntry]:
-        hung_up = hang_ups(self.reader.source.events() if self.query.hung_up else [])
-        if hung_up != self._hung_up:
-            self._hung_up = hung_up
-            self.reader.restart()
-        entries, state = self.reader.read(), self.reader.state
-        if self._marks is None or self._marks.epoch != state.epoch:
-            self._marks = state if state.epoch else state._replace(load=self.reader.last_load())
-        return filter(self._matches, entries)
+        hang_ups = hang_ups_in(self.log.source.events() if self.query.hung_up else [])
+        if hang_ups != self._hang_ups:
+            self._hang_ups = hang_ups
+            self.log.restart()
+        return filter(self._matches, self.log.read())
 
     def is_since(self, entry: LogEntry, since: Since) -> bool:
-        assert self._marks
-        return is_since(entry, since, self._marks, self._hung_up)
+        return self.log.is_since(entry, since, self._hang_ups)
 
     def _matches(self, entry: LogEntry) -> bool:
         if self._is_abandoned:
             raise Unavailable("The search was abandoned.")
         match = self.query.match
-        if self.query.hung_up and entry.call not in self._hung_up:
+        if self.query.hung_up and entry.call not in self._hang_ups:
             return False
         if not self.is_since(entry, self.query.since):
             return False
@@ -93,7 +98,7 @@ class Search:
         miss = self._last_miss
         if miss:
             return f"Call {miss.call}: {'; and '.join(self.query.match.explain(miss))}."
-        if not self.reader.state.size:
+        if not self.log.counters.size:
             return "The log is empty. Check that the agent's base URL points at this stub."
         return "`llmstub sink show` lists the calls; --wait SECS waits for more."
 
@@ -168,11 +173,11 @@ def read(
     if least and most is not None and least > most:
         raise UsageError(f"No count is at least {least} and at most {most}.")
     bounds = Bounds(least, most, query.since)
-    windows = (*MARKS, None) if query.since is None else (query.since,)
+    windows = (*WINDOWS, None) if query.since is None else (query.since,)
     search = Search(source, query, tally.reset)
-    pauses = clock.backoff(wait or 0)
     servers = []
-    while True:
+
+    def is_decided() -> bool:
         if most is not None:
             servers.append(source.catch_up())
         for entry in search.read():
@@ -180,19 +185,18 @@ def read(
             if search.is_since(entry, bounds.shown_since):
                 tally.show(entry)
         if most is None:
-            is_decided = not bounds.has_too_few(tally.totals)
-        else:
-            is_decided = bounds.has_too_many(tally.totals)
-        pause = next(pauses, None)
-        if is_decided or pause is None:
-            return _verdict(search, tally, bounds, _gaps(search, bounds.widest_since, servers))
+            return not bounds.has_too_few(tally.totals)
+        return bounds.has_too_many(tally.totals)
+
+    for pause in polling(is_decided, wait or 0):
         clock.sleep(pause)
+    return _verdict(search, tally, bounds, _gaps(search, bounds.widest_since, servers))
 
 
 def _gaps(search: Search, since: Since, servers: list[str | None]) -> list[Gap]:
     """``servers`` has the id of the one that was live at each look."""
-    query, state = search.query, search.reader.state
-    gaps = gaps_in(state, since, bodies=query.match.needs_body, endings=query.hung_up)
+    query = search.query
+    gaps = search.log.gaps(since, bodies=query.match.needs_body, endings=query.hung_up)
     if any(earlier and later != earlier for earlier, later in pairwise(servers)):
         hint = "A call that was sent after that is in no log."
         gaps.append(Gap("The stub stopped while it was watched", hint))
@@ -200,22 +204,22 @@ def _gaps(search: Search, since: Since, servers: list[str | None]) -> list[Gap]:
 
 
 def _verdict(search: Search, tally: Tally, bounds: Bounds, gaps: list[Gap]) -> dict[str, Any]:
-    state, totals = search.reader.state, tally.totals
+    state, totals = search.log.state, tally.totals
     agent = search.query.match.given.get("agent")
-    if agent and not totals.total() and state.epoch and agent not in state.agents:
-        raise UsageError(f"The script has no agent {agent!r}.", suggest(agent, state.agents))
+    if agent and not totals.total() and state.epoch and agent not in state.script.agents:
+        raise UsageError(f"The script has no agent {agent!r}.", suggest(agent, state.script.agents))
     ok = not (bounds.has_too_few(totals) or bounds.has_too_many(totals))
     result: dict[str, Any] = {
         "ok": ok,
         "requests": totals[bounds.shown_since],
         "paths": dict(tally.paths),
         "last": list(map(_excerpt, tally.last)),
-        "earlier": state.start,
+        "earlier": state.window("start").call,
         "saved": None,
     }
     if gaps and ok and bounds.most is not None:
         raise gaps[0].error("a maximum")
-    if missing := state.missing_since(bounds.widest_since):
+    if missing := search.log.missing(bounds.widest_since):
         result["missing"] = missing
         # A minimum that is met stands whatever the missing requests were.
         if not (ok and bounds.least):

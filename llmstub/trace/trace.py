@@ -15,11 +15,12 @@ from llmstub.core.errors import Failed, UsageError
 from llmstub.core.text import shorten
 from llmstub.engine.echoes import canonical, likeness
 from llmstub.log.entry import LogEntry
+from llmstub.log.state import Event
 from llmstub.script.model import logged_step
 from llmstub.trace.diff import Diff, by_name, compare, parameters_of
 from llmstub.trace.parts import Returned
 from llmstub.trace.threads import Threads
-from llmstub.trace.turn import Change, Event, MadeCall, Turn
+from llmstub.trace.turn import Change, MadeCall, Turn
 
 _LONGEST_BODY = 100_000
 

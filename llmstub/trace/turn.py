@@ -6,11 +6,9 @@ from typing import Any, Literal, NamedTuple
 from llmstub.core.answer import Answer
 from llmstub.core.conversation import Message, Tool
 from llmstub.log.entry import LogEntry
+from llmstub.log.state import Event
 from llmstub.script.model import ResolvedStep, logged_step
 from llmstub.script.schema import Step
-
-Event = dict[str, Any]
-"""A line of the events beside a log, such as a restart, an effect or how a slow call ended."""
 
 
 class Change(NamedTuple):

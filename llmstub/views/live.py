@@ -6,7 +6,6 @@ from collections import OrderedDict
 
 from llmstub.core import jsontext, limits
 from llmstub.log.source import LocalSource
-from llmstub.log.written import read_written
 from llmstub.views import page
 from llmstub.views.page_data import Json, PageData
 
@@ -56,7 +55,7 @@ class LivePage:
         return jsontext.dumps({"run": run, "texts": texts, "live": live, "goesOn": goes_on})
 
     def _updated(self, source: LocalSource) -> _Watched:
-        calls = read_written(source.files.written).calls
+        calls = source.counters().calls
         watched = self._watched.pop(source.name, None)
         if not watched or not 0 <= calls - watched.first_call <= 2 * limits.LIVE_CALLS:
             watched = _Watched(source, calls)

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from llmstub.core import jsontext
 from llmstub.log.source import Source
-from llmstub.log.window import Since
+from llmstub.log.state import Since
 from llmstub.views.page_data import Json, PageData, Texts
 
 # They are joined into one script, in this order.

@@ -13,13 +13,12 @@ from llmstub.core.answer import Answer
 from llmstub.core.conversation import Attachment, Message
 from llmstub.core.text import count, shared_start
 from llmstub.log.entry import LogEntry
-from llmstub.log.gaps import gaps_in
 from llmstub.log.source import Source
-from llmstub.log.window import Since
+from llmstub.log.state import Event, Since
 from llmstub.trace.diff import content_of, difference
 from llmstub.trace.follow import Follower
 from llmstub.trace.trace import Added
-from llmstub.trace.turn import Change, Event, MadeCall, Turn
+from llmstub.trace.turn import Change, MadeCall, Turn
 from llmstub.views import words
 
 Json = dict[str, Any]
@@ -74,11 +73,11 @@ class PageData:
 
     def to_json(self, first_item: int = 0) -> Json:
         """It may add to ``texts``, so take those afterwards."""
-        reader, items = self._follower.reader, self.items[first_item:]
+        items = self.items[first_item:]
         calls = dict.fromkeys(item for item in items if isinstance(item, int))
         return {
-            "name": reader.source.name,
-            "gaps": [f"{gap.message}." for gap in gaps_in(reader.state, reader.since, bodies=True)],
+            "name": self._follower.name,
+            "gaps": [f"{gap.message}." for gap in self._follower.gaps()],
             "turns": [self._turn(self.trace.turns[call]) for call in calls],
             "marks": [item for item in items if not isinstance(item, int)],
         }

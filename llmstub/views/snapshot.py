@@ -11,9 +11,10 @@ from llmstub.core.conversation import Tool, full_name
 from llmstub.core.errors import Failed
 from llmstub.core.text import one_line, printable
 from llmstub.log.entry import LogEntry
+from llmstub.log.state import Event
 from llmstub.trace.diff import content_of, difference
 from llmstub.trace.trace import Added, Trace
-from llmstub.trace.turn import Change, Event, Turn
+from llmstub.trace.turn import Change, Turn
 from llmstub.views import words
 from llmstub.views.labels import Labels
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmstub.core.answer import Answer
 from llmstub.core.text import count, printable, shared_start, shorten
 from llmstub.log.source import Source
-from llmstub.log.window import Since
+from llmstub.log.state import Since
 from llmstub.trace.diff import Diff, content_of, difference
 from llmstub.trace.follow import Follower
 from llmstub.trace.trace import Added
@@ -47,7 +47,7 @@ class Transcript:
 
     def __init__(self, source: Source, since: Since, style: Style) -> None:
         self._follower = Follower(source, since)
-        self.reader = self._follower.reader
+        self.gaps = self._follower.gaps
         self._style = style
 
     def lines(self) -> Iterator[str]:

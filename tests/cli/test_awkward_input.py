@@ -44,9 +44,9 @@ def test_a_script_that_would_pass_the_limit_if_indented_resumes(cli):
 
 def test_with_no_standard_streams_the_log_holds_only_calls(cli):
     cli.start("serve", "--port", 0, "--step", "reply:a", preexec_fn=lambda: os.closerange(0, 3))
-    state = cli.folder / ".llmstub/_state/default/state.json"
-    until(state.exists)
-    url = json.loads(state.read_text())["server"]["url"]
+    journal = cli.folder / ".llmstub/_state/default/events.jsonl"
+    until(lambda: journal.exists() and journal.read_text())
+    url = json.loads(journal.read_text())["state"]["server"]["url"]
     assert [chat(url).text for _ in range(2)] == ["a", "a"]
     cli.inline("stop")
     assert [entry["call"] for entry in cli.entries()] == [0, 1]

@@ -114,7 +114,7 @@ def test_a_busy_port_and_an_unwritable_folder_get_a_sentence(cli):
 
 
 def test_no_stale_or_damaged_file_blocks_a_start(cli, stub):
-    for name in ("lock", "state.json", "script.json", "missing", "events.jsonl"):
+    for name in ("lock", "state.json", "script.json", "missing", "events.jsonl", "counters"):
         cli.write(f".llmstub/_state/default/{name}", b"\0\0")
     assert chat(cli.serve("--resume")).text == "stub reply"
 

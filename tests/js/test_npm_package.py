@@ -89,7 +89,7 @@ def test_real_clients_in_any_order_on_a_sidecar_with_files_in_parallel(project, 
     assert run.outcomes == {**WITH_REAL_CLIENTS, "meeting a": "passed", "meeting b": "passed"}
     assert "Call 0: expect_failed" in run.printed
     assert "open-sesame" not in run.printed
-    assert len(list(cli.folder.glob("sidecar/**/vitest-*/state.json"))) == 4
+    assert len(list(cli.folder.glob("sidecar/**/vitest-*/events.jsonl"))) == 4
     listed = send(f"{sidecar.url}/_llmstub/stubs", headers={"authorization": "Bearer open-sesame"})
     assert [stub["name"] for stub in listed.json["stubs"]] == ["default"]
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import CHAT, assistant, begin, chat, chat_body, connect, rest_of, send, until, wire
 
 from llmstub import Stub
-from llmstub.log import live
+from llmstub.log import source
 from llmstub.trace import query
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")
@@ -156,7 +156,7 @@ def test_a_local_read_waits_for_the_server_to_read_what_was_sent(cli, monkeypatc
     server.process.send_signal(signal.SIGSTOP)
     with begin(server, chat_body("secret")):
         with monkeypatch.context() as patch:
-            patch.setattr(live, "_PATIENCE", 0.1)
+            patch.setattr(source, "_PATIENCE", 0.1)
             assert "does not answer" in cli.inline(*NO_SECRET, code=3).err
         reader = psutil.Process((reading := cli.start(*NO_SECRET)).pid)
         until(lambda: reading.poll() is not None or reader.net_connections())

@@ -101,7 +101,7 @@ def test_no_stubs_log_or_state_is_written_over(cli, served, words):
     (cli.folder / "link").symlink_to("logs/other.jsonl")
     (cli.folder / "folder").symlink_to("logs/_state/other")
     before = contents(cli.folder)
-    for path in (cli.log(), "logs/other.jsonl", "link", "folder/state.json", "folder/torn"):
+    for path in (cli.log(), "logs/other.jsonl", "link", "folder/events.jsonl", "folder/torn"):
         assert "another file" in cli.inline(*words, path, code=2).err
     if words[0] == "sink":
         cli.inline(*words, cli.log(), "--url", served.url, code=2)

@@ -1,14 +1,14 @@
 """How a test's stub is judged when the test ends, for the pytest and vitest fixtures alike."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmstub.core.errors import LlmstubError
 from llmstub.core.text import count, quote
 from llmstub.log.entry import LogEntry
 from llmstub.log.source import Source
-from llmstub.trace.check import Demands, failure_text
-from llmstub.trace.view import LogView
+from llmstub.trace.check import CallFinding
+from llmstub.trace.watch import Watch
 from llmstub.views.transcript import Style, Transcript
 
 _LINES_SHOWN = 200
@@ -17,21 +17,19 @@ _LINES_SHOWN = 200
 class Verdict(NamedTuple):
     error: str | None
     """Why the test fails, if it does."""
-    findings: list[dict[str, Any]]
+    findings: list[CallFinding]
     """The warnings of the log's check."""
     stray_warning: str | None
 
 
-def judge(view: LogView, strays: list[LogEntry], base_url: str, all_played: bool) -> Verdict:
+def judge(watch: Watch, strays: list[LogEntry], base_url: str, all_played: bool) -> Verdict:
     """``strays`` are the calls that reached the server and no test's stub."""
-    view.read()
-    has_script = bool(view.state.load)  # The fixture's own script is the first, with the number 0.
-    result = view.check(Demands(all_played and has_script).unless_unscripted(view.state))
-    stray_warning = _about_strays(view.name, strays, base_url)
-    if result["ok"]:
-        return Verdict(None, result["warnings"], stray_warning)
-    error = "\n".join(filter(None, (failure_text(result), stray_warning)))
-    return Verdict(error, result["warnings"], None)
+    result = watch.check_test(all_played)
+    stray_warning = _about_strays(watch.log.source.name, strays, base_url)
+    if result.ok:
+        return Verdict(None, result.warnings, stray_warning)
+    error = "\n".join(filter(None, (result.failure, stray_warning)))
+    return Verdict(error, result.warnings, None)
 
 
 def _about_strays(name: str, strays: list[LogEntry], base_url: str) -> str | None:
