@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from llmstub.log.effects import Effect
     from llmstub.script.builders import error, fault, finish, hang, hold, reply, status, tool
     from llmstub.server.factory import create_app
-    from llmstub.testing.request import Request
-    from llmstub.testing.stub import Stub, StubWarning
+    from llmstub.testing.stub import Request, Stub, StubWarning
     from llmstub.trace.diff import Diff
 
 __version__ = "0.1.0"
@@ -48,8 +47,7 @@ _MODULES = {
     "server.factory": ("create_app",),
     "trace.diff": ("Diff",),
     "log.effects": ("Effect",),
-    "testing.request": ("Request",),
-    "testing.stub": ("Stub", "StubWarning"),
+    "testing.stub": ("Request", "Stub", "StubWarning"),
 }
 
 if not TYPE_CHECKING:  # Seen by a type checker, this would make every misspelt name valid.

@@ -61,7 +61,7 @@ def _stop_when_stdin_closes(server: "Server") -> None:
 
 def serve(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:
     """Serve until stopped. A stub that runs already gets the script if ``swaps`` allows that."""
-    from llmstub.log.lock import Taken
+    from llmstub.log.writer import Taken
     from llmstub.server.process import Server
 
     pauses = clock.backoff(_PATIENCE)

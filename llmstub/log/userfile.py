@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from llmstub.core.errors import Unavailable, UsageError, reason
-from llmstub.log.logfile import holds_calls
+from llmstub.log.files import holds_calls
 
 
 class UserFile:

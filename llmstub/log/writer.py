@@ -1,26 +1,163 @@
 """The one writer of a stub's log. It keeps the journal and the counters true to it."""
 
+import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from hashlib import blake2b
+from io import FileIO
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from llmstub.core import clock, jsontext, limits
 from llmstub.core.cursor import MAIN, Cursor
-from llmstub.core.errors import Unavailable, reason
+from llmstub.core.errors import Unavailable, UsageError, reason
 from llmstub.core.fastjson import dumps
-from llmstub.log import journal
+from llmstub.log import git, journal
 from llmstub.log.awaited import awaited_in
 from llmstub.log.effects import Effect
-from llmstub.log.entry import LogEntry
-from llmstub.log.files import Files
-from llmstub.log.lock import Lock, Taken
-from llmstub.log.logfile import LogFile
+from llmstub.log.entry import LogEntry, whole_line
+from llmstub.log.files import DEFAULT_DIR, Files, is_foreign
 from llmstub.log.state import Counters, LoadedScript, Removed, Run, ServerInfo, State, Window
 from llmstub.script.model import Script
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _forget_in_child() -> None:
+        """A forked child that outlived its parent would otherwise keep the parent's locks."""
+        for lock in list(_LOCKS):
+            lock.release()
+
+    os.register_at_fork(after_in_child=_forget_in_child)
+
+_LOCKS: "WeakSet[Lock]" = WeakSet()
+
+
+class Taken(Unavailable):
+    """Another server writes this name."""
+
+
+class Lock:
+    """One writer a name. The kernel drops the lock with its process, so none is ever stale.
+
+    filelock would do this, but agents pin ranges of it that no one declaration leaves untouched.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self._path = files.path("lock")
+        if is_foreign(files.log):
+            raise UsageError(
+                f"{files.log} is not a log of llmstub's, so it is left as it is.",
+                "Choose another --name or --dir, or move that file.",
+            )
+        _make_folders(files)
+        self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
+        try:
+            _lock(self._file.fileno())
+        except OSError as error:
+            self._file.close()
+            if not isinstance(error, BlockingIOError | PermissionError):
+                raise
+            raise Taken(
+                f"The stub {files.name!r} is already served from {files.dir}.",
+                "Swap its script with --step or --script, or end it with `llmstub stop`.",
+            ) from None
+        self._inode = os.fstat(self._file.fileno()).st_ino
+        _LOCKS.add(self)
+
+    def is_held(self) -> bool:
+        """False once its file was deleted, as it then keeps nobody out."""
+        return os.path.exists(self._path) and os.stat(self._path).st_ino == self._inode
+
+    def release(self) -> None:
+        self._file.close()
+
+
+def _make_folders(files: Files) -> None:
+    """The folder of the logs alone says who may read them: a new one is private.
+
+    What is in it has the usual modes, so that a volume can be read under another user's id.
+    """
+    dir = Path(files.dir)
+    with suppress(FileExistsError):
+        dir.mkdir(0o700, parents=True)
+        if dir.name == DEFAULT_DIR:  # All in it is ours, and a list would grow with each run.
+            (dir / ".gitignore").write_bytes(b"*\n")
+    with suppress(OSError):  # A list that cannot be written is no reason not to serve.
+        git.ignore(files)
+    os.makedirs(files.folder, exist_ok=True)
+
+
+class LogFile:
+    """The log as a file that holds whole lines only.
+
+    Opening reads the last line alone, so it takes as long on a huge log as on an empty one.
+    """
+
+    def __init__(self, path: str, torn_path: str) -> None:
+        if is_foreign(path):  # It took the log's place while the stub ran.
+            raise OSError(errno.EEXIST, "another file has taken its place", path)
+        self._path = path
+        self._file = FileIO(path, "a+")
+        try:
+            self._mend(torn_path)
+            self.last = self._last_entry()
+            self.calls: int = self.last["call"] + 1 if self.last else self.count_lines()
+        except BaseException:
+            self._file.close()
+            raise
+        status = os.fstat(self._file.fileno())
+        self._inode, self.size = status.st_ino, status.st_size
+
+    def is_current(self) -> bool:
+        """False once the file was deleted, moved or changed: a write would then go nowhere."""
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return False
+        return status.st_size == self.size and status.st_ino == self._inode
+
+    def append(self, line: bytes) -> None:
+        journal.append_whole(self._file, line, self.size)
+        self.size += len(line)
+        self.calls += 1
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _mend(self, torn_path: str) -> None:
+        """Finish a last line that lacks only its newline, and move a torn one away."""
+        self._file.seek(0)
+        if b"\0" in self._file.read(4):
+            raise OSError(errno.EILSEQ, "it is not UTF-8; --fresh sets it aside", self._path)
+        tail = next(journal.lines_backwards(self._file))
+        if whole_line(tail):
+            self._file.write(b"\n")
+        elif tail:
+            with open(torn_path, "ab") as torn:
+                torn.write(tail + b"\n")
+            self._file.truncate(self._file.seek(-len(tail), os.SEEK_END))
+
+    def _last_entry(self) -> dict[str, Any] | None:
+        """Its body, which may be large, is not kept."""
+        entry = whole_line(next(filter(bytes.strip, journal.lines_backwards(self._file)), b""))
+        return entry and {key: entry.get(key) for key in ("call", "load", "next")}
+
+    def count_lines(self) -> int:
+        with open(self._path, "rb") as file:
+            return sum(1 for line in file if line.strip())
 
 
 class Writer:

@@ -20,8 +20,7 @@ from llmstub.log.reader import Log
 from llmstub.script import loader
 from llmstub.server.process import Server
 from llmstub.server.settings import Settings
-from llmstub.testing.local import Local
-from llmstub.testing.stub import AttachedStub, StubWarning
+from llmstub.testing.stub import AttachedStub, Local, StubWarning
 from llmstub.views.verdict import calls_as_text
 
 _UNSCRIPTED = loader.from_steps(["reply:stub reply"], {"allow": ["script_unplayed"]})

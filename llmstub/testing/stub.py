@@ -1,34 +1,119 @@
-"""``Stub``: a stub as a test sees it."""
+"""``Stub`` and ``Request``: a stub and its calls as a test sees them."""
 
 import asyncio
 import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from llmstub.client import Remote
 from llmstub.core import clock, names, values
+from llmstub.core.conversation import Message
 from llmstub.core.errors import Failed, UsageError
+from llmstub.core.kinds import Finding
+from llmstub.core.text import quote
 from llmstub.dialects import environment
 from llmstub.log.effects import Effect
 from llmstub.log.entry import LogEntry
 from llmstub.log.reader import Log, Mark
-from llmstub.log.state import Since
+from llmstub.log.state import Counters, Since, State
 from llmstub.script import loader
 from llmstub.script.loader import FilePath, GivenStep
+from llmstub.script.model import Script
 from llmstub.server.process import Server
+from llmstub.server.registry import ServedSource
 from llmstub.server.settings import Settings
-from llmstub.testing.local import Local
-from llmstub.testing.request import Request
 from llmstub.trace import diff
 from llmstub.trace.check import CallFinding, Demands, describe
 from llmstub.trace.trace import Pair, diffs, pairs
 from llmstub.trace.watch import Wait, Watch, mark_at_end
 from llmstub.views.snapshot import snapshot
 from llmstub.views.verdict import Verdict, judge
+
+
+class Request:
+    """A request that an agent sent, and what the stub did with it."""
+
+    def __init__(self, line: bytes | LogEntry) -> None:
+        self._entry = entry = line if isinstance(line, LogEntry) else LogEntry.decode(line)
+        self.call: int = entry.call
+        """Its place in the log, from 0."""
+        self.path: str = entry.path
+        self.headers: dict[str, str] = entry.headers
+        """The names are in lower case, and credentials are redacted."""
+        self.body: Any = entry.body
+        """The whole request, or None if it was not JSON."""
+        self.raw: str | None = entry.raw
+        """The text of a request that was not JSON."""
+        self.step: dict[str, Any] | None = entry.step
+        """The step as it was played, or None."""
+        self.status: int | None = entry.status
+        """The status of its answer, or None if a fault sent none."""
+        self.agent: str | None = entry.agent
+        """The script's agent that took it, or None."""
+        self.problems: list[Finding] = entry.problems
+        self.warnings: list[Finding] = entry.warnings
+
+    @property
+    def messages(self) -> list[Message]:
+        """The history that was sent, alike in every dialect, system prompt first."""
+        conversation = self._entry.conversation
+        return conversation.messages if conversation else []
+
+    @property
+    def model(self) -> str | None:
+        conversation = self._entry.conversation
+        return conversation.model if conversation else None
+
+    @property
+    def tools(self) -> list[str]:
+        """The names of the tools that were offered."""
+        conversation = self._entry.conversation
+        return [tool.name for tool in conversation.tools] if conversation else []
+
+    def __repr__(self) -> str:
+        if not self.messages:
+            return f"<Request {self.call} {self.path}>"
+        last = self.messages[-1]
+        return f"<Request {self.call} {self.path} {last.role}: {quote(last.text, 60)}>"
+
+
+class Local(ServedSource):
+    """A stub on a server in this process, with the methods of ``client.Remote``.
+
+    It uses no socket, so a test that mocks or records HTTP does not see the stub being driven.
+    """
+
+    def __init__(self, server: Server, name: str) -> None:
+        super().__init__(server.registry, name)
+        self._server = server
+        self.server_url = server.registry.url
+
+    def open(self, offset: int) -> tuple[State, Counters, IO[bytes]]:
+        self._server.settle()
+        return super().open(offset)
+
+    def load(self, script: Script, fresh: bool = False, keep_position: bool = False) -> None:
+        self._once_settled(lambda: self._registry.load(self.name, script, fresh, keep_position))
+
+    def unload(self) -> None:
+        self._once_settled(lambda: self._registry.unload(self.name))
+
+    def _once_settled(self, change: Callable[[], object]) -> None:
+        """A call that was sent before the change belongs to the old script."""
+
+        async def settle_and_change() -> None:
+            await self._registry.settled()
+            change()
+
+        self._server.wait(settle_and_change)
+
+    def release(self, gate: str, timeout: float) -> int:
+        waits = self._server.call(lambda: self._registry.get(self.name).waits)
+        return self._server.wait(lambda: waits.release(gate, timeout))
 
 
 class StubWarning(UserWarning):

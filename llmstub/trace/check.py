@@ -12,7 +12,6 @@ from llmstub.log.entry import LogEntry
 from llmstub.log.reader import Log
 from llmstub.log.source import Source
 from llmstub.log.state import Event, LoadedScript, Since, State
-from llmstub.trace import stolen
 
 _MOST_LISTED = 100
 _MOST_DESCRIBED = 10
@@ -117,7 +116,7 @@ class _Summary:
         for listed, findings in ((self.problems, entry.problems), (self.warnings, entry.warnings)):
             room = _MOST_LISTED - len(listed)
             listed += [{"call": entry.call, **finding} for finding in findings[:room]]
-        if len(self.suspects) < _MOST_LISTED and stolen.is_suspect(entry):
+        if len(self.suspects) < _MOST_LISTED and _is_suspect(entry):
             self.suspects.append(entry)
 
     def add_problems(self, problems: Iterable[CallFinding]) -> None:
@@ -139,7 +138,7 @@ def check(
     for entry in read_entries():
         summary.add(entry)
     if "step_stolen" not in state.script.allow:
-        summary.add_problems(stolen.stolen_steps(summary.suspects, read_entries))
+        summary.add_problems(_stolen_steps(summary.suspects, read_entries))
     if "route_unknown" not in state.script.allow:
         summary.warnings += _unlogged(events)
     unmet = []
@@ -241,3 +240,45 @@ def _unplayed(script: LoadedScript, reached: dict[str, set[int | None]]) -> Iter
                 f"{left} of {whose} {count(steps, 'step')} {'was' if left == 1 else 'were'} "
                 f"never reached, from step {first + 1}."
             )
+
+
+# Tool steps that a side call took, so that the call they were meant for never got them
+
+
+def _is_suspect(entry: LogEntry) -> bool:
+    """Whether a call with no tools played a step that calls one."""
+    has_calls = entry.step and ("tool" in entry.step or "tools" in entry.step)
+    if entry.position is None or not has_calls:
+        return False
+    findings = (*entry.problems, *entry.warnings, *entry.waived)
+    if not any(finding["code"] == "tool_not_offered" for finding in findings):
+        return False
+    return entry.conversation is not None and not entry.conversation.tools
+
+
+def _stolen_steps(
+    suspects: list[LogEntry], read_entries: Callable[[], Iterable[LogEntry]]
+) -> Iterator[CallFinding]:
+    """A problem for each suspect whose tool another call offers."""
+    if not suspects:
+        return
+    offered_by: dict[str, int] = {}
+    names = {name for suspect in suspects for name in _called(suspect)}
+    for entry in read_entries():
+        for name in names - offered_by.keys():
+            if entry.conversation and entry.conversation.offers(name):
+                offered_by[name] = entry.call
+    for suspect in suspects:
+        name = next((name for name in _called(suspect) if name in offered_by), "")
+        if name:
+            message = (
+                f"This call offers no tools, but took step {(suspect.index or 0) + 1}, which calls "
+                f"{name!r} and was meant for a call like {offered_by[name]}. "
+                "Answer such side calls with --side-calls, or with a rule."
+            )
+            yield {"call": suspect.call, "code": "step_stolen", "message": message}
+
+
+def _called(entry: LogEntry) -> list[str]:
+    step = entry.step or {}
+    return [str(call.get("tool")) for call in step.get("tools") or [step]]

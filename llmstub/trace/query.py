@@ -10,8 +10,7 @@ from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.match import Match
 from llmstub.core.text import count, shorten, suggest
 from llmstub.log.entry import LogEntry
-from llmstub.log.prefilter import Prefilter
-from llmstub.log.reader import Gap, Log
+from llmstub.log.reader import Gap, Log, Prefilter
 from llmstub.log.source import Source
 from llmstub.log.state import WINDOWS, HangUps, Since, hang_ups_in
 

@@ -82,7 +82,7 @@ def test_events_are_numbered_across_writers_and_views_get_no_state(cli, stub, fi
     writer = Writer(files)
     writer.close()
     writer.note("finding", 0, code="late")
-    events = Log(LocalSource(files)).news()[1]
+    events = Log(LocalSource(files)).look().events()
     numbered = [(event["event"], event["seq"]) for event in events]
     assert numbered == [("start", 0), ("effect", 1), ("start", 3), ("effect", 4), ("finding", 6)]
     assert not any("state" in event for event in events)
