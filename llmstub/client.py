@@ -57,7 +57,8 @@ class Remote:
         keep_position: bool = False,
         resume: bool = False,
     ) -> dict[str, Any]:
-        query = urlencode({"fresh": fresh, "keep_position": keep_position, "resume": resume})
+        flags = {"fresh": fresh, "keep_position": keep_position, "resume": resume}
+        query = urlencode({name: True for name, is_set in flags.items() if is_set})
         data = jsontext.dumps(script.written).encode()
         return self._json("PUT", f"/stubs/{self.name}?{query}", data)
 

@@ -10,7 +10,7 @@ from llmstub.cli import address, output
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.cli.sink import since_option
 from llmstub.core import clock, values
-from llmstub.core.errors import UsageError
+from llmstub.core.errors import Failed, UsageError
 from llmstub.log.reader import Gap, Log
 from llmstub.log.source import Source
 from llmstub.log.state import Since
@@ -57,6 +57,14 @@ def _caught_up(source: Source, since: Since, is_verdict: bool) -> Log:
     return log
 
 
+def _demand_a_call(log: Log) -> None:
+    """A verdict must not rest on the calls of earlier scripts alone."""
+    loaded = log.state.window("load").call
+    if loaded and log.counters.calls <= loaded:
+        hint = "--since start looks at the earlier calls alone."
+        raise Failed("The stub got no call since its script was last loaded.", hint)
+
+
 def _diff_options(parser: Parser) -> None:
     parser.add_argument("calls", nargs="*", metavar="A B", help="two calls (default: the last two)")
     address.options(parser)
@@ -77,6 +85,8 @@ def _diff(args: Args) -> int:
     # An earlier run is no evidence for this one.
     since = "run" if is_verdict and args.since is None and not args.calls else args.since
     reader = _caught_up(source, since, is_verdict)
+    if since != args.since:
+        _demand_a_call(reader)
     if args.calls:
         a, b = (values.whole(call, "A call") for call in args.calls)
         chosen = [Pair(a, b)]
@@ -135,6 +145,8 @@ def _snapshot(args: Args) -> int:
         raise UsageError("--update needs --check FILE.")
     source = address.source(args)
     reader = _caught_up(source, "run" if args.since is None else args.since, is_verdict=True)
+    if args.check and args.since is None:
+        _demand_a_call(reader)
     text = snapshot(reader.read(), reader.events(), args.scrub or ())
     if args.check is None:
         sys.stdout.buffer.write(text.encode())

@@ -7,14 +7,15 @@ those same misses, so the two cannot disagree.
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Protocol, get_args
 
 from llmstub.core import jsontext, search
-from llmstub.core.conversation import Conversation, Message, texts_of
-from llmstub.core.credentials import is_credential
 from llmstub.core.errors import UsageError
 from llmstub.core.kinds import EMBEDDING_INPUT, ROLES, Role
 from llmstub.core.text import one_line, quote, shorten, suggest
+
+if TYPE_CHECKING:  # They are slow to import, and `sink read --contains` does without.
+    from llmstub.core.conversation import Conversation, Message
 
 Texts = str | list[str]
 
@@ -83,6 +84,8 @@ def _checked_text(key: str, text: Any) -> str:
 
 
 def _check_header(pair: str) -> None:
+    from llmstub.core.credentials import is_credential  # Its patterns are slow to compile.
+
     name, has_value, _ = pair.partition("=")
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name):
         raise BadMatch("header", "header must be NAME or NAME=VALUE.", "As in x-tenant=acme.")
@@ -123,7 +126,7 @@ class Matchable(Protocol):
     def raw(self) -> str | None: ...
 
     @property
-    def conversation(self) -> Conversation | None: ...
+    def conversation(self) -> "Conversation | None": ...
 
 
 class Match:
@@ -198,7 +201,7 @@ class _Subject:
         return f" in {self.which_message}" if self.match.is_narrowed else ""
 
     @cached_property
-    def messages(self) -> list[Message]:
+    def messages(self) -> "list[Message]":
         conversation = self.request.conversation
         if conversation is None:
             return []
@@ -211,6 +214,8 @@ class _Subject:
     def values(self) -> list[Any]:
         if not self.match.is_narrowed:
             return [self.request.body, self.request.raw, self.extra]
+        from llmstub.core.conversation import texts_of
+
         return [*(text for message in self.messages for text in texts_of(message)), self.extra]
 
     @cached_property

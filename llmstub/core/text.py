@@ -1,6 +1,5 @@
 """Other people's text, made fit for a message or a terminal."""
 
-import difflib
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -48,6 +47,8 @@ def count(number: int, noun: str) -> str:
 
 def suggest(word: object, known: Iterable[str]) -> str:
     """A sentence that names the nearest known words, or else lists them."""
+    import difflib  # It is slow to import, and only an error needs it.
+
     names = sorted(known)
     if near := difflib.get_close_matches(str(word)[:200], names, n=3):
         return f"Did you mean {' or '.join(map(repr, near))}?"

@@ -3,7 +3,6 @@
 It judges nothing. How each process ended goes into the log, with the calls, kills and restarts.
 """
 
-import http.client
 import os
 import re
 import shlex
@@ -11,15 +10,15 @@ import socket
 import subprocess
 import threading
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from signal import Signals
 from string import Template
-from urllib.parse import urlsplit
 
 from llmstub.core import clock, limits
-from llmstub.core.errors import Failed, UsageError
+from llmstub.core.errors import Failed, Unavailable, UsageError
+from llmstub.core.http import Exchange
 from llmstub.core.text import shorten
 from llmstub.crash import judge
 from llmstub.crash.habits import Habits
@@ -292,14 +291,10 @@ class Attempt:
         return port
 
     def _is_ready(self) -> bool:
-        url = urlsplit(Template(self._trial.ready).safe_substitute(self._env))
-        target = f"{url.path or '/'}?{url.query}".rstrip("?")
-        try:
-            with closing(http.client.HTTPConnection(url.netloc, timeout=2)) as connection:
-                connection.request("GET", target)
-                return connection.getresponse().status < 400
-        except (OSError, http.client.HTTPException):
-            return False
+        url = Template(self._trial.ready).safe_substitute(self._env)
+        with suppress(Unavailable), Exchange("GET", url, timeout=2) as answer:
+            return answer.status < 400
+        return False
 
     def _wait_until_ready(self, service: ProcessTree) -> None:
         """It also returns if a kill is due first."""

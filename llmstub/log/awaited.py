@@ -3,6 +3,7 @@
 The writer notes them with every script. So they are known after the script is swapped out.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,15 +56,26 @@ def awaited_in(script: "Script", cursor: Cursor) -> list[Awaited]:
 
 
 def unreached(events: Iterable[dict[str, Any]], played: set[Place]) -> Iterator[dict[str, Any]]:
-    """A problem for each that the events note, and that was not played."""
+    """A problem for each that the events note, and that was not played.
+
+    One that the next script has too is that script's to reach. And a conversation that goes on
+    through a swap, placed by its history, need not reach again what it has passed.
+    """
     loads: dict[int, dict[str, Any]] = {}
     for event in events:
         if "awaited" in event:
             loads.setdefault(event["load"], event)  # A resume notes what is left once more.
+    furthest: dict[tuple[int | None, str], int] = defaultdict(int)
+    for number, agent, step, _ in played:
+        furthest[number, agent] = max(furthest[number, agent], step or 0)
+    met: set[Awaited] = set()
     for load, event in loads.items():
-        following = loads.get(load + 1, {})
-        handed_on = following["awaited"] if following.get("resumed") else []
+        following = loads.get(load + 1)
+        handed_on = set(map(Awaited._make, following["awaited"] if following else ()))
         for each in map(Awaited._make, event["awaited"]):
-            if each.place(load) not in played and list(each) not in handed_on:
+            is_passed = each.step is not None and furthest[load, each.agent] > each.step
+            if each.place(load) in played:
+                met.add(each)
+            elif each not in handed_on and not (is_passed and each in met):
                 where = "In a script that was swapped out: " if following else ""
                 yield {"call": event["call"], "code": each.code, "message": where + each.message}

@@ -4,11 +4,13 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llmstub.core import clock
-from llmstub.core.conversation import Conversation
 from llmstub.core.kinds import Finding
+
+if TYPE_CHECKING:
+    from llmstub.core.conversation import Conversation
 
 VERSION = 1
 
@@ -121,7 +123,7 @@ class LogEntry:
         return cls(**known)
 
     @cached_property
-    def conversation(self) -> Conversation | None:
+    def conversation(self) -> "Conversation | None":
         # The dialects are slow to import, and most questions to a log do not need them.
         from llmstub.dialects import conversation_of
         from llmstub.dialects.base import Target

@@ -75,6 +75,8 @@ class LoadedScript(NamedTuple):
     """The codes that it waives."""
     rules: int = 0
     """How many of its rules are not optional."""
+    side_call_rule: int = -1
+    """The number under which ``side_calls`` plays, if it has steps that such a call leaves out."""
     digest: str = ""
     """That of the saved script, which a crash can leave one swap apart from the journal."""
     place: list[Any] | None = None

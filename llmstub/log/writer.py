@@ -298,8 +298,9 @@ class Writer:
             spans[sequence.agent] = first, sequence.length
         first, steps = spans.pop(MAIN)
         rules = sum(not rule.optional for rule in script.rules)
+        side_call_rule = len(script.rules) if steps or spans else -1
         return state.beginning("load", self._from_now_on())._replace(
-            script=LoadedScript(load, steps, first, agents=spans, rules=rules),
+            script=LoadedScript(load, steps, first, spans, [], rules, side_call_rule),
             run=state.run._replace(was_swapped=is_swap),
         )
 

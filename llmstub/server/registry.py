@@ -10,13 +10,15 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.names import is_loopback
 from llmstub.core.text import suggest
+from llmstub.log.entry import LogEntry
 from llmstub.log.files import Files
 from llmstub.log.journal import state_or_empty
+from llmstub.log.reader import Log
 from llmstub.log.source import LocalSource
 from llmstub.log.state import Counters, ServerInfo, State
 from llmstub.log.writer import Writer
 from llmstub.script import library, loader
-from llmstub.script.model import Script
+from llmstub.script.model import Answer, Script, logged_step
 from llmstub.server.responder import Responder
 from llmstub.server.settings import FLAG_OPTIONS, Settings
 from llmstub.server.stub_state import StubState
@@ -79,7 +81,7 @@ class StubRegistry:
         cursor, notes = Cursor(), []
         if resumed:
             saved = loader.from_saved(files.script, options)
-            resumed = script is None or _is_of_the_run(script, saved, state, options)
+            resumed = script is None or _is_of_the_run(script, saved, writer, options)
             if resumed:
                 script, cursor = saved, writer.saved_cursor()
             else:
@@ -215,6 +217,8 @@ class StubRegistry:
         notes = list(stub.script.notes())
         if not already_running:
             notes += stub.notes_on_start
+        elif lenient := self.settings.lenient_flags():
+            notes.append(f"The server was started with {lenient}, which holds until it is stopped.")
         if notes:
             description["warnings"] = notes
         return description
@@ -239,16 +243,33 @@ class ServedSource(LocalSource):
         return stub.writer.counters if stub else super().counters()
 
 
-def _is_of_the_run(given: Script, saved: Script, state: State, flags: Collection[str]) -> bool:
+def _is_of_the_run(given: Script, saved: Script, writer: Writer, flags: Collection[str]) -> bool:
     """Whether a script is the run's first or its present one."""
+    state = writer.state
     if given.fingerprint(flags) == state.run.first_script.removeprefix(_LOOKED_UP):
         return True
     # Which of a later script's options came from flags is not known.
     is_present = given.fingerprint(FLAG_OPTIONS) == saved.fingerprint(FLAG_OPTIONS)
     if state.run.first_script:
         return is_present and state.run.was_swapped
-    # It may be the first, which was not noted.
-    return is_present or state.window("load").call > state.window("run").call
+    was_swapped = state.window("load").call > state.window("run").call
+    return is_present or (was_swapped and _played_first(given, writer.files))
+
+
+def _played_first(script: Script, files: Files) -> bool:
+    """0.1.0 did not note a run's first script, so this goes by the answers in the log."""
+    entries = [entry.without_request() for entry in Log(LocalSource(files), "run").read()]
+    steps = [
+        e for e in entries if e.load == entries[0].load and e.position is not None and not e.agent
+    ]
+    answers: dict[int | None, list[Answer]] = dict(enumerate(script.sequences[-1].answers))
+
+    def is_scripted(entry: LogEntry) -> bool:
+        played = logged_step(entry.step).answer
+        forms = answers.get(entry.index, ())
+        return any((form.text, form.calls) == (played.text, played.calls) for form in forms)
+
+    return bool(steps) and all(map(is_scripted, steps))
 
 
 def _url(host: str, port: int) -> str:

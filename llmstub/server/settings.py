@@ -27,6 +27,10 @@ class Settings(NamedTuple):
     options: dict[str, Any] = {}
     """Script options from flags. They also hold for later scripts that do not set their own."""
 
+    def lenient_flags(self) -> str:
+        flags = ["--no-strict"] if self.options.get("strict") is False else []
+        return " ".join(flags + [f"--allow {code}" for code in self.options.get("allow", ())])
+
     def fixed(self) -> dict[str, Any]:
         """The values of the flags that a running server cannot change."""
         limit = None if self.max_body_mb == limits.BODY_MB else self.max_body_mb

@@ -49,14 +49,15 @@ class FixtureServer:
         self._server: Server | None = None
         self._run_id = os.urandom(6).hex()
         self._tests = 0
-        self._shared_name = ""
+        self._shared_name = self.shared_url = ""
         self._own: dict[str, Log] = {}
 
     def share_url(self) -> dict[str, str | None]:
         """Give all further stubs one URL, and return the variables that point at it."""
         self._shared_name = f"shared-{self._run_id}-0"
         url = self._backend(self._shared_name).server_url
-        return environment.variables(f"{url}/stubs/{self._shared_name}")
+        self.shared_url = f"{url}/stubs/{self._shared_name}"
+        return environment.variables(self.shared_url)
 
     def stub_for(self, test: str, options: Options) -> "FixtureStub":
         self._tests += 1

@@ -10,9 +10,10 @@ An audit hook cannot be removed, so nothing here is. It all does nothing while n
 
 import fnmatch
 import importlib
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from typing import Any
@@ -33,12 +34,17 @@ _guards: list["Guard"] = []
 
 
 class Guard:
-    """``before`` has the environments that a client may have been created in."""
-
-    def __init__(self, stub_url: str, before: Iterable[Mapping[str, str]]) -> None:
-        self._own = _address_in(stub_url)
-        self._former = {_address_in(url) for each in before for url in environment.base_urls(each)}
+    def __init__(self) -> None:
+        self._own = _address_in(os.environ.get("LLMSTUB_URL", ""))
+        self._former: set[Address | None] = set()
         self._stopped: list[Address] = []
+
+    def point_at(self, stub_url: str) -> None:
+        self._own = _address_in(stub_url)
+
+    def keep_from(self, environ: Mapping[str, str]) -> None:
+        """A client may have been created in that environment."""
+        self._former.update(map(_address_in, environment.base_urls(environ)))
 
     def __enter__(self) -> None:
         _install()

@@ -90,24 +90,43 @@ def _llmstub_server(
     server.close()
 
 
+@pytest.fixture(autouse=True)
+def _llmstub_guard_first(request: pytest.FixtureRequest) -> None:
+    """A fixture that is listed before ``llmstub`` must be guarded too."""
+    if "llmstub" in request.fixturenames:
+        request.getfixturevalue("_llmstub_guard")
+
+
 @pytest.fixture
-def llmstub(request: pytest.FixtureRequest, _llmstub_server: FixtureServer) -> Iterator[Stub]:
-    """A private LLM stub that the SDKs' variables point at. A problem on it fails the test."""
+def _llmstub_guard(request: pytest.FixtureRequest) -> Iterator[Guard]:
     __tracebackhide__ = True
     from llmstub.testing.guard import Guard
 
-    own = _llmstub_server.stub_for(request.node.name, _options(request))
-    guard = Guard(own.stub.url, [request.config.stash.get(_FIRST_ENVIRON, {}), os.environ])
-    request.node.stash[_STUB] = own
-    request.node.stash[_GUARD] = guard
+    guard = request.node.stash[_GUARD] = Guard()
+    if _SHARED_SERVER in request.config.stash:
+        guard.point_at(request.config.stash[_SHARED_SERVER].shared_url)
+    guard.keep_from(request.config.stash.get(_FIRST_ENVIRON, {}))
+    guard.keep_from(os.environ)
+    with guard.reporting(), guard:
+        yield guard
+
+
+@pytest.fixture
+def llmstub(
+    request: pytest.FixtureRequest, _llmstub_server: FixtureServer, _llmstub_guard: Guard
+) -> Iterator[Stub]:
+    """A private LLM stub that the SDKs' variables point at. A problem on it fails the test."""
+    __tracebackhide__ = True
+    own = request.node.stash[_STUB] = _llmstub_server.stub_for(request.node.name, _options(request))
+    _llmstub_guard.point_at(own.stub.url)
+    _llmstub_guard.keep_from(os.environ)
     try:
-        with guard, pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch:
             _set_variables(patch, own.variables)
             yield own.stub
     finally:
-        del request.node.stash[_STUB], request.node.stash[_GUARD]
-        with guard.reporting():
-            own.end()
+        del request.node.stash[_STUB]
+        own.end()
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

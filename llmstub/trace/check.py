@@ -103,8 +103,9 @@ class _Summary:
         """The positions that each agent of the current script has played."""
         self.played: set[awaited.Place] = set()
         self.has_asked = False
-        """Whether a call wanted the current script's answer, as an embedding does not."""
+        """Whether a call wanted the current script's answer, unlike an embedding or a side call."""
         self._load = state.script.load
+        self._side_call_rule = state.script.side_call_rule
 
     def add(self, entry: LogEntry) -> None:
         self.calls += 1
@@ -112,7 +113,8 @@ class _Summary:
         self.played.add(awaited.place_of(entry))
         if entry.load == self._load:
             self.reached[entry.agent or MAIN].add(entry.position)
-            self.has_asked = self.has_asked or entry.step is not None or entry.status != 200
+            is_own = entry.step is not None and entry.rule != self._side_call_rule
+            self.has_asked = self.has_asked or is_own or entry.status != 200
         for listed, findings in ((self.problems, entry.problems), (self.warnings, entry.warnings)):
             room = _MOST_LISTED - len(listed)
             listed += [{"call": entry.call, **finding} for finding in findings[:room]]
@@ -156,7 +158,7 @@ def _script_unplayed(summary: _Summary, state: State, demands: Demands) -> Itera
         return
     was_asked_in_removed_lines = state.removed.calls and state.removed.load == state.script.load
     if not summary.calls:
-        what = "The stub got no call."
+        what = "The stub got no call, which a check passes only with --allow-empty."
     elif summary.has_asked or was_asked_in_removed_lines:
         return
     else:
@@ -204,10 +206,10 @@ def _hint(summary: _Summary) -> str:
     waivable = ", ".join(code for code in codes if code not in _UNWAIVABLE)
     if not waivable:
         return "`llmstub sink show` lists the calls."
-    hint = f"If that is meant, give the script the option `allow: [{waivable}]`, or use --allow."
-    if not summary.calls:
-        hint += " `sink check` needs --allow-empty to pass with no call."
-    return hint
+    return (
+        f"If that is meant, run it again with `allow: [{waivable}]` among the options of the "
+        "script or the fixture, or with --allow beside --step."
+    )
 
 
 def describe(finding: CallFinding) -> str:

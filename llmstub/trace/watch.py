@@ -42,6 +42,8 @@ class Watch:
         """The index of the first entry since the log last started over."""
         self._loads_on_use = loads_on_use and not mark.epoch
         self._reading = threading.Lock()
+        self._may_be_unplayed: int | None = None
+        """The script for which the test's own check has allowed that no call came."""
         self._last_events: list[Event] | None = None
         """It is None until the watch is closed."""
 
@@ -83,6 +85,8 @@ class Watch:
 
     def check(self, demands: Demands) -> CheckResult:
         self.read()
+        if demands.allow_empty:
+            self._may_be_unplayed = self.log.state.script.load
         return check(self.log, lambda: self.entries, self.events(), demands)
 
     def check_calls(self, first: int) -> CheckResult:
@@ -96,7 +100,8 @@ class Watch:
         self.read()
         script = self.log.state.script
         has_script = bool(script.load)  # The fixture's own script is the first, with the number 0.
-        demands = Demands(all_played and has_script).unless_unscripted(script)
+        demands = Demands(all_played and has_script, script.load == self._may_be_unplayed)
+        demands = demands.unless_unscripted(script)
         return check(self.log, lambda: self.entries, self.events(), demands)
 
 

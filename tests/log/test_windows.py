@@ -108,3 +108,13 @@ def test_a_diff_does_not_pass_on_an_earlier_run(cli, stub):
     stub("reply:a")
     cli.inline("sink", "diff", "--expect-prefix", code=1)
     cli.inline("sink", "diff", "--expect-prefix", "--since", "all")
+
+
+@pytest.mark.parametrize("verdict", [("diff", "--expect-prefix"), ("snapshot", "--check", "snap")])
+def test_no_verdict_rests_on_an_earlier_scripts_calls_alone(cli, stub, verdict):
+    chat(server := stub("reply:a"), "task")
+    chat(server, "task", assistant("a"), "more")
+    cli.inline("sink", "snapshot", "--check", "snap", "--update")
+    server.load("reply:a")
+    assert "no call since its script" in cli.inline("sink", *verdict, code=1).err
+    cli.inline("sink", *verdict, "--since", "start")

@@ -4,6 +4,7 @@ import json
 import resource
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from helpers import CHAT, calling, chat, chat_body, codes, offering, send
@@ -106,6 +107,26 @@ def test_check_knows_the_expects_of_a_stubs_first_script(cli, stub, loss):
             checked.check(allow_empty=True)
 
 
+def test_a_side_call_alone_does_not_play_the_script(cli):
+    run = ("run", "--quiet", "--step", "tool:search", "--side-calls", *agent(chat_body()))
+    assert "script_unplayed" in cli(*run, code=1).err
+
+
+@pytest.mark.parametrize(("advance", "is_owed"), [("history", False), ("call", True)])
+def test_a_conversation_that_goes_on_through_a_swap_owes_no_expect_twice(stub, advance, is_owed):
+    steps = [EXPECTING | {"reply": text} for text in "ab"]
+    answer = chat(server := stub(*steps, advance=advance), "NOTICE").message
+    server.load(*steps, advance=advance)
+    chat(server, "NOTICE", answer, "more")
+    with pytest.raises(AssertionError, match="Step 2 expects") if is_owed else nullcontext():
+        server.check()
+
+
+def test_the_fixture_takes_a_tests_word_that_no_call_need_come(llmstub):
+    llmstub.load("reply:a")
+    llmstub.check(allow_empty=True)
+
+
 def test_a_stub_that_the_command_loads_must_get_a_call_too(cli):
     load = '"$LLMSTUB_BIN" load --name other --step reply:b && exec "$@"'
     command = ("--", "sh", "-c", load, "sh", *agent(chat_body())[1:])
@@ -119,7 +140,8 @@ def test_a_swap_keeps_the_servers_flags(cli):
         (("--allow", "tool_call_unanswered"), 200),
     ):
         url = cli("fixture", "llm-stub", "--step", "reply:a", *flags).json["url"]
-        cli("fixture", "llm-stub", "--step", "reply:b")
+        said = cli("fixture", "llm-stub", "--step", "reply:b").err
+        assert (f"started with {' '.join(flags)}" in said) == bool(flags)
         assert send(url + CHAT, UNANSWERED).status == status
         cli.inline("stop")
     assert "Did you mean" in cli.inline("serve", "--allow", "step_stole", code=2).err

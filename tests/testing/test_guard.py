@@ -44,6 +44,14 @@ def agent(llmstub):
 def test_teardown(agent):
     pass
 
+@pytest.fixture
+def eager():
+    with contextlib.suppress(OSError):
+        chat(FORMER)
+
+def test_fixture_that_comes_first(eager, llmstub):
+    chat(llmstub)
+
 def test_other_servers(llmstub):
     with Stub("reply:second") as second:
         assert chat(second).text == "second"
@@ -64,7 +72,7 @@ def former(stub, monkeypatch):
 def test_the_test_fails_whatever_becomes_of_the_error(pytester, former, is_shared):
     run = run_project(pytester, PROJECT, f"-ollmstub_shared_url={is_shared}")
     assert former.requests == []
-    run.assert_outcomes(passed=2 + is_shared, failed=3 - is_shared, errors=1)
+    run.assert_outcomes(passed=2 + is_shared, failed=4 - is_shared, errors=1)
     message = "E *AssertionError: llmstub stopped a request to localhost:*llmstub_shared_url*"
     run.stdout.fnmatch_lines(["*teardown of test_teardown*", message, "*_ test_skips _*", message])
 
