@@ -17,7 +17,7 @@ from llmstub.crash.run import Placed, Run
 from llmstub.engine import select
 from llmstub.engine.decide import Decision, decide
 from llmstub.engine.plan import Pause, Plan, halves
-from llmstub.engine.request import ParsedRequest
+from llmstub.engine.request import ModelCall, ParsedRequest
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark
 from llmstub.log.effects import Effect
@@ -101,8 +101,7 @@ class _Choice(Selector):
         self._harms = harms
         self.placed = placed
 
-    def select(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
-        assert request.conversation
+    def select(self, script: Script, cursor: Cursor, request: ModelCall) -> Selection | Finding:
         chosen = super().select(script, cursor, request)
         if isinstance(chosen, Selection) and chosen.rule is not None:
             return replace(chosen, bookmark=self.bookmark_in_place(script, cursor, request))
@@ -132,7 +131,7 @@ class _Choice(Selector):
             return as_played({**step.written, "fault": "cut"})
         return step
 
-    def bookmark_in_place(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark:
+    def bookmark_in_place(self, script: Script, cursor: Cursor, request: ModelCall) -> Bookmark:
         is_first_run = not self._placer.has_oracle
         own = super().bookmark_in_place(script, cursor, request) if is_first_run else None
         return own or Bookmark(self.placed.agent, self.placed.after, is_step=False)
@@ -151,7 +150,7 @@ class CrashResponder(CallLimit):
         """The boundary whose delay is running, which the next call cuts short."""
 
     def play(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Decision:
-        if request.conversation is None or (request.route and request.route.respond):
+        if not isinstance(request, ModelCall) or request.route.respond:
             return decide(script, cursor, request)
         sequence = script.sequence_for(request)
         located = self._placer.locate(request.conversation, sequence, self._harms.life)

@@ -15,7 +15,7 @@ from llmstub.engine import fit, select
 from llmstub.engine.auto import AutoFailed, with_auto_decided
 from llmstub.engine.plan import Plan, failure_plan, json_plan, plain_plan
 from llmstub.engine.render import render, render_around
-from llmstub.engine.request import ParsedRequest, Rejection, no_route
+from llmstub.engine.request import Lookup, ModelCall, ParsedRequest, Rejected, Rejection, no_route
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark, make_stamp
 from llmstub.script.model import (
@@ -101,12 +101,11 @@ def decide(
 
 def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Selector) -> Decision:
     findings = Findings(script.allow)
-    if request.rejection:
+    if isinstance(request, Rejected):
         return _reject(request, request.rejection, findings)
-    if not request.is_logged:
+    if isinstance(request, Lookup):
         return _look_up(request, findings)
     route, conversation = request.route, request.conversation
-    assert route and conversation
     if route.respond:
         plan = json_plan(fastjson.dump_in_pieces(route.respond(conversation)))
         return _unless_ruled(script, cursor, request, Decision(plan, findings))
@@ -130,12 +129,9 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
     return _play(script, selection, request, findings)
 
 
-def _unless_ruled(
-    script: Script, cursor: Cursor, request: ParsedRequest, own: Decision
-) -> Decision:
+def _unless_ruled(script: Script, cursor: Cursor, request: ModelCall, own: Decision) -> Decision:
     """``own`` answers a call that spends no step. Only a rule that names its route has a say."""
     route, conversation = request.route, request.conversation
-    assert route and conversation
     findings = own.findings
     start = request.path.rstrip("/").removesuffix(route.ending)
     generating = start + request.dialect.routes()[0].ending
@@ -165,11 +161,10 @@ def _unless_ruled(
 
 
 def _run_errand(
-    script: Script, request: ParsedRequest, bookmark: Bookmark | None, findings: Findings
+    script: Script, request: ModelCall, bookmark: Bookmark | None, findings: Findings
 ) -> Decision:
     """Answer a call that asks for no generation, such as a compaction. The dialect fills it in."""
     conversation = request.conversation
-    assert conversation
     empty = logged_step(None)
     inputs = script.seed, conversation.errand, conversation.turn
     stamp = make_stamp(inputs, bookmark, conversation.ids)
@@ -177,12 +172,9 @@ def _run_errand(
     return Decision(rendered.plan, findings, stamp=stamp)
 
 
-def _play(
-    script: Script, selection: Selection, request: ParsedRequest, findings: Findings
-) -> Decision:
+def _play(script: Script, selection: Selection, request: ModelCall, findings: Findings) -> Decision:
     """Answer a call with the step that was selected for it, if it meets the step's demands."""
     conversation = request.conversation
-    assert conversation
     captured = select.capture(selection.step, conversation)
     problems = select.unmet_demands(selection, request, captured)
     if any(problem["code"] not in script.allow for problem in problems):
@@ -238,7 +230,7 @@ def _reject(request: ParsedRequest, rejection: Rejection, findings: Findings) ->
     return refuse(request, failure, findings)
 
 
-def _look_up(request: ParsedRequest, findings: Findings) -> Decision:
+def _look_up(request: Lookup, findings: Findings) -> Decision:
     """Answer a GET, such as for the list of models."""
     found = None
     if request.route is None and request.http.method != "OPTIONS":

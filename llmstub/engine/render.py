@@ -23,7 +23,7 @@ from llmstub.engine.plan import (
     lazy_plan,
     plain_plan,
 )
-from llmstub.engine.request import ParsedRequest
+from llmstub.engine.request import ModelCall
 from llmstub.script.schema import Step
 
 _BETWEEN_WRITES = Pause(0.001, is_pace=True)
@@ -45,14 +45,14 @@ class Rendered(NamedTuple):
     """A sentence for each part of the step that this call has no room for."""
 
 
-def render(step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> Rendered:
+def render(step: Step, answer: Answer, stamp: str, request: ModelCall) -> Rendered:
     renderer = _Renderer(step, answer, stamp, request)
     plan = renderer.plan()
     failed = renderer.fault or step.error or step.status
     return Rendered(plan, None if failed else answer.usage, renderer.unapplied)
 
 
-def render_around(step: Step, body: bytes, stamp: str, request: ParsedRequest) -> Rendered:
+def render_around(step: Step, body: bytes, stamp: str, request: ModelCall) -> Rendered:
     """A step's error, fault or wait, on a route that makes its own answer."""
     renderer = _Renderer(step, Answer(), stamp, request)
     renderer.conversation = replace(renderer.conversation, stream=False)
@@ -63,8 +63,7 @@ def render_around(step: Step, body: bytes, stamp: str, request: ParsedRequest) -
 class _Renderer:
     own_body = error = b""
 
-    def __init__(self, step: Step, answer: Answer, stamp: str, request: ParsedRequest) -> None:
-        assert request.conversation
+    def __init__(self, step: Step, answer: Answer, stamp: str, request: ModelCall) -> None:
         self.step = step
         self.answer = answer
         self.stamp = stamp

@@ -29,6 +29,9 @@ class Rejection(NamedTuple):
     param: str | None = None
 
 
+_NOT_KEPT = Rejection("internal_error", "The request body was not kept.", 500)
+
+
 class HttpRequest(NamedTuple):
     """A request as it came, credentials and all."""
 
@@ -46,20 +49,20 @@ class HttpRequest(NamedTuple):
     """For a message on a WebSocket, what the provider would remember of that connection."""
 
 
-@dataclass(slots=True)
-class ParsedRequest:
+@dataclass
+class _Request:
+    """What the log keeps of any request."""
+
     http: HttpRequest
     path: str
     headers: dict[str, str]
     """The path and the headers have their credentials redacted."""
     dialect: Dialect
     route: Route | None
-    rejection: Rejection | None
     body: Any = None
     body_json: bytes = b"null"
     unparsed: bytes | None = None
     """The body, if it is not JSON."""
-    conversation: Conversation | None = None
     held: list[Any] | None = None
     """The history that it goes on from, if its WebSocket holds that."""
     is_whole: bool = True
@@ -71,16 +74,42 @@ class ParsedRequest:
     def raw(self) -> str | None:
         return None if self.unparsed is None else self.unparsed.decode(errors="replace")
 
+    @property
+    def is_logged(self) -> bool:
+        return self.http.method not in UNLOGGED_METHODS
+
+
+@dataclass(kw_only=True)
+class Rejected(_Request):
+    """A request that gets an error, whatever the script says."""
+
+    rejection: Rejection
+    conversation: None = None
+
+
+@dataclass(kw_only=True)
+class Lookup(_Request):
+    """A GET or the like, such as for the list of models. It has no line in the log."""
+
+    conversation: None = None
+
+
+@dataclass(kw_only=True)
+class ModelCall(_Request):
+    """A request that its route could read."""
+
+    route: Route
+    conversation: Conversation
+
     def refusals(self) -> list[Refusal]:
         """All that the provider would refuse in a call that asks for an answer."""
-        if self.conversation is None or (self.route and self.route.respond):
+        if self.route.respond:
             return []
         checked = Checked(self.conversation, self.body, self.path, self.headers)
         return self.dialect.rules.refusals(checked)
 
-    @property
-    def is_logged(self) -> bool:
-        return self.http.method not in UNLOGGED_METHODS
+
+ParsedRequest = Rejected | Lookup | ModelCall
 
 
 def parse_request(
@@ -93,27 +122,38 @@ def parse_request(
     headers = redact_headers(http.headers)
     route = dialects.route_for(http.path)
     dialect = route.dialect if route else dialects.spoken_by(http.path, http.query, headers)
-    path = redact_keys(http.path)
-    request = ParsedRequest(http, path, headers, dialect, route, http.defect or rejection)
+    request = _Request(http, redact_keys(http.path), headers, dialect, route)
+    rejection = http.defect or rejection
     if not request.is_logged:
-        return request
+        if rejection:
+            return Rejected(**vars(request), rejection=rejection)
+        return Lookup(**vars(request))
     if route is None or http.method not in ("POST", SOCKET_METHOD):
-        request.rejection = request.rejection or no_route(http)
-    if http.defect or http.body is None:
+        rejection = rejection or no_route(http)
+    if http.defect:
         request.unparsed = http.body
         # Of a client that left halfway, all that it did send is there.
-        request.is_whole = http.defect is None or http.defect.code == "request_incomplete"
-    else:
+        request.is_whole = http.defect.code == "request_incomplete"
+    elif http.body is not None:
         try:
-            _read_body(request, http.body, max_body, exact_integers)
+            parsed = _read_body(request, http.body, max_body, exact_integers)
+            if route and not rejection:
+                return _model_call(request, route, parsed)
         except BadRequest as error:
             malformed = Rejection("request_malformed", error.message, error.status, error.param)
-            request.rejection = request.rejection or malformed
+            rejection = rejection or malformed
     unparsed = request.unparsed
     if unparsed and len(unparsed) > limits.BINARY_BYTES and _is_binary(unparsed):
         request.unparsed = unparsed[: limits.BINARY_BYTES]
         request.is_whole = False
-    return request
+    return Rejected(**vars(request), rejection=rejection or _NOT_KEPT)
+
+
+def _model_call(request: _Request, route: Route, parsed: fastjson.ParsedJson) -> ModelCall:
+    http = request.http
+    request.held = http.session.held_history(parsed.value) if http.session else None
+    target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
+    return ModelCall(**vars(request), conversation=route.read(target, parsed.value))
 
 
 def _is_binary(data: bytes) -> bool:
@@ -127,7 +167,9 @@ def _is_binary(data: bytes) -> bool:
     return _CONTROL_CHARACTER.search(data) is not None
 
 
-def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integers: bool) -> None:
+def _read_body(
+    request: _Request, data: bytes, max_body: int, exact_integers: bool
+) -> fastjson.ParsedJson:
     request.unparsed = data
     if "content-encoding" in request.headers:
         request.is_whole = False  # It stays so if the next line raises.
@@ -143,11 +185,7 @@ def _read_body(request: ParsedRequest, data: bytes, max_body: int, exact_integer
     request.body = parsed.value
     request.body_json = parsed.text
     request.unparsed = None
-    if request.route and not request.rejection:
-        http = request.http
-        request.held = http.session.held_history(parsed.value) if http.session else None
-        target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
-        request.conversation = request.route.read(target, parsed.value)
+    return parsed
 
 
 def no_route(http: HttpRequest) -> Rejection:

@@ -9,7 +9,7 @@ from llmstub.core.kinds import Finding
 from llmstub.core.match import Matchable
 from llmstub.core.text import count, quote
 from llmstub.engine import history
-from llmstub.engine.request import ParsedRequest
+from llmstub.engine.request import ModelCall
 from llmstub.engine.stamps import Bookmark, digest, make_stamp
 from llmstub.script.model import ResolvedStep, Script, StepSequence
 from llmstub.script.schema import Step
@@ -45,19 +45,18 @@ class Selection:
 class Selector:
     """It chooses as the script says. A crash test chooses by its unharmed run instead."""
 
-    def select(self, script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+    def select(self, script: Script, cursor: Cursor, request: ModelCall) -> Selection | Finding:
         return _select(script, cursor, request)
 
     def bookmark_in_place(
-        self, script: Script, cursor: Cursor, request: ParsedRequest
+        self, script: Script, cursor: Cursor, request: ModelCall
     ) -> Bookmark | None:
         return _bookmark_in_place(script, cursor, request)
 
 
-def _select(script: Script, cursor: Cursor, request: ParsedRequest) -> Selection | Finding:
+def _select(script: Script, cursor: Cursor, request: ModelCall) -> Selection | Finding:
     """The rule or step that a call gets, or else the problem that there is none."""
     conversation = request.conversation
-    assert conversation
     rule, cursor = try_rules(script, cursor, request)
     if rule is not None:
         return _select_rule(script, rule, cursor, request)
@@ -99,9 +98,8 @@ def _spent(sequence: StepSequence) -> str:
     return f"This is one call more than {whose} {count(sequence.length, 'step')}."
 
 
-def _select_rule(script: Script, rule: int, cursor: Cursor, request: ParsedRequest) -> Selection:
+def _select_rule(script: Script, rule: int, cursor: Cursor, request: ModelCall) -> Selection:
     """The rule's answer may be a summary, so the cursor keeps where the conversations were."""
-    assert request.conversation
     positions = {}
     for sequence in script.sequences:
         if sequence.advance == "history":
@@ -113,9 +111,8 @@ def _select_rule(script: Script, rule: int, cursor: Cursor, request: ParsedReque
     return Selection(script.all_rules[rule], cursor, rule=rule, bookmark=bookmark)
 
 
-def _bookmark_in_place(script: Script, cursor: Cursor, request: ParsedRequest) -> Bookmark | None:
+def _bookmark_in_place(script: Script, cursor: Cursor, request: ModelCall) -> Bookmark | None:
     """The bookmark of an answer that leaves its conversation where it was."""
-    assert request.conversation
     sequence = script.sequence_for(request)
     if sequence.advance != "history":
         return None

@@ -23,7 +23,7 @@ from llmstub.core.errors import LlmstubError, UsageError, reason
 from llmstub.core.text import printable
 from llmstub.engine.decide import Decision, Findings
 from llmstub.engine.plan import Plan
-from llmstub.engine.request import ParsedRequest
+from llmstub.engine.request import ModelCall, ParsedRequest, Rejected
 from llmstub.log.files import Files
 from llmstub.record.scriptfile import ScriptFile
 from llmstub.record.steps import Recorded, Step, no_step_for, scrubbed
@@ -95,10 +95,11 @@ class Relay(Responder):
         if not _is_passed_on(request):
             return super().decide(script, cursor, request)
         findings = Findings()
-        if request.rejection and request.rejection.code == "request_malformed":
+        if isinstance(request, Rejected) and request.rejection.code == "request_malformed":
             findings.add_warning(request.rejection.code, request.rejection.message)
-        for refusal in request.refusals():
-            findings.add_warning(refusal.code, refusal.message)
+        if isinstance(request, ModelCall):
+            for refusal in request.refusals():
+                findings.add_warning(refusal.code, refusal.message)
         return Decision(Plan(200, {}, []), findings)
 
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
@@ -145,7 +146,7 @@ def _left_out_whole(request: ParsedRequest) -> list[str] | None:
 
 
 def _is_passed_on(request: ParsedRequest) -> bool:
-    is_for_another_stub = request.rejection and request.rejection.code == "stub_unknown"
+    is_for_another_stub = isinstance(request, Rejected) and request.rejection.code == "stub_unknown"
     return not (request.http.defect or is_for_another_stub)
 
 

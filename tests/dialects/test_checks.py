@@ -13,7 +13,7 @@ from sdks import simplest
 from llmstub.core.kinds import PROVIDER_CODES
 from llmstub.dialects import DIALECTS
 from llmstub.dialects.rules import Checked
-from llmstub.engine.request import HttpRequest, parse_request
+from llmstub.engine.request import HttpRequest, ModelCall, parse_request
 
 CASES = [
     pytest.param(dialect, *rule, id=f"{dialect}-{rule[0]}")
@@ -100,7 +100,9 @@ def test_no_wrong_value_makes_a_check_fail(random):
         body = json.loads(json.dumps(wrong))
         holder, key = random.choice(list(places_in(body)))
         holder[key] = random.choice([None, True, -1, 0.5, "", "{a}", [], [[]], [{}], {}, {"a": []}])
-        parsed(dialect, body).refusals()
+        request = parsed(dialect, body)
+        if isinstance(request, ModelCall):
+            request.refusals()
 
 
 def test_every_code_has_a_case():
