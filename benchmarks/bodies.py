@@ -7,9 +7,26 @@ import json
 from typing import Any
 
 TOOL = "tool_0"
-ARGUMENTS = {"command": "make test"}
-# The id of a request's last tool call. fresh() and load.lua put a new one in its place.
-LAST_ID = "call_" + "x" * 24
+# Every id of a request begins so. fresh() and load.lua put a new beginning in its place.
+ID = "call_" + "x" * 19
+# What the openai SDK sends beside the host and the length.
+HEADERS = {
+    "accept": "application/json",
+    "accept-encoding": "gzip, deflate",
+    "authorization": "Bearer llmstub-key",
+    "connection": "keep-alive",
+    "content-type": "application/json",
+    "user-agent": "OpenAI/Python 2.0.0",
+    "x-stainless-arch": "x64",
+    "x-stainless-async": "false",
+    "x-stainless-lang": "python",
+    "x-stainless-os": "Linux",
+    "x-stainless-package-version": "2.0.0",
+    "x-stainless-read-timeout": "600",
+    "x-stainless-retry-count": "0",
+    "x-stainless-runtime": "CPython",
+    "x-stainless-runtime-version": "3.11.0",
+}
 
 _NUMBERS = itertools.count()
 _OUTPUT = 'src/app/handler.py:{n}: warning: "retries" is read before it is set in run_once()\n'
@@ -20,45 +37,66 @@ def encoded(body: dict[str, Any]) -> bytes:
 
 
 def fresh(body: bytes) -> bytes:
-    """The same request with a new last id, so that no server can answer it from a cache."""
-    return body.replace(LAST_ID.encode(), b"call_%024d" % next(_NUMBERS))
+    """The same request with new ids, so that no server can answer it from a cache."""
+    return body.replace(ID.encode(), b"call_%019d" % next(_NUMBERS))
 
 
-def small(**more: Any) -> bytes:
+def arguments(step: int) -> dict[str, Any]:
+    return {"command": f"make test-{step:04}", "timeout": 60}
+
+
+def script() -> bytes:
+    """5,000 tool steps, each with arguments of its own."""
+    steps = [{"tool": TOOL, "args": arguments(step)} for step in range(5000)]
+    return encoded({"steps": steps, "then": "loop"})
+
+
+def loop(**more: Any) -> list[bytes]:
+    """The 20 calls of one conversation: a prompt of 13 kB, 5 tools, 0 to 19 exchanges of 1.6 kB."""
+    return [agent(exchanges, lines=16, prompt_lines=260, **more) for exchanges in range(20)]
+
+
+def small() -> bytes:
     """The least that an agent sends after a tool has run: a task, a call, its result, one tool."""
-    messages = [{"role": "user", "content": "hello"}, *exchange(0, lines=1, last=True)]
-    tools = [{"type": "function", "function": {"name": TOOL, "parameters": {"type": "object"}}}]
+    messages = [{"role": "user", "content": "hello"}, *_exchange(0, lines=1)]
+    return encoded({"model": "gpt-4o", "messages": messages, "tools": [_tool(0)]})
+
+
+def agent(
+    exchanges: int = 10,
+    lines: int = 23,
+    task: str = "hello, mend the build",
+    prompt_lines: int = 130,
+    **more: Any,
+) -> bytes:
+    """By default 33 kB, with 22 messages and 5 tools."""
+    prompt = "You are a careful engineer. Read before you edit.\n" * prompt_lines
+    messages = [{"role": "system", "content": prompt}, {"role": "user", "content": task}]
+    for number in range(exchanges):
+        messages += _exchange(number, lines)
+    tools = [_tool(number) for number in range(5)]
     return encoded({"model": "gpt-4o", "messages": messages, "tools": tools, **more})
 
 
-def exchange(number: int, lines: int, last: bool) -> list[dict[str, Any]]:
+def _exchange(number: int, lines: int) -> list[dict[str, Any]]:
     function = {
         "name": f"tool_{number % 5}",
         "arguments": json.dumps({"command": f"make {number}"}),
     }
-    call_id = LAST_ID if last else f"call_{number:024}"
-    call = {"id": call_id, "type": "function", "function": function}
+    call = {"id": f"{ID}{number:05}", "type": "function", "function": function}
     output = "".join(_OUTPUT.format(n=number + n) for n in range(lines))
     return [
         {"role": "assistant", "content": "Let me look at that.", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": call_id, "content": output},
+        {"role": "tool", "tool_call_id": call["id"], "content": output},
     ]
 
 
-def agent(exchanges: int = 10, lines: int = 23, task: str = "hello, mend the build") -> bytes:
-    """By default 33 kB, with 22 messages and 5 tools."""
+def _tool(number: int) -> dict[str, Any]:
     properties = {
         "command": {"type": "string", "description": "What to run. " * 8},
         "timeout": {"type": "integer", "description": "Seconds to wait for it."},
         "paths": {"type": "array", "items": {"type": "string"}},
     }
     schema = {"type": "object", "properties": properties, "required": ["command"]}
-    functions = ({"name": f"tool_{n}", "description": "Does a job. " * 30} for n in range(5))
-    messages: list[dict[str, Any]] = [
-        {"role": "system", "content": "You are a careful engineer. Read before you edit.\n" * 130},
-        {"role": "user", "content": task},
-    ]
-    for number in range(exchanges):
-        messages += exchange(number, lines, last=number == exchanges - 1)
-    tools = [{"type": "function", "function": f | {"parameters": schema}} for f in functions]
-    return encoded({"model": "gpt-4o", "messages": messages, "tools": tools})
+    function = {"name": f"tool_{number}", "description": "Does a job. " * 30, "parameters": schema}
+    return {"type": "function", "function": function}

@@ -5,7 +5,7 @@ from typing import Any
 BODY = (
     b'{"choices":[{"index":0,"message":{"role":"assistant","tool_calls":[{"id":"call_0",'
     b'"type":"function","function":{"name":"tool_0",'
-    b'"arguments":"{\\"command\\":\\"make test\\"}"}}]},'
+    b'"arguments":"{\\"command\\":\\"make test-0000\\",\\"timeout\\":60}"}}]},'
     b'"finish_reason":"tool_calls"}]}'
 )
 HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(BODY))]

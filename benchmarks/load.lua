@@ -1,24 +1,27 @@
--- For wrk. Arguments: a file with the body, the id in it to replace, and a number for this run.
--- Every request gets a new tool-call id, and every answer must be a tool call.
+-- For wrk. Arguments: a file with one conversation's bodies, a line each; how its ids begin; and a
+-- number for this run. Each conversation gets new ids, and every answer must be a tool call.
 
-local pieces, run, sent = {}, 0, 0
+local calls, run, sent = {}, 0, 0
 wrong = 0 -- Global, so that done() can read it from the thread.
 
 function init(args)
-   local body = assert(io.open(args[1], "rb")):read("*a")
-   local headers = { ["content-type"] = "application/json" }
-   -- The request is cut at the id once, so that making the next one is only a join.
-   for piece in (wrk.format("POST", nil, headers, body) .. args[2]):gmatch("(.-)" .. args[2]) do
-      table.insert(pieces, piece)
+   for body in io.lines(args[1]) do
+      -- A request is cut at its ids once, so that making it anew is only a join.
+      local pieces = {}
+      for piece in (wrk.format("POST", nil, nil, body) .. args[2]):gmatch("(.-)" .. args[2]) do
+         table.insert(pieces, piece)
+      end
+      table.insert(calls, pieces)
    end
-   assert(#pieces > 1, "the body does not have the id")
+   assert(#calls[#calls] > 1, "the last body has no id")
    run = tonumber(args[3])
 end
 
 function request()
+   local pieces, conversation = calls[sent % #calls + 1], math.floor(sent / #calls)
    sent = sent + 1
-   -- The id is as long as the one that it replaces, so Content-Length stays right.
-   return table.concat(pieces, string.format("call_%012d%012d", run, sent))
+   -- An id keeps its length, so Content-Length stays right.
+   return table.concat(pieces, string.format("call_%07d%012d", run, conversation))
 end
 
 function response(status, headers, body)

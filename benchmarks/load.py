@@ -8,6 +8,7 @@ import resource
 import shutil
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import bodies
@@ -25,7 +26,7 @@ def check_answer(name: str, server: Running, body: bytes, streamed: bool) -> Non
         call = _tool_call(answer, streamed)
     except (ValueError, LookupError):
         call = None
-    if call != (bodies.TOOL, bodies.ARGUMENTS):
+    if call != (bodies.TOOL, bodies.arguments(0)):
         raise SystemExit(f"{name} did not answer with the scripted tool call: {answer!r}")
 
 
@@ -43,13 +44,17 @@ def _tool_call(answer: bytes, streamed: bool) -> tuple[str, object]:
     return name, json.loads(arguments)
 
 
-def load(name: str, server: Running, body: bytes, folder: Path, seconds: int = 1) -> float:
+def load(
+    name: str, server: Running, calls: Sequence[bytes], folder: Path, seconds: int = 1
+) -> float:
     """Requests a second, with 32 connections, from another core than the server's."""
     if not shutil.which("wrk"):
         raise SystemExit("This needs wrk on the PATH.")
-    (folder / "body").write_bytes(body)
+    (folder / "bodies").write_bytes(b"".join(body + b"\n" for body in calls))
     wrk = ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", str(_SCRIPT)]
-    wrk += [f"http://127.0.0.1:{server.port}{PATH}", "--", "body", bodies.LAST_ID, str(next(_RUNS))]
+    for header, value in bodies.HEADERS.items():
+        wrk += ["-H", f"{header}: {value}"]
+    wrk += [f"http://127.0.0.1:{server.port}{PATH}", "--", "bodies", bodies.ID, str(next(_RUNS))]
     used_before = _child_cpu_seconds()
     _, output = timed(pinned(wrk, -1), folder)
     used = _child_cpu_seconds() - used_before

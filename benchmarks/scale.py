@@ -20,7 +20,7 @@ _HANGS = 10_000
 
 def memory(folder: Path) -> Iterator[Row]:
     """Each call is a new step, half of them to Responses, so no cache can hide growth."""
-    responses = bodies.encoded({"model": "m", "input": f"hello {bodies.LAST_ID}"})
+    responses = bodies.encoded({"model": "m", "input": f"hello {bodies.ID}"})
     calls = [(PATH, bodies.small()), ("/v1/responses", responses)]
     sizes = []
     with (

@@ -24,12 +24,12 @@ PEERS = ("aimock", "llmock", "fakellm")
 LLMSTUB = str(Path(sys.executable).with_name("llmstub"))
 PATH = "/v1/chat/completions"
 # Every call spends a step, as an agent's does, and no benchmark reaches the end.
-_STEP = {"tool": bodies.TOOL, "args": bodies.ARGUMENTS, "repeat": 10**8}
+_STEP = {"tool": bodies.TOOL, "args": bodies.arguments(0), "repeat": 10**8}
 STEPS = ["--step", json.dumps(_STEP), "--step", "finish"]
 
 _HERE = Path(__file__).parent
 _INSTALLED = _HERE / ".peers"
-_CALL = {"name": bodies.TOOL, "arguments": bodies.ARGUMENTS}
+_CALL = {"name": bodies.TOOL, "arguments": bodies.arguments(0)}
 _CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -47,24 +47,31 @@ class Running(NamedTuple):
         return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
 
-def _install_peers() -> None:
-    if (done := _INSTALLED / "done").exists():
-        return
-    python = ("llmock==0.2.2", "fakellm==0.3.5", "uvloop", "httptools")
-    _INSTALLED.mkdir(exist_ok=True)
-    for command in (
-        ["npm", "install", "--silent", "--prefix", _INSTALLED, "@copilotkit/aimock@1.44"],
-        [sys.executable, "-m", "venv", _INSTALLED / "venv"],
-        [_INSTALLED / "venv/bin/pip", "install", "-q", *python],
-    ):
-        subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
-    done.touch()
+def _install(name: str) -> None:
+    venv = _INSTALLED / "venv"
+    commands: list[list[object]]
+    if name == "aimock":
+        done = _INSTALLED / "node_modules/.bin/llmock"
+        commands = [
+            ["npm", "install", "--silent", "--prefix", _INSTALLED, "@copilotkit/aimock@1.44"]
+        ]
+    else:
+        done = venv / "bin/llmock"
+        packages = ("llmock==0.2.2", "fakellm==0.3.5", "uvloop", "httptools")
+        commands = [
+            [sys.executable, "-m", "venv", venv],
+            [venv / "bin/pip", "install", "-q", *packages],
+        ]
+    if not done.exists():
+        _INSTALLED.mkdir(exist_ok=True)
+        for command in commands:
+            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
 
 
 def _command(name: str, folder: Path, port: int) -> list[str]:
     if name in PEERS:
-        _install_peers()
-    call = {"name": bodies.TOOL, "arguments": json.dumps(bodies.ARGUMENTS)}
+        _install(name)
+    call = {"name": bodies.TOOL, "arguments": json.dumps(bodies.arguments(0))}
     fixtures = {"fixtures": [{"match": {}, "response": {"toolCalls": [call]}}]}
     (folder / "fixtures.json").write_text(json.dumps(fixtures))
     rule = {
@@ -130,10 +137,10 @@ def _answers(port: int) -> bool:
     return True
 
 
-def post(port: int, body: bytes, path: str = PATH) -> bytes:
+def post(port: int, body: bytes, path: str = PATH, method: str = "POST") -> bytes:
     """Returns the answer's body. Any status but 2xx ends the benchmark."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        connection.request("POST", path, body, {"content-type": "application/json"})
+        connection.request(method, path, body, {"content-type": "application/json"})
         response = connection.getresponse()
         answer = response.read()
     if response.status // 100 != 2:

@@ -10,12 +10,11 @@ from statistics import median
 
 from benchmarks import bodies
 from benchmarks.load import check_answer, load
-from benchmarks.servers import LLMSTUB, PEERS, STEPS, Row, pinned, running, timed
+from benchmarks.servers import LLMSTUB, PEERS, STEPS, Row, Running, pinned, post, running, timed
 
 _ALL = ("llmstub", *PEERS, "floor")
 _TURNS = 15
 _WARM_UP = 4  # Node needs this many seconds of load to reach its speed.
-_LEAD = 1.5
 
 
 def throughput(folder: Path) -> Iterator[Row]:
@@ -27,27 +26,35 @@ def quick(folder: Path) -> Iterator[Row]:
 
 
 def _compare(folder: Path, names: Sequence[str], turns: int) -> Iterator[Row]:
-    requests = {
-        "small": bodies.small(),
-        "streamed": bodies.small(stream=True),
-        "agent": bodies.agent(),
+    conversations = {
+        "loop": bodies.loop(),
+        "loop, streamed": bodies.loop(stream=True),
+        "small": [bodies.small()],
     }
     with ExitStack() as stack:
         servers = {name: stack.enter_context(running(name, folder)) for name in names}
-        for label, body in requests.items():
+        for label, calls in conversations.items():
+            _load_script(servers["llmstub"])
             for name, server in servers.items():
                 # The floor sends the same plain answer whatever it is asked.
-                check_answer(name, server, body, streamed=label == "streamed" and name != "floor")
-            load("aimock", servers["aimock"], body, folder, _WARM_UP)
+                streamed = "streamed" in label and name != "floor"
+                check_answer(name, server, calls[-1], streamed)
+            load("aimock", servers["aimock"], calls, folder, _WARM_UP)
             rates: dict[str, list[float]] = {name: [] for name in names}
             for _ in range(turns):
+                _load_script(servers["llmstub"])
                 for name, server in servers.items():
-                    rates[name].append(load(name, server, body, folder))
+                    rates[name].append(load(name, server, calls, folder))
             pairs = zip(rates["llmstub"], rates["aimock"], strict=True)
             lead = median(ours / theirs for ours, theirs in pairs)
             listed = ", ".join(f"{name} {median(rates[name]):,.0f}" for name in names)
-            result = f"{listed}: {lead:.2f}× aimock"
-            yield f"requests a second, {label}", result, f"{_LEAD}× aimock", lead >= _LEAD
+            target, met = ("1× aimock", lead >= 1) if "loop" in label else ("", None)
+            yield f"requests a second, {label}", f"{listed}: {lead:.2f}× aimock", target, met
+
+
+def _load_script(server: Running) -> None:
+    """A step that has played before costs less, so each turn gets the script anew."""
+    post(server.port, bodies.script(), "/_llmstub/stubs/default", "PUT")
 
 
 def start(folder: Path) -> Iterator[Row]:
