@@ -194,6 +194,18 @@ class Conversation:
             last_role = message.role
         return turns
 
+    def without_history(self) -> "Conversation":
+        """A new conversation with the same model, tools and parameters."""
+        return Conversation(
+            self.model,
+            tools=self.tools,
+            stream=self.stream,
+            choices=self.choices,
+            options=self.options,
+            refusals=list(self.refusals),
+            demands=self.demands,
+        )
+
     def offers(self, name: str) -> bool:
         return bool(self.tools_named(name))
 

@@ -61,9 +61,7 @@ def redact_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     """The headers as the log keeps them. The values of a repeated header are joined."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in pairs:
-        name = raw_name.decode("latin-1")
-        value = raw_value.decode("utf-8", "replace")
-        value = REDACTED if is_credential(name) else _redact_value(value)
+        name, value = _redact_header(raw_name, raw_value)
         if name in headers:
             value = f"{headers[name]}, {value}"
         headers[name] = value
@@ -77,7 +75,7 @@ def secrets_of(headers: Iterable[tuple[bytes, bytes]], path: str, query: str) ->
     """
     texts = [(path, redact_keys(path)), (query, redact_query(query))]
     for name, value in headers:
-        (redacted,) = redact_headers([(name, value)]).values()
+        _, redacted = _redact_header(name, value)
         texts.append((value.decode(errors="replace"), redacted))
     words = {
         word
@@ -90,6 +88,11 @@ def secrets_of(headers: Iterable[tuple[bytes, bytes]], path: str, query: str) ->
 
 
 @lru_cache(maxsize=64)  # A client sends nearly the same headers with every call.
+def _redact_header(raw_name: bytes, raw_value: bytes) -> tuple[str, str]:
+    name, value = raw_name.decode("latin-1"), raw_value.decode("utf-8", "replace")
+    return name, REDACTED if is_credential(name) else _redact_value(value)
+
+
 def _redact_value(value: str) -> str:
     """A gateway's settings may come as JSON, and a referrer or a proxy's target as a URL."""
     if value.lower().startswith(_SCHEMES):

@@ -32,6 +32,11 @@ def dumps(value: Any) -> bytes:
         return jsontext.dumps(value).encode()
 
 
+def loads(text: str) -> Any:
+    """Quick, but not exact: it raises ValueError for some JSON, and rounds some integers."""
+    return orjson.loads(text)
+
+
 def dump_in_pieces(members: dict[str, Any]) -> Iterator[bytes]:
     """The same bytes for an object. A member that is an iterator is written as an array."""
     yield b"{"

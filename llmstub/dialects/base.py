@@ -69,6 +69,8 @@ class Route(NamedTuple):
     """It is given if a rule's ``reply`` means something on such a route."""
     open_socket: Callable[[], SocketSession] | None = None
     """It is given if the route also takes a WebSocket."""
+    read_history: Callable[[Json, Conversation], None] | None = None
+    """The part of ``parse`` that adds the messages and their ids, if the rest needs none."""
 
     def read(self, target: Target, body: Any) -> Conversation:
         if type(body) is not dict:
@@ -94,6 +96,8 @@ class Dialect(ABC):
     request_id_header = "x-request-id"
     content_keys: Collection[str]
     """The keys of a request that hold messages and tools."""
+    history_keys: Collection[str] = ("messages", "system")
+    """The keys that change from call to call. The others are its setup, which is read once."""
     delivery_keys: Collection[str] = ("stream", "stream_options", "stream_id", "type", "generate")
     """The keys that say how the answer is to come. A retry may change those."""
     own_quirks: Collection[str] = ("whole_tool_calls", "text_after_tools")

@@ -3,12 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from llmstub.core import fastjson, jsontext
 
 
-class Event(NamedTuple):
+@dataclass(slots=True)
+class Event:
     data: dict[str, Any] | bytes
     name: str = ""
     is_piece: bool = False

@@ -5,14 +5,16 @@ makes, and words each mistake as the provider does. A mistake that it has no wor
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from llmstub.core.conversation import Conversation, Message, Refusal, Tool, ToolCall
 from llmstub.dialects.models import Model, known_model
 from llmstub.dialects.shapes import Json
 
-Mistake = tuple[str, dict[str, Any]]
+Facts = dict[str, Any]
+Mistake = tuple[str, Facts]
 
 
 class Checked(NamedTuple):
@@ -33,22 +35,52 @@ Check = Callable[[Checked], Iterator[Mistake]]
 _PLAIN = re.compile(r"[a-zA-Z0-9_-]+")
 
 
+@dataclass(frozen=True, eq=False)
+class OfSetup:
+    """A check that needs only a request's setup, and is shown no more than that."""
+
+    check: Check
+
+    def __call__(self, request: Checked) -> Iterator[Mistake]:
+        return self.check(request)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All of a request but its history. An agent sends the same with every call."""
+
+    spelled: bytes
+    request: Checked
+    """Its conversation has no messages, and its body and headers have only what is spelled."""
+    _found: dict[OfSetup, dict[str, Facts]] = field(default_factory=dict)
+
+    def mistakes(self, check: OfSetup) -> Iterable[Mistake]:
+        """The first of each name. The check runs only once."""
+        if check not in self._found:
+            first: dict[str, Facts] = {}
+            for name, facts in check(self.request):
+                first.setdefault(name, facts)
+            self._found[check] = first
+        return self._found[check].items()
+
+
 class Rules(NamedTuple):
     checks: Sequence[Check]
     wording: Mapping[str, Refusal]
     """By the mistake's name. Its texts are templates over its facts."""
 
-    def refusals(self, request: Checked) -> list[Refusal]:
+    def refusals(self, request: Checked, setup: Setup) -> list[Refusal]:
         """All that the provider would refuse in a request, once for each kind of mistake."""
         worded: dict[str, Refusal] = {}
         for check in self.checks:
-            for name, facts in check(request):
+            mistakes = setup.mistakes(check) if isinstance(check, OfSetup) else check(request)
+            for name, facts in mistakes:
                 if name in self.wording and name not in worded:
                     worded[name] = _filled_in(self.wording[name], facts)
         return [*request.conversation.refusals, *worded.values()]
 
 
-def _filled_in(template: Refusal, facts: dict[str, Any]) -> Refusal:
+def _filled_in(template: Refusal, facts: Facts) -> Refusal:
     param, code = template.param, template.provider_code
     return template._replace(
         message=template.message.format(**facts),

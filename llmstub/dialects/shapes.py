@@ -1,6 +1,6 @@
 """Reading a request that may be of any shape. A wrong one is a BadRequest that names the place."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -39,6 +39,20 @@ def optional(value: Any, default: T, *path: At) -> T:
     if value is None:
         return default
     raise wrong(value, jsontext.KINDS[type(default)], *path)
+
+
+def optional_list(value: Any, *path: At) -> list[Any]:
+    return optional(value, [], *path)
+
+
+def optional_object(value: Any, *path: At) -> Json:
+    return optional(value, {}, *path)
+
+
+def each_object(value: Any, *path: At) -> Iterator[tuple[int, Json]]:
+    """The items of a list of objects, each with its index. Null has none."""
+    for index, item in enumerate(optional_list(value, *path)):
+        yield index, need(item, dict, *path, index)
 
 
 def between(value: Any, default: int, most: int, *path: At) -> int:
@@ -98,8 +112,8 @@ def content_parts(value: Any, *path: At) -> tuple[list[str], Sequence[str]]:
     if type(value) is not list:
         raise wrong(value, "a string or an array of objects", *path)
     texts, others = [], []
-    for index, part in enumerate(value):
-        kind = need(need(part, dict, *path, index).get("type"), str, *path, index, "type")
+    for index, part in each_object(value, *path):
+        kind = need(part.get("type"), str, *path, index, "type")
         if key := _TEXT_KEYS.get(kind):
             texts.append(need(part.get(key), str, *path, index, key))
         else:

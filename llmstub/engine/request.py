@@ -12,8 +12,9 @@ from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.credentials import redact_headers, redact_keys
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import shorten
+from llmstub.dialects import setups
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
-from llmstub.dialects.rules import Checked
+from llmstub.dialects.rules import Checked, Setup
 
 UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
 
@@ -100,13 +101,14 @@ class ModelCall(_Request):
 
     route: Route
     conversation: Conversation
+    setup: Setup
 
     def refusals(self) -> list[Refusal]:
         """All that the provider would refuse in a call that asks for an answer."""
         if self.route.respond:
             return []
         checked = Checked(self.conversation, self.body, self.path, self.headers)
-        return self.dialect.rules.refusals(checked)
+        return self.dialect.rules.refusals(checked, self.setup)
 
 
 ParsedRequest = Rejected | Lookup | ModelCall
@@ -153,7 +155,8 @@ def _model_call(request: _Request, route: Route, parsed: fastjson.ParsedJson) ->
     http = request.http
     request.held = http.session.held_history(parsed.value) if http.session else None
     target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
-    return ModelCall(**vars(request), conversation=route.read(target, parsed.value))
+    conversation, setup = setups.read(route, target, parsed.value, request.headers)
+    return ModelCall(**vars(request), conversation=conversation, setup=setup)
 
 
 def _is_binary(data: bytes) -> bool:

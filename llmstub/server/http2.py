@@ -1,6 +1,7 @@
 """HTTP/2 without TLS, for a client that begins with it, as AWS's SDK for JavaScript does.
 
-uvicorn has no HTTP/2, so this module makes an ASGI call of each stream.
+This module makes an ASGI call of each stream. uvicorn has HTTP/2 only from 0.58, far above the
+oldest version that llmstub accepts, and only through a young library of its own choice, zttp.
 """
 
 import asyncio

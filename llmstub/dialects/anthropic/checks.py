@@ -23,7 +23,7 @@ from llmstub.dialects.fields import (
     required,
     string,
 )
-from llmstub.dialects.rules import Checked, Mistake
+from llmstub.dialects.rules import Checked, Mistake, OfSetup
 from llmstub.dialects.shapes import object_or_empty, objects
 from llmstub.dialects.subschemas import subschemas, types_of
 
@@ -278,8 +278,9 @@ def version_is_named(request: Checked) -> Iterator[Mistake]:
 
 def rules_with(own_check: rules.Check) -> rules.Rules:
     """``own_check`` is for what differs between the places that serve this API."""
-    shared = (_fields, _thinking, _for_the_model, _tools, _answer_schema, *history_checks.CHECKS)
-    return rules.Rules((own_check, *shared), _WORDING)
+    of_setup = map(OfSetup, (_thinking, _for_the_model, _tools, _answer_schema))
+    checks: list[rules.Check] = [own_check, _fields, *of_setup, *history_checks.CHECKS]
+    return rules.Rules(checks, _WORDING)
 
 
 RULES = rules_with(_model_is_named)

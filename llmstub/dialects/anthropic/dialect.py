@@ -8,7 +8,7 @@ from llmstub.core.conversation import Conversation
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.checks import RULES
 from llmstub.dialects.anthropic.readback import AnthropicReadback
-from llmstub.dialects.anthropic.request import parse, parse_history
+from llmstub.dialects.anthropic.request import parse, parse_prompt, read_history
 from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route
 from llmstub.dialects.framing import Event
 
@@ -54,8 +54,8 @@ class Anthropic(Dialect):
 
     def routes(self) -> list[Route]:
         return [
-            Route("/messages", self, parse),
-            Route("/messages/count_tokens", self, parse_history, count_tokens),
+            Route("/messages", self, parse, read_history=read_history),
+            Route("/messages/count_tokens", self, parse_prompt, count_tokens),
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:

@@ -20,6 +20,7 @@ from llmstub.dialects.base import MODEL, Json, Target
 from llmstub.dialects.shapes import (
     attachment,
     content,
+    each_object,
     integer_or_none,
     need,
     object_or_empty,
@@ -35,7 +36,7 @@ _RUN_BY_THE_CLIENT = ("bash_", "text_editor_", "computer_", "memory_", "browser_
 
 
 def parse(target: Target, body: Json) -> Conversation:
-    conversation = parse_history(target, body)
+    conversation = parse_prompt(target, body)
     conversation.stream = optional(body.get("stream"), False, "stream")
     conversation.demands = _demands(body)
     refusals = conversation.refusals
@@ -50,8 +51,14 @@ def parse(target: Target, body: Json) -> Conversation:
     return conversation
 
 
-def parse_history(target: Target, body: Json) -> Conversation:
+def parse_prompt(target: Target, body: Json) -> Conversation:
     conversation = Conversation(optional(body.get("model"), MODEL, "model"))
+    read_history(body, conversation)
+    conversation.tools = [_tool(tool, at) for at, tool in each_object(body.get("tools"), "tools")]
+    return conversation
+
+
+def read_history(body: Json, conversation: Conversation) -> None:
     system = Message("system", "")
     read_content(system, body.get("system"), "system")
     if system.text:
@@ -60,21 +67,17 @@ def parse_history(target: Target, body: Json) -> Conversation:
     items = need(body.get("messages"), list, "messages")
     if not items:
         raise BadRequest("messages: at least one message is required")
-    for at, item in enumerate(items):
-        role = need(item, dict, "messages", at).get("role")
-        role = one_of(role, ("user", "assistant", "system"), "messages", at, "role")
+    for at, item in each_object(items, "messages"):
+        role = one_of(item.get("role"), ("user", "assistant", "system"), "messages", at, "role")
         blocks: Any = item.get("content")
         if type(blocks) not in (str, list):
             raise wrong(blocks, "a string or an array", "messages", at, "content")
         if type(blocks) is str:
             blocks = [{"type": "text", "text": blocks}] if blocks else []
-        read_blocks(blocks, role, at, conversation)
-    tools = optional(body.get("tools"), list[Any](), "tools")
-    conversation.tools = [_tool(need(tool, dict, "tools", at), at) for at, tool in enumerate(tools)]
-    return conversation
+        _read_blocks(blocks, role, at, conversation)
 
 
-def read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversation) -> None:
+def _read_blocks(blocks: list[Any], role: str, at: int, conversation: Conversation) -> None:
     """Each tool result becomes a message, and consecutive assistant messages become one."""
     messages, first = conversation.messages, len(conversation.messages)
 

@@ -11,9 +11,9 @@ class ClaudeOnVertex(Anthropic):
 
     def routes(self) -> list[Route]:
         return [
-            Route(":rawPredict", self, _parse),
-            Route(":streamRawPredict", self, _parse),
-            Route("/count-tokens:rawPredict", self, request.parse_history, count_tokens),
+            Route(":rawPredict", self, _parse, read_history=request.read_history),
+            Route(":streamRawPredict", self, _parse, read_history=request.read_history),
+            Route("/count-tokens:rawPredict", self, request.parse_prompt, count_tokens),
         ]
 
 

@@ -8,13 +8,13 @@ from llmstub.core.answer import Answer, Part, Usage
 from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base, signatures
-from llmstub.dialects.anthropic.request import parse_history
+from llmstub.dialects.anthropic.request import parse_prompt
 from llmstub.dialects.base import Json, Route, Target
 from llmstub.dialects.bedrock import catalogue
 from llmstub.dialects.bedrock.checks import RULES
 from llmstub.dialects.bedrock.eventstream import EventStream
 from llmstub.dialects.bedrock.readback import ConverseReadback
-from llmstub.dialects.bedrock.request import parse
+from llmstub.dialects.bedrock.request import parse, read_history
 from llmstub.dialects.bedrock.service import Bedrock, may_be_claude
 from llmstub.dialects.framing import Event, Framing
 from llmstub.dialects.shapes import need, object_or_empty, objects, text_or_empty
@@ -38,8 +38,8 @@ class Converse(Bedrock):
 
     def routes(self) -> list[Route]:
         return [
-            Route("/converse", self, parse),
-            Route("/converse-stream", self, parse),
+            Route("/converse", self, parse, read_history=read_history),
+            Route("/converse-stream", self, parse, read_history=read_history),
             Route("/count-tokens", self, _parse_to_count, _count_tokens),
         ]
 
@@ -91,7 +91,7 @@ def _parse_to_count(target: Target, body: Json) -> Conversation:
         inner = jsontext.loads(base64.b64decode(encoded))
     except ValueError:
         raise BadRequest("input must have converse, or invokeModel with a body.") from None
-    return parse_history(target, need(inner, dict, "input", "invokeModel", "body"))
+    return parse_prompt(target, need(inner, dict, "input", "invokeModel", "body"))
 
 
 def _count_tokens(conversation: Conversation) -> Json:

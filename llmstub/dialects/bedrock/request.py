@@ -18,12 +18,13 @@ from llmstub.dialects.bedrock.service import model_in
 from llmstub.dialects.shapes import (
     At,
     attachment,
+    each_object,
     integer_or_none,
     need,
     object_or_empty,
     objects,
     one_of,
-    optional,
+    optional_object,
     text_or_empty,
     texts_in,
 )
@@ -33,19 +34,23 @@ def parse(target: Target, body: Json) -> Conversation:
     conversation = Conversation(
         model_in(target), stream=target.path.rstrip("/").endswith("-stream")
     )
+    read_history(body, conversation)
+    config = optional_object(body.get("toolConfig"), "toolConfig")
+    items = each_object(config.get("tools"), "toolConfig", "tools")
+    conversation.tools = [tool for at, item in items if (tool := _tool(item, at))]
+    conversation.demands = _demands(body, config)
+    return conversation
+
+
+def read_history(body: Json, conversation: Conversation) -> None:
     system = Message("system", "")
     _read_parts(system, body.get("system"), "system")
     if system.text:
         conversation.messages.append(system)
     # A stored prompt, which is named like a model, needs no messages.
     items: list[Any] | None = [] if "promptVariables" in body else None
-    for at, item in enumerate(need(body.get("messages", items), list, "messages")):
-        _read_message(need(item, dict, "messages", at), at, conversation)
-    config = optional(body.get("toolConfig"), Json(), "toolConfig")
-    tools = optional(config.get("tools"), list[Any](), "toolConfig", "tools")
-    conversation.tools = [tool for at, item in enumerate(tools) if (tool := _tool(item, at))]
-    conversation.demands = _demands(body, config)
-    return conversation
+    for at, item in each_object(need(body.get("messages", items), list, "messages"), "messages"):
+        _read_message(item, at, conversation)
 
 
 def _read_message(item: Json, at: int, conversation: Conversation) -> None:
@@ -89,8 +94,8 @@ def _result(result: Any, position: tuple[int, int], *path: At) -> Message:
 
 
 def _read_parts(message: Message, blocks: Any, *path: At) -> None:
-    for index, block in enumerate(optional(blocks, list[Any](), *path)):
-        _read_part(message, need(block, dict, *path, index), *path, index)
+    for index, block in each_object(blocks, *path):
+        _read_part(message, block, *path, index)
 
 
 def _read_part(message: Message, block: Json, *path: At) -> None:
@@ -115,9 +120,9 @@ def reasoning_in(block: Json) -> Json:
     return object_or_empty(object_or_empty(block.get("reasoningContent")).get("reasoningText"))
 
 
-def _tool(item: Any, at: int) -> Tool | None:
+def _tool(item: Json, at: int) -> Tool | None:
     path = ("toolConfig", "tools", at)
-    if "systemTool" in need(item, dict, *path):
+    if "systemTool" in item:
         name = text_or_empty(object_or_empty(item["systemTool"]).get("name"))
         return Tool(name, index=at, kind="hosted")
     if "toolSpec" not in item:

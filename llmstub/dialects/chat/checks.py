@@ -21,7 +21,7 @@ from llmstub.dialects.fields import (
     string,
 )
 from llmstub.dialects.openai_checks import unsupported
-from llmstub.dialects.rules import Checked, Mistake
+from llmstub.dialects.rules import Checked, Mistake, OfSetup
 from llmstub.dialects.shapes import Json, object_or_empty
 
 _FUNCTION = holding(description=string(), parameters=holding(), strict=BOOLEAN)
@@ -185,8 +185,12 @@ def _parameters(request: Checked) -> Iterator[Mistake]:
         yield "needs_stream", {}
     form = object_or_empty(body.get("response_format"))
     yield from openai_checks.check_answer_schema(object_or_empty(form.get("json_schema")))
-    wants_json = form.get("type") == "json_object"
-    if wants_json and not any("json" in message.text.lower() for message in conversation.messages):
+
+
+def _json_is_prompted(request: Checked) -> Iterator[Mistake]:
+    wants_json = object_or_empty(request.body.get("response_format")).get("type") == "json_object"
+    messages = request.conversation.messages
+    if wants_json and not any("json" in message.text.lower() for message in messages):
         yield "json_unprompted", {}
 
 
@@ -218,15 +222,17 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
 
 
 def _messages(request: Checked) -> Iterator[Mistake]:
-    if not request.conversation.messages:
+    messages = request.conversation.messages
+    if not messages:
         yield "no_messages", {}
-    for at, message in enumerate(request.body["messages"]):
-        if type(message.get("content")) is not str:
-            yield from _content(message, at, request)
-        calls = request.conversation.messages[at].tool_calls
-        if not calls and message["role"] == "assistant" and message.get("tool_calls") is not None:
+    for at, given in enumerate(request.body["messages"]):
+        if type(given.get("content")) is not str:
+            yield from _content(given, at, request)
+        if given["role"] != "assistant":
+            continue
+        if given.get("tool_calls") == []:
             yield "no_calls", {"at": at}
-        for part, call in enumerate(calls):
+        for part, call in enumerate(messages[at].tool_calls):
             if not openai_checks.is_plain_id(call.id):
                 yield from openai_checks.check_id(call.id, f"messages[{at}].tool_calls[{part}].id")
 
@@ -246,12 +252,13 @@ def _content(message: Json, at: int, request: Checked) -> Iterator[Mistake]:
 
 RULES = rules.Rules(
     (
-        _parameters,
-        _for_the_model,
+        OfSetup(_parameters),
+        _json_is_prompted,
+        OfSetup(_for_the_model),
         _messages,
         rules.results_follow_calls,
         rules.call_names,
-        openai_checks.check_tools,
+        OfSetup(openai_checks.check_tools),
     ),
     _WORDING,
 )

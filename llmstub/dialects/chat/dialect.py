@@ -8,7 +8,7 @@ from llmstub.dialects import moderations, openai
 from llmstub.dialects.base import Json, Route
 from llmstub.dialects.chat.checks import RULES
 from llmstub.dialects.chat.readback import ChatReadback
-from llmstub.dialects.chat.request import ARGUMENTS_KEY, StreamOptions, parse
+from llmstub.dialects.chat.request import ARGUMENTS_KEY, StreamOptions, parse, read_history
 from llmstub.dialects.framing import Event
 
 
@@ -20,7 +20,7 @@ class Chat(openai.OpenAI):
 
     def routes(self) -> list[Route]:
         return [
-            Route("/chat/completions", self, parse),
+            Route("/chat/completions", self, parse, read_history=read_history),
             Route("/embeddings", self, openai.parse_embeddings, openai.respond_embeddings),
             Route(
                 "/moderations", self, moderations.parse, moderations.respond, moderations.respond

@@ -12,6 +12,8 @@ from llmstub.dialects.shapes import (
     object_or_empty,
     one_of,
     optional,
+    optional_list,
+    optional_object,
     read_content,
     text_or_empty,
     wrong,
@@ -35,13 +37,12 @@ class StreamOptions(NamedTuple):
 
 def parse(target: Target, body: Json) -> Conversation:
     conversation = Conversation(openai.model_of(target, body))
-    for at, item in enumerate(need(body.get("messages"), list, "messages")):
-        conversation.messages.append(read_message(item, at, conversation))
-    tools = optional(body.get("tools"), list[Any](), "tools")
+    read_history(body, conversation)
+    tools = optional_list(body.get("tools"), "tools")
     conversation.tools = [_tool(tool, at) for at, tool in enumerate(tools)]
     conversation.stream = optional(body.get("stream"), False, "stream")
     conversation.choices = between(body.get("n"), 1, limits.CHOICES, "n")
-    options = optional(body.get("stream_options"), Json(), "stream_options")
+    options = optional_object(body.get("stream_options"), "stream_options")
     if conversation.stream:
         include_usage = options.get("include_usage") is True
         conversation.options = StreamOptions(include_usage, openai.obfuscation(body))
@@ -49,41 +50,46 @@ def parse(target: Target, body: Json) -> Conversation:
     return conversation
 
 
-def read_message(item: Any, at: int, conversation: Conversation) -> Message:
+def read_history(body: Json, conversation: Conversation) -> None:
+    for at, item in enumerate(need(body.get("messages"), list, "messages")):
+        conversation.messages.append(_message(item, at, conversation.ids))
+
+
+def _message(item: Any, at: int, ids: list[str]) -> Message:
+    """Every call brings all its messages again, so the usual shape is tried before any check."""
     try:
         role = _ROLES[item["role"]]
     except (KeyError, TypeError):
         role = one_of(need(item, dict, "messages", at).get("role"), _ROLES, "messages", at, "role")
-    message = Message(role, item.get("content"), position=(at, 0))
+    message = Message(role, item.get("content"))
+    message.position = at, 0
     if type(message.text) is not str:
         read_content(message, item.get("content"), "messages", at, "content")
     if role == "assistant":
         if item.get("tool_calls") is not None:
-            message.tool_calls = _calls(item["tool_calls"], at, conversation)
-        message.reasoning = text_or_empty(item.get("reasoning_content") or item.get("reasoning"))
+            calls = need(item["tool_calls"], list, "messages", at, "tool_calls")
+            message.tool_calls = []
+            for part, call in enumerate(calls):
+                message.tool_calls.append(_call(call, at, part))
+                ids.append(message.tool_calls[-1].id)
+        if reasoning := item.get("reasoning_content") or item.get("reasoning"):
+            message.reasoning = text_or_empty(reasoning)
         message.text = message.text or text_or_empty(item.get("refusal"))
     elif item["role"] == "tool":
         message.tool_call_id = need(item.get("tool_call_id"), str, "messages", at, "tool_call_id")
-        conversation.ids.append(message.tool_call_id)
+        ids.append(message.tool_call_id)
     return message
 
 
-def _calls(items: Any, at: int, conversation: Conversation) -> list[ToolCall]:
-    calls = []
-    for part, item in enumerate(need(items, list, "messages", at, "tool_calls")):
-        calls.append(_function_call(item, at, part) or _other_call(item, at, part))
-        conversation.ids.append(calls[-1].id)
-    return calls
-
-
-def _function_call(item: Any, at: int, part: int) -> ToolCall | None:
-    """The usual call, or None if this is anything else."""
+def _call(item: Any, at: int, part: int) -> ToolCall:
     try:
         function = item["function"]
-        call = ToolCall(item["id"], function["name"], function["arguments"], (at, part))
+        call_id, name, arguments = item["id"], function["name"], function["arguments"]
     except (KeyError, TypeError):
-        return None
-    return call if type(call.id) is type(call.name) is type(call.arguments) is str else None
+        return _other_call(item, at, part)
+    if type(call_id) is type(name) is type(arguments) is str:
+        return ToolCall(call_id, name, arguments, (at, part))
+    return _other_call(item, at, part)
 
 
 def _other_call(item: Any, at: int, part: int) -> ToolCall:

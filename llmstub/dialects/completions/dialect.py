@@ -34,7 +34,7 @@ def _check_fields(request: Checked) -> Iterator[Mistake]:
 class Completions(openai.OpenAI):
     rules = Rules((_check_fields,), {name: openai_checks.FIELD_WORDING[name] for name in _WORDED})
     readback = CompletionsReadback()
-    content_keys = ("prompt",)
+    content_keys = history_keys = ("prompt",)
     own_quirks = ()
 
     def routes(self) -> list[Route]:

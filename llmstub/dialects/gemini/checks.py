@@ -11,7 +11,7 @@ from llmstub.core.conversation import Refusal
 from llmstub.dialects import fields, rules, signatures
 from llmstub.dialects.fields import Field, array, holding, integer, number, or_string
 from llmstub.dialects.gemini.request import get, listed, snake
-from llmstub.dialects.rules import Checked, Mistake
+from llmstub.dialects.rules import Checked, Mistake, OfSetup
 from llmstub.dialects.shapes import Json, object_or_empty, text_or_empty
 from llmstub.dialects.subschemas import Path, subschemas
 
@@ -300,6 +300,13 @@ def _spelt(path: Path) -> str:
 
 
 RULES = rules.Rules(
-    (_parameters, _thinking, _declarations, _contents, rules.results_follow_calls, _signatures),
+    (
+        OfSetup(_parameters),
+        OfSetup(_thinking),
+        OfSetup(_declarations),
+        _contents,
+        rules.results_follow_calls,
+        _signatures,
+    ),
     _WORDING,
 )

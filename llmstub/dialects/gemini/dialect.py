@@ -11,7 +11,7 @@ from llmstub.dialects.framing import Event, Framing, JsonArray, ServerSentEvents
 from llmstub.dialects.gemini.answer import Chunks
 from llmstub.dialects.gemini.checks import RULES
 from llmstub.dialects.gemini.readback import GeminiReadback
-from llmstub.dialects.gemini.request import parse, parse_embeddings
+from llmstub.dialects.gemini.request import parse, parse_embeddings, read_history
 
 _INVALID = "INVALID_ARGUMENT"
 _OVER_QUOTA = "You exceeded your current quota, please check your plan and billing details."
@@ -57,13 +57,14 @@ class Gemini(Dialect):
     readback = GeminiReadback()
     errors = _ERRORS
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
+    history_keys = ("contents",)
     own_quirks = ("whole_tool_calls", "text_after_tools", "no_parts", "no_candidates")
     own_finish_reasons = ("malformed_function_call",)
 
     def routes(self) -> list[Route]:
         return [
-            Route(":generateContent", self, parse),
-            Route(":streamGenerateContent", self, parse),
+            Route(":generateContent", self, parse, read_history=read_history),
+            Route(":streamGenerateContent", self, parse, read_history=read_history),
             Route(":countTokens", self, parse, _count_tokens),
             Route(":embedContent", self, parse_embeddings, _embed_one),
             Route(":batchEmbedContents", self, parse_embeddings, _embed_all),

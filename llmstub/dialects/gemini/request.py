@@ -24,11 +24,13 @@ from llmstub.dialects.shapes import (
     At,
     attachment,
     between,
+    each_object,
     integer_or_none,
     need,
     object_or_empty,
     one_of,
     optional,
+    optional_object,
     text_or_empty,
     texts_in,
 )
@@ -48,8 +50,7 @@ def get(holder: Json, name: str) -> Any:
 
 def listed(value: Any, *path: At) -> list[Json]:
     """A list of objects. The API takes one object where it wants a list of them."""
-    items = [value] if type(value) is dict else optional(value, list[Any](), *path)
-    return [need(item, dict, *path, at) for at, item in enumerate(items)]
+    return [value] if type(value) is dict else [item for _, item in each_object(value, *path)]
 
 
 def _model(target: Target) -> str:
@@ -57,7 +58,7 @@ def _model(target: Target) -> str:
 
 
 def _text(content: Any, *path: At) -> str:
-    parts = listed(optional(content, Json(), *path).get("parts"), *path, "parts")
+    parts = listed(optional_object(content, *path).get("parts"), *path, "parts")
     return "\n".join(text_or_empty(part.get("text")) for part in parts)
 
 
@@ -66,25 +67,28 @@ def parse(target: Target, body: Json) -> Conversation:
         body = optional(get(body, "generateContentRequest"), body, "generateContentRequest")
     conversation = Conversation(_model(target), stream=":stream" in target.path)
     conversation.options = "alt=sse" in target.query.split("&")
-    config = optional(get(body, "generationConfig"), Json(), "generationConfig")
+    config = optional_object(get(body, "generationConfig"), "generationConfig")
     conversation.choices = between(
         get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
     )
     conversation.demands = _demands(body, config)
-    if system := _text(get(body, "systemInstruction"), "systemInstruction"):
-        conversation.messages.append(Message("system", system))
-    if body.get("contents") is None:
-        raise BadRequest(_NO_CONTENTS)
-    contents = listed(body["contents"], "contents")
-    waiting = OpenCalls()
-    for at, content in enumerate(contents):
-        _read_content(content, at, conversation, waiting)
+    read_history(body, conversation)
     conversation.tools = [
         tool
         for at, group in enumerate(listed(body.get("tools"), "tools"))
         for tool in _tools(group, at)
     ]
     return conversation
+
+
+def read_history(body: Json, conversation: Conversation) -> None:
+    if system := _text(get(body, "systemInstruction"), "systemInstruction"):
+        conversation.messages.append(Message("system", system))
+    if body.get("contents") is None:
+        raise BadRequest(_NO_CONTENTS)
+    waiting = OpenCalls()
+    for at, content in enumerate(listed(body["contents"], "contents")):
+        _read_content(content, at, conversation, waiting)
 
 
 def _read_content(content: Json, at: int, conversation: Conversation, waiting: OpenCalls) -> None:

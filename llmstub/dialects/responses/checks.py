@@ -23,7 +23,7 @@ from llmstub.dialects.fields import (
 )
 from llmstub.dialects.openai_checks import unsupported
 from llmstub.dialects.responses import ids, tools
-from llmstub.dialects.rules import Checked, Mistake
+from llmstub.dialects.rules import Checked, Mistake, OfSetup
 from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
 
 _SUMMARY = enum("auto", "concise", "detailed")
@@ -241,6 +241,13 @@ def _reasoning(item: Json, is_stored: bool) -> Iterator[Mistake]:
 
 
 RULES = rules.Rules(
-    (_parameters, _for_the_model, _items, _results, rules.call_names, openai_checks.check_tools),
+    (
+        _parameters,
+        OfSetup(_for_the_model),
+        _items,
+        _results,
+        rules.call_names,
+        OfSetup(openai_checks.check_tools),
+    ),
     _WORDING,
 )

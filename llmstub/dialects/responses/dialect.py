@@ -22,6 +22,7 @@ class Responses(openai.OpenAI):
     rules = RULES
     readback = ResponsesReadback()
     content_keys = ("input", "instructions", "tools", "previous_response_id")
+    history_keys = ("input", "instructions", "previous_response_id")
     errors = openai.ERRORS | {
         "context_length": openai.ERRORS["context_length"]._replace(
             message="Your input exceeds the context window of this model. "

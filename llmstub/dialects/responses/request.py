@@ -16,6 +16,7 @@ from llmstub.dialects.responses.items import ItemReader, answered_calls
 from llmstub.dialects.shapes import (
     object_or_empty,
     optional,
+    optional_list,
     text_or_empty,
     wrong,
 )
@@ -128,7 +129,7 @@ def _echo(body: Json, offered: list[Json]) -> Echo:
         settings[key] = _ECHOED[key][1] | settings[key]
     unsaid = {"description": None, "strict": None, "parameters": None}
     settings["tools"] = [unsaid | tool if tool["type"] == "function" else tool for tool in offered]
-    optional(body.get("include"), list[Any](), "include")
+    optional_list(body.get("include"), "include")
     return Echo(optional(body.get("store"), True, "store"), settings, openai.obfuscation(body))
 
 

@@ -10,10 +10,10 @@ from llmstub.dialects.base import Json, object_arguments
 from llmstub.dialects.shapes import (
     At,
     content,
+    each_object,
     need,
     object_or_empty,
     objects,
-    optional,
     text_or_empty,
 )
 
@@ -58,8 +58,8 @@ _SCHEMAS: dict[str, Json] = {
 
 def read_tools(items: Any, *path: At) -> Iterator[Tool]:
     """The tools in a list, with those of its namespaces."""
-    for at, item in enumerate(optional(items, list[Any](), *path)):
-        kind = need(need(item, dict, *path, at).get("type"), str, *path, at, "type")
+    for at, item in each_object(items, *path):
+        kind = need(item.get("type"), str, *path, at, "type")
         if kind == "namespace":
             for tool in read_tools(item.get("tools"), *path, at, "tools"):
                 tool.namespace = text_or_empty(item.get("name"))

@@ -1,0 +1,92 @@
+"""What a call costs, counted in calls of Python functions so that no clock is needed."""
+
+import json
+import sys
+
+import pytest
+
+from llmstub.core.cursor import Cursor
+from llmstub.engine.decide import decide
+from llmstub.engine.jsonschemas import violation
+from llmstub.engine.request import HttpRequest, parse_request
+from llmstub.script.loader import from_data
+
+PLAIN = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+BOUNDED = {**PLAIN, "properties": {"n": {"type": "integer", "minimum": 0}}}
+
+
+def chat(tools, ids):
+    messages = [{"role": "user", "content": "hello"}]
+    for call_id in ids:
+        call = {"id": call_id, "type": "function", "function": {"name": "f0", "arguments": "{}"}}
+        messages.append({"role": "assistant", "content": "So.", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": "done"})
+    offered = [
+        {"type": "function", "function": {"name": f"f{number}", "parameters": schema}}
+        for number, schema in enumerate(tools)
+    ]
+    return {"model": "gpt-4o", "messages": messages, "tools": offered}
+
+
+def answer(script, position, body, headers=()):
+    raw = json.dumps(body, separators=(",", ":")).encode()
+    http = HttpRequest("POST", "/v1/chat/completions", "", headers, raw)
+    return decide(script, Cursor(position), parse_request(http))
+
+
+def cost(tools=(PLAIN,), exchanges=10, **more):
+    """That of an agent's second call, which has a new step and new ids."""
+    script = from_data({"steps": [{"tool": "f0", "args": {"n": n}} for n in range(2)]})
+    first, second = (chat(tools, [f"{run}{n}" for n in range(exchanges)]) | more for run in "ab")
+    answer(script, 0, first)
+    events = []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        decision = answer(script, 1, second)
+    finally:
+        sys.setprofile(None)
+    assert (decision.plan.status, decision.findings.problems) == (200, [])
+    return events.count("call")
+
+
+@pytest.mark.parametrize(
+    ("case", "most"), [({}, 250), ({"stream": True}, 300), ({"tools": [BOUNDED]}, 350)]
+)
+def test_a_call_stays_cheap(case, most):
+    assert cost(**case) <= most
+
+
+def test_tools_that_came_before_cost_nothing():
+    assert cost(tools=[PLAIN] * 50) == cost(tools=[PLAIN])
+
+
+def test_each_exchange_costs_little():
+    assert cost(exchanges=110) - cost(exchanges=10) <= 100 * 10
+
+
+def test_a_setup_is_not_taken_for_one_that_differs_only_in_a_type():
+    script = from_data({"steps": ["reply:a"]})
+    bodies = [chat([PLAIN], []) | {"store": store} for store in (True, 1, True, 1)]
+    assert [answer(script, 0, body).plan.status for body in bodies] == [200, 400, 200, 400]
+
+
+def test_a_shared_validator_gives_each_check_its_own_allowance():
+    schema = {"type": "array", "items": {"minimum": 0}}
+    assert violation(schema, json.dumps([0] * 30_000 + [-1])) is None
+    assert "minimum" in violation(schema, "[-1]")
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"type": "integer"}, "true"),
+        ({"enum": ["a", 1]}, "true"),
+        ({"items": {"type": "string"}}, '["a", 1]'),
+        (PLAIN, "{}"),
+        (PLAIN, '{"n": "1"}'),
+        ({**PLAIN, "additionalProperties": False}, '{"n": 1, "m": 1}'),
+        (BOUNDED, '{"n": -1}'),
+    ],
+)
+def test_the_quick_check_passes_no_invalid_value(schema, text):
+    assert violation(schema, text)
