@@ -33,6 +33,11 @@ class Target(NamedTuple):
     held: list[Any] | None = None
     """The history that a WebSocket holds for it."""
 
+    @property
+    def google_model(self) -> str:
+        """The model in a path that ends in ``/MODEL:method``."""
+        return self.path.rpartition(":")[0].rpartition("/")[2] or MODEL
+
 
 class SocketCall(ABC):
     """One call on a WebSocket. It makes frames of the answer that HTTP would carry."""
@@ -189,6 +194,11 @@ class Dialect(ABC):
 
     def retry_headers(self, seconds: float) -> dict[str, str]:
         return {"retry-after": str(math.ceil(seconds)), "retry-after-ms": f"{seconds * 1000:.12g}"}
+
+
+def counting_tokens(key: str, **more: str) -> Callable[[Conversation], Json]:
+    """What a route that counts tokens responds with."""
+    return lambda conversation: {**more, key: conversation.estimate_tokens()}
 
 
 def object_arguments(call: ToolCall) -> Json:

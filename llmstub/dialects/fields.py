@@ -3,14 +3,14 @@
 A field that the table lacks is accepted, whatever it holds.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llmstub.core import jsontext
 from llmstub.core.text import shorten
 from llmstub.dialects.rules import Mistake
-from llmstub.dialects.shapes import At, Json, dotted
+from llmstub.dialects.shapes import At, dotted
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,66 +76,50 @@ _WHAT_HAS_A_LENGTH: dict[type, str] = {str: "string", list: "array", dict: "obje
 
 
 def mistakes_in(
-    value: object, table: Field, path: tuple[At, ...] = (), spell: Callable[[str], str] = str
-) -> list[Mistake]:
+    value: Any, shape: Field, path: tuple[At, ...] = (), spell: Callable[[str], str] = str
+) -> Iterator[Mistake]:
     """``spell`` turns a key of the request into the table's spelling of it."""
-    checker = _Checker(spell)
-    checker.check(value, table, path)
-    return checker.mistakes
-
-
-class _Checker:
-    def __init__(self, spell: Callable[[str], str]) -> None:
-        self._spell = spell
-        self.mistakes: list[Mistake] = []
-
-    def check(self, value: Any, shape: Field, path: tuple[At, ...]) -> None:
-        kind = type(value)
-        if shape.types and kind not in shape.types:
-            is_whole_number = kind is float and value.is_integer() and int in shape.types
-            if not is_whole_number:
-                wanted = jsontext.KINDS[shape.types[0]]
-                self._add("wrong_type", value, path, wanted=wanted, noun=wanted.split()[-1])
-                return
-        if kind is str and shape.values and value not in shape.values:
-            *others, last = (f"'{known}'" for known in shape.values)
-            self._add("not_listed", value, path, others=", ".join(others), last=last)
-        elif (shape.least is not None or shape.most is not None) and shape.types:
-            self._check_bounds(value, shape, path)
-        if kind is dict:
-            self._check_members(value, shape, path)
-        elif kind is list and shape.item:
-            for index, item in enumerate(value):
-                self.check(item, shape.item, (*path, index))
-
-    def _check_bounds(self, value: Any, shape: Field, path: tuple[At, ...]) -> None:
-        if type(value) is str and shape.types[0] is not str:
-            return  # The bounds are those of the field's other type.
-        measured = _WHAT_HAS_A_LENGTH.get(type(value))
-        size = len(value) if measured else value
-        what = measured or ("decimal" if float in shape.types else "integer")
-        facts = {"least": shape.least, "most": shape.most, "size": size, "what": what}
-        if shape.least is not None and size < shape.least:
-            self._add("too_small", value, path, **facts)
-        elif shape.most is not None and size > shape.most:
-            self._add("too_long" if measured else "too_large", value, path, **facts)
-
-    def _check_members(self, value: Json, shape: Field, path: tuple[At, ...]) -> None:
-        if shape.variants and type(value.get("type")) is str and value["type"] in shape.variants:
-            self._check_members(value, shape.variants[value["type"]], path)
-        members = shape.members
-        if not members:
+    kind = type(value)
+    if shape.types and kind not in shape.types:
+        is_whole_number = kind is float and value.is_integer() and int in shape.types
+        if not is_whole_number:
+            wanted = jsontext.KINDS[shape.types[0]]
+            yield _mistake("wrong_type", value, path, wanted=wanted, noun=wanted.split()[-1])
             return
+    if kind is str and shape.values and value not in shape.values:
+        *others, last = (f"'{known}'" for known in shape.values)
+        yield _mistake("not_listed", value, path, others=", ".join(others), last=last)
+    elif (shape.least is not None or shape.most is not None) and shape.types:
+        yield from _out_of_bounds(value, shape, path)
+    if kind is dict:
+        if shape.variants and type(value.get("type")) is str and value["type"] in shape.variants:
+            yield from mistakes_in(value, shape.variants[value["type"]], path, spell)
         for key, inner in value.items():
-            member = members.get(self._spell(key))
+            member = shape.members.get(spell(key))
             if member and (inner is not None or not member.may_be_null):
-                self.check(inner, member, (*path, self._spell(key)))
-        for key, member in members.items():
+                yield from mistakes_in(inner, member, (*path, spell(key)), spell)
+        for key, member in shape.members.items():
             if member.is_required and value.get(key) is None:
-                self._add("missing", None, (*path, key))
+                yield _mistake("missing", None, (*path, key))
+    elif kind is list and shape.item:
+        for index, item in enumerate(value):
+            yield from mistakes_in(item, shape.item, (*path, index), spell)
 
-    def _add(self, name: str, value: Any, path: tuple[At, ...], **facts: Any) -> None:
-        shown = value if type(value) is str else jsontext.dumps(value)
-        facts |= {"path": dotted(path), "dots": ".".join(map(str, path)), "key": path[-1]}
-        facts |= {"value": shorten(shown, 100), "got": jsontext.kind_of(value)}
-        self.mistakes.append((name, facts))
+
+def _out_of_bounds(value: Any, shape: Field, path: tuple[At, ...]) -> Iterator[Mistake]:
+    if type(value) is str and shape.types[0] is not str:
+        return  # The bounds are those of the field's other type.
+    measured = _WHAT_HAS_A_LENGTH.get(type(value))
+    size = len(value) if measured else value
+    what = measured or ("decimal" if float in shape.types else "integer")
+    facts = {"least": shape.least, "most": shape.most, "size": size, "what": what}
+    if shape.least is not None and size < shape.least:
+        yield _mistake("too_small", value, path, **facts)
+    elif shape.most is not None and size > shape.most:
+        yield _mistake("too_long" if measured else "too_large", value, path, **facts)
+
+
+def _mistake(name: str, value: Any, path: tuple[At, ...], **facts: Any) -> Mistake:
+    shown = value if type(value) is str else jsontext.dumps(value)
+    facts |= {"path": dotted(path), "dots": ".".join(map(str, path)), "key": path[-1]}
+    return name, facts | {"value": shorten(shown, 100), "got": jsontext.kind_of(value)}

@@ -7,8 +7,8 @@ from llmstub.core.conversation import Refusal
 from llmstub.dialects import fields
 from llmstub.dialects.fields import BOOLEAN, Field, enum, holding, integer, number, string
 from llmstub.dialects.models import Model
-from llmstub.dialects.rules import Checked, Mistake, tool_name
-from llmstub.dialects.shapes import Json
+from llmstub.dialects.rules import Checked, Mistake, invalid, tool_name, unsupported
+from llmstub.dialects.shapes import MISSING, WRONG_TYPE, Json
 from llmstub.dialects.subschemas import Path, subschemas, types_of
 
 NOT_PLAIN = (
@@ -49,27 +49,17 @@ FIELDS = {
     "top_p": number(0, 1),
     "user": string(),
 }
-TOOL_CHOICE = Field((str, dict), values=("none", "auto", "required"))
+TOOL_CHOICES = ("none", "auto", "required")
+FUNCTION = holding(description=string(), parameters=holding(), strict=BOOLEAN)
 
 
 def _invalid(message: str, code: str) -> Refusal:
-    return Refusal("parameter_invalid", message, "{path}", code)
-
-
-def unsupported(message: str, param: str, code: str | None = None) -> Refusal:
-    return Refusal("parameter_unsupported", message, param, code)
+    return invalid(message, "{path}", code)
 
 
 FIELD_WORDING = {
-    "missing": Refusal(
-        "parameter_missing",
-        "Missing required parameter: '{path}'.",
-        "{path}",
-        "missing_required_parameter",
-    ),
-    "wrong_type": _invalid(
-        "Invalid type for '{path}': expected {wanted}, but got {got} instead.", "invalid_type"
-    ),
+    "missing": Refusal("parameter_missing", MISSING, "{path}", "missing_required_parameter"),
+    "wrong_type": _invalid(WRONG_TYPE, "invalid_type"),
     "not_listed": _invalid(
         "Invalid value: '{value}'. Supported values are: {others}, and {last}.", "invalid_value"
     ),

@@ -5,11 +5,12 @@ and matches need.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal
 
 from llmstub.dialects.framing import Framing, ServerSentEvents
-from llmstub.dialects.reading import Reading
-from llmstub.dialects.shapes import Json
+from llmstub.dialects.reading import AnswerBuilder, Reading
+from llmstub.dialects.shapes import Json, objects
 
 # Chat ends a stream with this, and gateways add it to the streams of the other dialects.
 DONE = b"[DONE]"
@@ -73,6 +74,21 @@ class Readback(ABC):
     @abstractmethod
     def read_turn(self, entries: list[Json]) -> Reading:
         """The answer that these entries of a history stand for."""
+
+
+def saved_messages(saved: Json | list[Any], is_own: Callable[[Json], bool]) -> Any:
+    """The history of an API that calls it ``messages``, if one of them is that API's own."""
+    messages = saved.get("messages") if isinstance(saved, dict) else saved
+    return messages if any(map(is_own, objects(messages))) else None
+
+
+def read_entries(
+    entries: list[Json], read: Callable[[Json, AnswerBuilder], None], separator: str = ""
+) -> Reading:
+    builder = AnswerBuilder()
+    for entry in entries:
+        read(entry, builder)
+    return builder.build(separator, separator)
 
 
 def author_by_role(role: Any, model_role: str = "assistant") -> Author:

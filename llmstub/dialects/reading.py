@@ -81,6 +81,9 @@ class AnswerBuilder:
             if key not in known and holds_something(value):
                 self.leave_out(f"the field {quote(key, 60)} of {where}")
 
+    def leave_out_named(self, holder: Json, where: str, *keys: str) -> None:
+        self.leave_out_fields({key: holder.get(key) for key in keys}, where, known=())
+
     def leave_out_choices(self, count: int) -> None:
         if count > 1:
             self.leave_out(f"all but the first of {count} choices")

@@ -80,6 +80,18 @@ class Rules(NamedTuple):
         return [*request.conversation.refusals, *worded.values()]
 
 
+def invalid(message: str, param: str | None = None, code: str | None = None) -> Refusal:
+    return Refusal("parameter_invalid", message, param, code)
+
+
+def unsupported(message: str, param: str | None = None, code: str | None = None) -> Refusal:
+    return Refusal("parameter_unsupported", message, param, code)
+
+
+def conflict(message: str, param: str | None = None, code: str | None = None) -> Refusal:
+    return Refusal("parameters_conflict", message, param, code)
+
+
 def _filled_in(template: Refusal, facts: Facts) -> Refusal:
     param, code = template.param, template.provider_code
     return template._replace(

@@ -13,17 +13,18 @@ T = TypeVar("T")
 At = str | int
 Json = dict[str, Any]
 
+MISSING = "Missing required parameter: '{path}'."
+WRONG_TYPE = "Invalid type for '{path}': expected {wanted}, but got {got} instead."
+
 
 def dotted(path: Sequence[At]) -> str:
     return "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).lstrip(".")
 
 
 def wrong(value: Any, wanted: str, *path: At) -> BadRequest:
+    words = MISSING if value is None else WRONG_TYPE
     at = dotted(path)
-    if value is None:
-        return BadRequest(f"Missing required parameter: '{at}'.", at)
-    got = jsontext.kind_of(value)
-    return BadRequest(f"Invalid type for '{at}': expected {wanted}, but got {got} instead.", at)
+    return BadRequest(words.format(path=at, wanted=wanted, got=jsontext.kind_of(value)), at)
 
 
 def need(value: Any, kind: type[T], *path: At) -> T:

@@ -23,7 +23,7 @@ from llmstub.dialects.fields import (
     required,
     string,
 )
-from llmstub.dialects.rules import Checked, Mistake, OfSetup
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
 from llmstub.dialects.shapes import object_or_empty, objects
 from llmstub.dialects.subschemas import subschemas, types_of
 
@@ -67,18 +67,6 @@ _USE_ADAPTIVE = (
 )
 
 
-def _invalid(message: str) -> Refusal:
-    return Refusal("parameter_invalid", message)
-
-
-def _unsupported(message: str) -> Refusal:
-    return Refusal("parameter_unsupported", message)
-
-
-def _conflict(message: str) -> Refusal:
-    return Refusal("parameters_conflict", message)
-
-
 def _bad_schema(message: str) -> Refusal:
     return Refusal("tool_schema_invalid", f"tools.{{at}}.custom.input_schema{message}")
 
@@ -90,41 +78,41 @@ _TOOL_NAME = Refusal(
 _WORDING = {
     **history_checks.WORDING,
     "missing": Refusal("parameter_missing", "{dots}: Field required"),
-    "wrong_type": _invalid("{dots}: Input should be a valid {noun}"),
-    "not_listed": _invalid("{dots}: Input should be {choices}"),
-    "too_small": _invalid("{dots}: Input should be greater than or equal to {least}"),
-    "out_of_range": _invalid("{dots}: range: {least}..{most}"),
-    "foreign_field": _invalid("{key}: Extra inputs are not permitted"),
-    "blank_stop": _invalid("stop_sequences: each stop sequence must contain non-whitespace"),
-    "budget_too_large": _conflict("`max_tokens` must be greater than `thinking.budget_tokens`."),
-    "thinking_with_forced_tool": _conflict(
+    "wrong_type": invalid("{dots}: Input should be a valid {noun}"),
+    "not_listed": invalid("{dots}: Input should be {choices}"),
+    "too_small": invalid("{dots}: Input should be greater than or equal to {least}"),
+    "out_of_range": invalid("{dots}: range: {least}..{most}"),
+    "foreign_field": invalid("{key}: Extra inputs are not permitted"),
+    "blank_stop": invalid("stop_sequences: each stop sequence must contain non-whitespace"),
+    "budget_too_large": conflict("`max_tokens` must be greater than `thinking.budget_tokens`."),
+    "thinking_with_forced_tool": conflict(
         "Thinking may not be enabled when tool_choice forces tool use."
     ),
-    "thinking_with_temperature": _conflict(f"`temperature` may only be set to 1 {_WHEN_THINKING}."),
-    "thinking_with_top_k": _conflict(f"`top_k` must be unset {_WHEN_THINKING}"),
-    "thinking_with_top_p": _conflict(
+    "thinking_with_temperature": conflict(f"`temperature` may only be set to 1 {_WHEN_THINKING}."),
+    "thinking_with_top_k": conflict(f"`top_k` must be unset {_WHEN_THINKING}"),
+    "thinking_with_top_p": conflict(
         f"`top_p` must be greater than or equal to 0.95 or unset {_WHEN_THINKING}"
     ),
-    "no_thinking_to_clear": _conflict(
+    "no_thinking_to_clear": conflict(
         "`clear_thinking_20251015` strategy requires `thinking` to be enabled or adaptive"
     ),
-    "temperature_with_top_p": _unsupported(
+    "temperature_with_top_p": unsupported(
         "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
     ),
-    "temperature_deprecated": _unsupported("`temperature` is deprecated for this model."),
-    "thinking_type": _unsupported(
+    "temperature_deprecated": unsupported("`temperature` is deprecated for this model."),
+    "thinking_type": unsupported(
         f'"thinking.type.{{kind}}" is not supported for this model. {_USE_ADAPTIVE}'
     ),
-    "no_adaptive_thinking": _unsupported("adaptive thinking is not supported on this model"),
-    "no_forced_tool": _unsupported(
+    "no_adaptive_thinking": unsupported("adaptive thinking is not supported on this model"),
+    "no_forced_tool": unsupported(
         'tool_choice: type "tool" and "any" are not supported for this model.'
     ),
-    "no_effort": _unsupported("This model does not support the effort parameter."),
-    "no_xhigh_effort": _unsupported(
+    "no_effort": unsupported("This model does not support the effort parameter."),
+    "no_xhigh_effort": unsupported(
         "This model does not support effort level 'xhigh'. Supported levels: high, low, max, "
         "medium."
     ),
-    "max_tokens_too_large": _unsupported(
+    "max_tokens_too_large": unsupported(
         f"max_tokens: {{size}} > {_SHORT_OUTPUT}, which is the maximum allowed number of output "
         "tokens for {model}"
     ),

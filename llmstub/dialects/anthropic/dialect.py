@@ -9,7 +9,7 @@ from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.checks import RULES
 from llmstub.dialects.anthropic.readback import AnthropicReadback
 from llmstub.dialects.anthropic.request import parse, parse_prompt, read_history
-from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route, counting_tokens
 from llmstub.dialects.framing import Event
 
 _INVALID = "invalid_request_error"
@@ -55,7 +55,7 @@ class Anthropic(Dialect):
     def routes(self) -> list[Route]:
         return [
             Route("/messages", self, parse, read_history=read_history),
-            Route("/messages/count_tokens", self, parse_prompt, count_tokens),
+            Route("/messages/count_tokens", self, parse_prompt, counting_tokens("input_tokens")),
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
@@ -110,10 +110,6 @@ class Anthropic(Dialect):
 
     def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         return [Event(self.error(failure)[1], "error")]
-
-
-def count_tokens(conversation: Conversation) -> Json:
-    return {"input_tokens": conversation.estimate_tokens()}
 
 
 def _block(answer: Answer, stamp: str, part: Part) -> Json:

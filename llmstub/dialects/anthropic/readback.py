@@ -5,8 +5,8 @@ from typing import Any
 from llmstub.core import jsontext
 from llmstub.core.answer import Usage
 from llmstub.core.conversation import ToolCall
-from llmstub.dialects.readback import Readback
-from llmstub.dialects.reading import AnswerBuilder, Reading, holds_something
+from llmstub.dialects.readback import Readback, saved_messages
+from llmstub.dialects.reading import AnswerBuilder, Reading
 from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
 
 _DELTA_KEYS = {"text": "text", "thinking": "thinking", "partial_json": "input"}
@@ -53,8 +53,7 @@ class AnthropicReadback(Readback):
         return isinstance(data, dict) and data.get("type") == "message_stop"
 
     def saved_history(self, saved: Json | list[Any]) -> Any:
-        messages = saved.get("messages") if isinstance(saved, dict) else saved
-        return messages if any(map(_is_own, objects(messages))) else None
+        return saved_messages(saved, _is_own)
 
     def answer_id(self, entry: Json) -> str:
         # Claude Code saves each block as a message, and results may come between them.
@@ -121,9 +120,7 @@ def _read_ending(message: Json, builder: AnswerBuilder) -> None:
         builder.leave_out("which stop sequence was met: the replay names the request's first")
     if message.get("usage"):
         builder.usage = _read_usage(message["usage"])
-    for key in _NOT_HELD:
-        if holds_something(message.get(key)):
-            builder.leave_out(f"the field {key!r} of the answer")
+    builder.leave_out_named(message, "the answer", *_NOT_HELD)
 
 
 def _read_usage(usage: Json) -> Usage:

@@ -2,8 +2,8 @@
 
 from llmstub.core.conversation import Conversation
 from llmstub.dialects.anthropic import checks, request
-from llmstub.dialects.anthropic.dialect import Anthropic, count_tokens
-from llmstub.dialects.base import MODEL, Json, Route, Target
+from llmstub.dialects.anthropic.dialect import Anthropic
+from llmstub.dialects.base import Json, Route, Target, counting_tokens
 
 
 class ClaudeOnVertex(Anthropic):
@@ -13,10 +13,14 @@ class ClaudeOnVertex(Anthropic):
         return [
             Route(":rawPredict", self, _parse, read_history=request.read_history),
             Route(":streamRawPredict", self, _parse, read_history=request.read_history),
-            Route("/count-tokens:rawPredict", self, request.parse_prompt, count_tokens),
+            Route(
+                "/count-tokens:rawPredict",
+                self,
+                request.parse_prompt,
+                counting_tokens("input_tokens"),
+            ),
         ]
 
 
 def _parse(target: Target, body: Json) -> Conversation:
-    model = target.path.rpartition(":")[0].rpartition("/")[2] or MODEL
-    return request.parse(target, body | {"model": model})
+    return request.parse(target, body | {"model": target.google_model})

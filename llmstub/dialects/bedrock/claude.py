@@ -22,12 +22,8 @@ def _envelope(checked: Checked) -> Iterator[Mistake]:
             yield "foreign_field", {"key": key}
 
 
-class _Readback(AnthropicReadback):
-    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
-        return Chunks() if "eventstream" in content_type or start[:1] == b"\0" else None
-
-    def error_in(self, data: Json) -> Json | None:
-        return service.error_in(data)
+class _Readback(service.BedrockReadback, AnthropicReadback):
+    stream_framing = Chunks()
 
 
 class ClaudeOnBedrock(service.Bedrock, Anthropic):

@@ -9,7 +9,7 @@ from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.request import parse_prompt
-from llmstub.dialects.base import Json, Route, Target
+from llmstub.dialects.base import Json, Route, Target, counting_tokens
 from llmstub.dialects.bedrock import catalogue
 from llmstub.dialects.bedrock.checks import RULES
 from llmstub.dialects.bedrock.eventstream import EventStream
@@ -40,7 +40,7 @@ class Converse(Bedrock):
         return [
             Route("/converse", self, parse, read_history=read_history),
             Route("/converse-stream", self, parse, read_history=read_history),
-            Route("/count-tokens", self, _parse_to_count, _count_tokens),
+            Route("/count-tokens", self, _parse_to_count, counting_tokens("inputTokens")),
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
@@ -92,10 +92,6 @@ def _parse_to_count(target: Target, body: Json) -> Conversation:
     except ValueError:
         raise BadRequest("input must have converse, or invokeModel with a body.") from None
     return parse_prompt(target, need(inner, dict, "input", "invokeModel", "body"))
-
-
-def _count_tokens(conversation: Conversation) -> Json:
-    return {"inputTokens": conversation.estimate_tokens()}
 
 
 def _stop_reason(answer: Answer) -> str:

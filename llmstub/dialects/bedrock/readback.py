@@ -8,8 +8,7 @@ from llmstub.core.answer import Usage
 from llmstub.core.conversation import ToolCall
 from llmstub.dialects.bedrock import service
 from llmstub.dialects.bedrock.eventstream import EventStream
-from llmstub.dialects.framing import Framing
-from llmstub.dialects.readback import Readback
+from llmstub.dialects.readback import read_entries, saved_messages
 from llmstub.dialects.reading import AnswerBuilder, Reading
 from llmstub.dialects.shapes import Json, objects
 
@@ -26,13 +25,12 @@ _HELD = ("output", "stopReason", "usage", "metrics", "p", "performanceConfig", "
 _OWN_BLOCKS = {"text", "toolUse", "toolResult", "reasoningContent"}
 
 
-class ConverseReadback(Readback):
-    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
-        return EventStream() if "eventstream" in content_type or start[:1] == b"\0" else None
+class ConverseReadback(service.BedrockReadback):
+    stream_framing = EventStream()
 
     def read_answer(self, body: Json) -> Reading:
         builder = AnswerBuilder()
-        _read_blocks(body["output"]["message"]["content"], builder)
+        _read_message(body["output"]["message"], builder)
         reason = body.get("stopReason")
         nearest = "content_filter" if reason == "guardrail_intervened" else ""
         builder.end_with(reason, _STOP_REASONS, nearest)
@@ -62,20 +60,11 @@ class ConverseReadback(Readback):
     def ends_answer(self, event: Json) -> bool:
         return "messageStop" in event
 
-    def error_in(self, data: Json) -> Json | None:
-        return service.error_in(data)
-
     def saved_history(self, saved: Json | list[Any]) -> Any:
-        messages = saved.get("messages") if isinstance(saved, dict) else saved
-        blocks = [block for item in objects(messages) for block in objects(item.get("content"))]
-        is_own = any(len(block) == 1 and block.keys() <= _OWN_BLOCKS for block in blocks)
-        return messages if is_own else None
+        return saved_messages(saved, _is_own)
 
     def read_turn(self, entries: list[Json]) -> Reading:
-        builder = AnswerBuilder()
-        for message in entries:
-            _read_blocks(message["content"], builder)
-        return builder.build()
+        return read_entries(entries, _read_message)
 
 
 def _add_delta(block: Json, delta: Json) -> None:
@@ -91,8 +80,13 @@ def _add_delta(block: Json, delta: Json) -> None:
             block[kind] = value
 
 
-def _read_blocks(blocks: list[Json], builder: AnswerBuilder) -> None:
-    for kind, value in (pair for block in blocks for pair in block.items()):
+def _is_own(message: Json) -> bool:
+    blocks = objects(message.get("content"))
+    return any(len(block) == 1 and block.keys() <= _OWN_BLOCKS for block in blocks)
+
+
+def _read_message(message: Json, builder: AnswerBuilder) -> None:
+    for kind, value in (pair for block in message["content"] for pair in block.items()):
         if kind == "text":
             builder.add_text(value)
         elif kind == "reasoningContent" and "reasoningText" in value:

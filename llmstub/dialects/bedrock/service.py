@@ -2,7 +2,8 @@
 
 from llmstub.core.answer import Failure
 from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Target
-from llmstub.dialects.framing import Event
+from llmstub.dialects.framing import Event, Framing
+from llmstub.dialects.readback import Readback
 
 _TYPES = {
     400: "ValidationException",
@@ -62,7 +63,11 @@ def may_be_claude(model: str) -> bool:
     return "anthropic" in model or "claude" in model or "." not in model
 
 
-def error_in(data: Json) -> Json | None:
-    if type(data.get("message")) is str:
-        return data
-    return data["error"] if type(data.get("error")) is dict else None
+class BedrockReadback(Readback):
+    stream_framing: Framing
+
+    def framing_of(self, content_type: str, start: bytes) -> Framing | None:
+        return self.stream_framing if "eventstream" in content_type or start[:1] == b"\0" else None
+
+    def error_in(self, data: Json) -> Json | None:
+        return data if type(data.get("message")) is str else super().error_in(data)

@@ -20,11 +20,9 @@ from llmstub.dialects.fields import (
     required,
     string,
 )
-from llmstub.dialects.openai_checks import unsupported
-from llmstub.dialects.rules import Checked, Mistake, OfSetup
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, unsupported
 from llmstub.dialects.shapes import Json, object_or_empty
 
-_FUNCTION = holding(description=string(), parameters=holding(), strict=BOOLEAN)
 _FIELDS = holding(
     **openai_checks.FIELDS,
     logit_bias=holding(),
@@ -42,11 +40,11 @@ _FIELDS = holding(
     stop=or_string(array(string(), longest=4)),
     tool_choice=Field(
         (str, dict),
-        values=openai_checks.TOOL_CHOICE.values,
+        values=openai_checks.TOOL_CHOICES,
         members={"type": required(string())},
         variants={"function": holding(function=required(holding(name=required(string()))))},
     ),
-    tools=array(holding(type=required(string()), function=_FUNCTION)),
+    tools=array(holding(type=required(string()), function=openai_checks.FUNCTION)),
     verbosity=openai_checks.VERBOSITY,
     web_search_options=holding(search_context_size=enum("low", "medium", "high")),
 )
@@ -162,9 +160,7 @@ _WORDING = {
         "'none'.",
         "reasoning_effort",
     ),
-    "no_effort": Refusal(
-        "parameter_unsupported", "Unrecognized request argument supplied: reasoning_effort"
-    ),
+    "no_effort": unsupported("Unrecognized request argument supplied: reasoning_effort"),
     "no_web_search": unsupported(
         "Web search options not supported with this model.", "web_search_options"
     ),

@@ -5,15 +5,14 @@ from typing import Any
 from llmstub.core.conversation import ToolCall, ToolKind
 from llmstub.dialects import openai
 from llmstub.dialects.chat.request import ARGUMENTS_KEY
-from llmstub.dialects.readback import DONE, Readback
-from llmstub.dialects.reading import AnswerBuilder, Reading, holds_something
+from llmstub.dialects.readback import DONE, Readback, read_entries, saved_messages
+from llmstub.dialects.reading import AnswerBuilder, Reading
 from llmstub.dialects.shapes import Json, objects, text_or_empty
 
 _FINISH_REASONS = {word: word for word in ("stop", "tool_calls", "length", "content_filter")}
 _TEXT_KEYS = ("content", "refusal", "reasoning_content", "reasoning")
 _SIGNATURE_KEYS = ("extra_content", "thought_signature")
 _MESSAGE_KEYS = (*_TEXT_KEYS, *_SIGNATURE_KEYS, "role", "name", "id", "tool_calls", "function_call")
-_NOT_HELD = ("citations", "search_results", "moderation")
 
 
 class ChatReadback(Readback):
@@ -24,11 +23,8 @@ class ChatReadback(Readback):
         builder.end_with(choice.get("finish_reason"), _FINISH_REASONS)
         builder.usage = openai.read_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
         builder.leave_out_choices(len(body["choices"]))
-        if holds_something(choice.get("logprobs")):
-            builder.leave_out("the field 'logprobs' of the choice")
-        for key in _NOT_HELD:
-            if holds_something(body.get(key)):
-                builder.leave_out(f"the field {key!r} of the answer")
+        builder.leave_out_named(choice, "the choice", "logprobs")
+        builder.leave_out_named(body, "the answer", "citations", "search_results", "moderation")
         return builder.build()
 
     def assemble(self, events: list[Json]) -> Json:
@@ -52,14 +48,10 @@ class ChatReadback(Readback):
         return any(choice.get("finish_reason") for choice in objects(event.get("choices")))
 
     def saved_history(self, saved: Json | list[Any]) -> Any:
-        messages = saved.get("messages") if isinstance(saved, dict) else saved
-        return messages if any(map(self.is_entry, objects(messages))) else None
+        return saved_messages(saved, self.is_entry)
 
     def read_turn(self, entries: list[Json]) -> Reading:
-        builder = AnswerBuilder()
-        for message in entries:
-            _read_message(message, builder)
-        return builder.build(text_separator="\n", reasoning_separator="\n")
+        return read_entries(entries, _read_message, separator="\n")
 
 
 def _filled(fields: Json) -> Json:

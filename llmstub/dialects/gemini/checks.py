@@ -11,7 +11,7 @@ from llmstub.core.conversation import Refusal
 from llmstub.dialects import fields, rules, signatures
 from llmstub.dialects.fields import Field, array, holding, integer, number, or_string
 from llmstub.dialects.gemini.request import get, listed, snake
-from llmstub.dialects.rules import Checked, Mistake, OfSetup
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
 from llmstub.dialects.shapes import Json, object_or_empty, text_or_empty
 from llmstub.dialects.subschemas import Path, subschemas
 
@@ -51,7 +51,7 @@ _MISCOUNTED = Refusal(
     "Please ensure that the number of function response parts is equal to the number of function "
     "call parts of the function call turn.",
 )
-_WRONG_VALUE = Refusal("parameter_invalid", "Invalid value at '{path}', {value}")
+_WRONG_VALUE = invalid("Invalid value at '{path}', {value}")
 _WORDING = {
     "call_unanswered": _MISCOUNTED,
     "result_unknown": _MISCOUNTED,
@@ -95,41 +95,29 @@ _WORDING = {
     "signature_damaged": Refusal("reasoning_altered", "Corrupted thought signature."),
     "wrong_type": _WRONG_VALUE,
     "not_listed": _WRONG_VALUE,
-    "too_small": Refusal("parameter_invalid", _REQUEST + "{path}: {key} must be positive."),
-    "out_of_range": Refusal(
-        "parameter_invalid",
-        _REQUEST + "{path}: {key} must be in the range [{least:.1f}, {most:.1f}].",
+    "too_small": invalid(_REQUEST + "{path}: {key} must be positive."),
+    "out_of_range": invalid(
+        _REQUEST + "{path}: {key} must be in the range [{least:.1f}, {most:.1f}]."
     ),
-    "too_long": Refusal(
-        "parameter_invalid", _REQUEST + "{path}: the number of {key} must not exceed {most}"
+    "too_long": invalid(_REQUEST + "{path}: the number of {key} must not exceed {most}"),
+    "budget_with_level": conflict(
+        "You can only set only one of thinking budget and thinking level."
     ),
-    "budget_with_level": Refusal(
-        "parameters_conflict", "You can only set only one of thinking budget and thinking level."
-    ),
-    "cache_with_settings": Refusal(
-        "parameters_conflict",
+    "cache_with_settings": conflict(
         "CachedContent can not be used with GenerateContent request setting system_instruction, "
-        "tools or tool_config.",
+        "tools or tool_config."
     ),
-    "json_with_functions": Refusal(
-        "parameter_unsupported",
-        "Function calling with a response mime type: 'application/json' is unsupported",
+    "json_with_functions": unsupported(
+        "Function calling with a response mime type: 'application/json' is unsupported"
     ),
-    "no_thinking_level": Refusal(
-        "parameter_unsupported", "Thinking level is not supported for this model."
-    ),
-    "no_minimal_thinking": Refusal(
-        "parameter_unsupported",
+    "no_thinking_level": unsupported("Thinking level is not supported for this model."),
+    "no_minimal_thinking": unsupported(
         "Thinking level MINIMAL is not supported for this model. Please retry with other thinking "
-        "level.",
+        "level."
     ),
-    "always_thinks": Refusal(
-        "parameter_unsupported", "Budget 0 is invalid. This model only works in thinking mode."
-    ),
-    "budget_out_of_range": Refusal(
-        "parameter_unsupported",
-        "The thinking budget {budget} is invalid. Please choose a value between {least} and "
-        "{most}.",
+    "always_thinks": unsupported("Budget 0 is invalid. This model only works in thinking mode."),
+    "budget_out_of_range": unsupported(
+        "The thinking budget {budget} is invalid. Please choose a value between {least} and {most}."
     ),
     "function_name": Refusal(
         "tool_name_invalid",

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from llmstub.core.answer import Answer, Failure
 from llmstub.core.conversation import Conversation
 from llmstub.dialects import base
-from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Json, Route, counting_tokens
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.framing import Event, Framing, JsonArray, ServerSentEvents
 from llmstub.dialects.gemini.answer import Chunks
@@ -65,7 +65,7 @@ class Gemini(Dialect):
         return [
             Route(":generateContent", self, parse, read_history=read_history),
             Route(":streamGenerateContent", self, parse, read_history=read_history),
-            Route(":countTokens", self, parse, _count_tokens),
+            Route(":countTokens", self, parse, counting_tokens("totalTokens")),
             Route(":embedContent", self, parse_embeddings, _embed_one),
             Route(":batchEmbedContents", self, parse_embeddings, _embed_all),
         ]
@@ -116,10 +116,6 @@ class Gemini(Dialect):
 
     def retry_headers(self, seconds: float) -> dict[str, str]:
         return {}  # It is in the body.
-
-
-def _count_tokens(conversation: Conversation) -> Json:
-    return {"totalTokens": conversation.estimate_tokens()}
 
 
 def _embed_all(conversation: Conversation) -> Json:

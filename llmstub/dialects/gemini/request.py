@@ -18,7 +18,7 @@ from llmstub.core.conversation import (
 )
 from llmstub.core.errors import BadRequest
 from llmstub.core.kinds import EMBEDDING_INPUT
-from llmstub.dialects.base import MODEL, Json, Target
+from llmstub.dialects.base import Json, Target
 from llmstub.dialects.open_calls import OpenCalls
 from llmstub.dialects.shapes import (
     At,
@@ -53,10 +53,6 @@ def listed(value: Any, *path: At) -> list[Json]:
     return [value] if type(value) is dict else [item for _, item in each_object(value, *path)]
 
 
-def _model(target: Target) -> str:
-    return target.path.rpartition(":")[0].rpartition("/")[2] or MODEL
-
-
 def _text(content: Any, *path: At) -> str:
     parts = listed(optional_object(content, *path).get("parts"), *path, "parts")
     return "\n".join(text_or_empty(part.get("text")) for part in parts)
@@ -65,7 +61,7 @@ def _text(content: Any, *path: At) -> str:
 def parse(target: Target, body: Json) -> Conversation:
     if target.path.endswith(":countTokens"):
         body = optional(get(body, "generateContentRequest"), body, "generateContentRequest")
-    conversation = Conversation(_model(target), stream=":stream" in target.path)
+    conversation = Conversation(target.google_model, stream=":stream" in target.path)
     conversation.options = "alt=sse" in target.query.split("&")
     config = optional_object(get(body, "generationConfig"), "generationConfig")
     conversation.choices = between(
@@ -182,4 +178,4 @@ def parse_embeddings(target: Target, body: Json) -> Conversation:
     sizes = [between(get(item, key), 3072, limits.EMBEDDING_DIMENSIONS, key) for item in requests]
     texts = [_text(need(item.get("content"), dict, "content"), "content") for item in requests]
     inputs = [Message(EMBEDDING_INPUT, text) for text in texts]
-    return Conversation(_model(target), inputs, options=sizes)
+    return Conversation(target.google_model, inputs, options=sizes)

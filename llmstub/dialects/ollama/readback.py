@@ -6,7 +6,7 @@ from llmstub.core import jsontext
 from llmstub.core.answer import Usage
 from llmstub.core.conversation import ToolCall
 from llmstub.dialects.framing import Framing, JsonLines
-from llmstub.dialects.readback import Readback
+from llmstub.dialects.readback import Readback, read_entries, saved_messages
 from llmstub.dialects.reading import AnswerBuilder, Reading
 from llmstub.dialects.shapes import Json, object_or_empty, objects
 
@@ -46,14 +46,10 @@ class OllamaReadback(Readback):
         return {"message": data["error"]} if type(data.get("error")) is str else None
 
     def saved_history(self, saved: Json | list[Any]) -> Any:
-        messages = saved.get("messages") if isinstance(saved, dict) else saved
-        return messages if any(map(_is_own, objects(messages))) else None
+        return saved_messages(saved, _is_own)
 
     def read_turn(self, entries: list[Json]) -> Reading:
-        builder = AnswerBuilder()
-        for message in entries:
-            _read_message(message, builder)
-        return builder.build(text_separator="\n", reasoning_separator="\n")
+        return read_entries(entries, _read_message, separator="\n")
 
 
 def _is_own(message: Json) -> bool:

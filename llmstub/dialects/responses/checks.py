@@ -21,9 +21,8 @@ from llmstub.dialects.fields import (
     required,
     string,
 )
-from llmstub.dialects.openai_checks import unsupported
 from llmstub.dialects.responses import ids, tools
-from llmstub.dialects.rules import Checked, Mistake, OfSetup
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, unsupported
 from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
 
 _SUMMARY = enum("auto", "concise", "detailed")
@@ -55,12 +54,10 @@ _FIELDS = holding(
     ),
     tool_choice=Field(
         (str, dict),
-        values=openai_checks.TOOL_CHOICE.values,
+        values=openai_checks.TOOL_CHOICES,
         variants={"function": holding(name=required(string()))},
     ),
-    tools=array(
-        by_type(function=holding(description=string(), parameters=holding(), strict=BOOLEAN))
-    ),
+    tools=array(by_type(function=openai_checks.FUNCTION)),
     truncation=enum("auto", "disabled"),
 )
 _ID_PREFIXES = {"function_call": "fc", "message": "msg", "reasoning": "rs"}
@@ -127,8 +124,7 @@ _WORDING = {
         None,
         "missing_required_parameter",
     ),
-    "two_histories": Refusal(
-        "parameters_conflict",
+    "two_histories": conflict(
         "Mutually exclusive parameters: ''. Ensure you are only providing one of: 'pre..._id' or "
         "'conversation'.",
         None,
@@ -199,7 +195,7 @@ def _items(request: Checked) -> Iterator[Mistake]:
     items = objects(request.body.get("input"))
     known = set(request.conversation.ids)
     for at, item in enumerate(items):
-        kind = item.get("type") or ("message" if "role" in item else "item_reference")
+        kind = tools.type_of(item)
         item_id = item.get("id")
         if item_id:
             yield from _item_id(item_id, kind, at)

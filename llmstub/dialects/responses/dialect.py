@@ -6,7 +6,7 @@ from typing import cast
 from llmstub.core.answer import CREATED, STAMP_LENGTH, Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation
 from llmstub.dialects import openai, signatures
-from llmstub.dialects.base import Json, Route
+from llmstub.dialects.base import Json, Route, counting_tokens
 from llmstub.dialects.framing import Event, Framing, WebSocketFrames
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.responses.checks import RULES
@@ -31,9 +31,10 @@ class Responses(openai.OpenAI):
     }
 
     def routes(self) -> list[Route]:
+        count_tokens = counting_tokens("input_tokens", object="response.input_tokens")
         return [
             Route("/responses", self, parse, open_socket=ResponsesSession),
-            Route("/responses/input_tokens", self, parse_for_errand, _count_tokens),
+            Route("/responses/input_tokens", self, parse_for_errand, count_tokens),
             Route("/responses/compact", self, parse_compaction),
         ]
 
@@ -106,10 +107,6 @@ class Responses(openai.OpenAI):
             response = cast(Json, first.data)["response"] | failed
             events.append(_event("response.failed", sent + 1, {"response": response}))
         return events
-
-
-def _count_tokens(conversation: Conversation) -> Json:
-    return {"object": "response.input_tokens", "input_tokens": conversation.estimate_tokens()}
 
 
 def _event(kind: str, number: int, fields: Json) -> Event:

@@ -7,14 +7,13 @@ Each ends in a checksum that no secret goes into, so any llmstub, also one start
 knows an id that llmstub issued from one that it did not.
 
 No id may be over 64 characters, so a call id that a script gives goes in as a digest, and is known
-again among the ids of the request's results. Logs of format 1 also have it spelt out in hex.
+again among the ids of the request's results.
 """
 
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from llmstub.core import jsontext
 from llmstub.core.answer import STAMP_LENGTH, Answer, generated_id
 
 # Encrypted content starts so.
@@ -62,8 +61,7 @@ def read_response_id(response_id: str, answered: Sequence[str]) -> Previous | No
     if tail.startswith(_SCRIPTED):
         calls = list(answered) if tail[1:] == _digest(answered) else [_UNKNOWN, *answered]
     else:
-        scripted = jsontext.loads(bytes.fromhex(tail)) if tail else [""] * int(call_count, 16)
-        calls = [given or generated_id("call_", stamp, at) for at, given in enumerate(scripted)]
+        calls = [generated_id("call_", stamp, at) for at in range(int(call_count, 16))]
     return Previous(int(turns, 16), calls, stored == "1", int(tokens or "0", 16))
 
 
@@ -109,7 +107,7 @@ def call_id_in(item_id: str, answered: dict[str, str]) -> str | None:
     scripted = payload[STAMP_LENGTH + 4 :].removesuffix(_AFTER_REASONING)
     if scripted.startswith(_SCRIPTED):
         return answered.get(scripted[1:], _UNKNOWN)
-    return bytes.fromhex(scripted).decode(errors="surrogatepass") or f"call_{generated}"
+    return f"call_{generated}"
 
 
 def compacted(stamp: str, turns: int) -> str:

@@ -102,18 +102,13 @@ def _type_with(part_type: str) -> str:
     return "message" if part_type in ("output_text", "refusal") else "reasoning"
 
 
-def _type_of(item: Json) -> str:
-    usual = "message" if "role" in item else "item_reference"
-    return text_or_empty(item.get("type")) or usual
-
-
 def _is_from_model(item: Json) -> bool:
     """Whether it is an item, other than a message, that only an answer holds."""
-    return _type_of(item) in _MODEL_TYPES or _type_of(item).endswith("_call")
+    return tools.type_of(item) in _MODEL_TYPES or tools.type_of(item).endswith("_call")
 
 
 def _author(item: Json) -> Author:
-    kind = _type_of(item)
+    kind = tools.type_of(item)
     if kind == "message":
         return author_by_role(item.get("role"))
     is_stored_answer = text_or_empty(item.get("id")).startswith(("msg_", "rs_", "fc_"))
@@ -130,13 +125,13 @@ def _are_run_by_provider(items: list[Json]) -> Iterator[bool]:
         call_id = text_or_empty(item.get("call_id"))
         if is_hosted and call_id:
             hosted_calls.add(call_id)
-        yield is_hosted or (_type_of(item).endswith("_output") and call_id in hosted_calls)
+        yield is_hosted or (tools.type_of(item).endswith("_output") and call_id in hosted_calls)
 
 
 def _read_items(items: list[Json]) -> AnswerBuilder:
     builder = AnswerBuilder()
     for at, item in enumerate(items):
-        kind = _type_of(item)
+        kind = tools.type_of(item)
         if kind == "message":
             _read_message(item.get("content") or [], builder)
         elif kind == "reasoning":

@@ -2,24 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from llmstub.core.conversation import (
-    Conversation,
-    Message,
-    Refusal,
-    ToolCall,
-)
+from llmstub.core.conversation import Conversation, Message, Refusal, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import openai
 from llmstub.dialects.base import SOCKET_METHOD, Json, Target
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.responses.items import ItemReader, answered_calls
-from llmstub.dialects.shapes import (
-    object_or_empty,
-    optional,
-    optional_list,
-    text_or_empty,
-    wrong,
-)
+from llmstub.dialects.shapes import object_or_empty, optional, optional_list, text_or_empty, wrong
 
 # The settings that a response repeats, with what it says when the request does not.
 _ECHOED: dict[str, tuple[tuple[type, ...], Any]] = {

@@ -85,6 +85,11 @@ def _is_in_container(item: Json) -> bool:
     return object_or_empty(item.get("environment")).get("type") not in (None, "local")
 
 
+def type_of(item: Json) -> str:
+    usual = "message" if "role" in item else "item_reference"
+    return text_or_empty(item.get("type")) or usual
+
+
 def is_run_by_provider(item: Json) -> bool:
     """Whether a call or result is that of a tool which the provider ran within one answer."""
     is_search = text_or_empty(item.get("type")).startswith("tool_search")
