@@ -1,7 +1,7 @@
 """HTTP/2 without TLS, for a client that begins with it, as AWS's SDK for JavaScript does.
 
 This module makes an ASGI call of each stream. uvicorn has HTTP/2 only from 0.58, far above the
-oldest version that llmstub accepts, and only through a young library of its own choice, zttp.
+oldest version that llmstub accepts, and only through zttp, which is at version 0.0.
 """
 
 import asyncio
