@@ -6,16 +6,14 @@ from typing import Any
 
 from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
-from llmstub.dialects.anthropic.dialect import Anthropic
-from llmstub.dialects.anthropic.vertex import ClaudeOnVertex
+from llmstub.dialects.anthropic import Anthropic, ClaudeOnVertex
 from llmstub.dialects.base import Dialect, Route, Target
-from llmstub.dialects.bedrock.claude import ClaudeOnBedrock
-from llmstub.dialects.bedrock.dialect import Converse
-from llmstub.dialects.chat.dialect import Chat
-from llmstub.dialects.completions.dialect import Completions
-from llmstub.dialects.gemini.dialect import Gemini
-from llmstub.dialects.ollama.dialect import Ollama
-from llmstub.dialects.responses.dialect import Responses
+from llmstub.dialects.bedrock import ClaudeOnBedrock, Converse
+from llmstub.dialects.chat import Chat
+from llmstub.dialects.completions import Completions
+from llmstub.dialects.gemini import Gemini
+from llmstub.dialects.ollama import Ollama
+from llmstub.dialects.responses import Responses
 
 # Chat is last, as it is what a caller is taken to speak when nothing says otherwise.
 DIALECTS: tuple[Dialect, ...] = (

@@ -7,9 +7,17 @@ from llmstub.core.conversation import Refusal
 from llmstub.dialects import fields
 from llmstub.dialects.fields import BOOLEAN, Field, enum, holding, integer, number, string
 from llmstub.dialects.models import Model
-from llmstub.dialects.rules import Checked, Mistake, invalid, tool_name, unsupported
+from llmstub.dialects.rules import (
+    Checked,
+    Mistake,
+    Path,
+    invalid,
+    subschemas,
+    tool_name,
+    types_of,
+    unsupported,
+)
 from llmstub.dialects.shapes import MISSING, WRONG_TYPE, Json
-from llmstub.dialects.subschemas import Path, subschemas, types_of
 
 NOT_PLAIN = (
     "string does not match pattern. Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'."

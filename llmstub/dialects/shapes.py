@@ -1,11 +1,12 @@
 """Reading a request that may be of any shape. A wrong one is a BadRequest that names the place."""
 
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, TypeVar
 
 from llmstub.core import fastjson, jsontext
-from llmstub.core.conversation import Attachment, Message
+from llmstub.core.conversation import Attachment, Message, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import quote
 
@@ -150,3 +151,36 @@ def texts_in(value: Any) -> list[str]:
     """The texts that are not empty in what should be a text or a list of them."""
     items = value if type(value) is list else [value]
     return [item for item in items if type(item) is str and item]
+
+
+class OpenCalls:
+    """The calls of one turn that await a result, for the APIs in which a call need not have an id.
+
+    Taking one takes as long in any order.
+    """
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[int, ToolCall] = OrderedDict()
+        self._by_id: dict[str, deque[int]] = defaultdict(deque)
+        self._by_name: dict[str, deque[int]] = defaultdict(deque)
+        self._added = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def add(self, call: ToolCall) -> None:
+        self._open[self._added] = call
+        self._by_id[call.id].append(self._added)
+        self._by_name[call.name].append(self._added)
+        self._added += 1
+
+    def clear(self) -> None:
+        self._open.clear()
+
+    def take(self, call_id: str, name: str) -> ToolCall | None:
+        """A result takes the call that it names, or else the next one."""
+        for numbers in (self._by_id[call_id], self._by_name[name]):
+            while numbers:
+                if call := self._open.pop(numbers.popleft(), None):
+                    return call
+        return self._open.popitem(last=False)[1] if self._open else None

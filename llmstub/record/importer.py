@@ -21,8 +21,7 @@ from llmstub.core.errors import BadRequest, ScriptError
 from llmstub.core.text import count, quote
 from llmstub.dialects import DIALECTS, route_for
 from llmstub.dialects.base import Route, Target
-from llmstub.dialects.readback import Readback
-from llmstub.dialects.reading import AnswerBuilder, Reading
+from llmstub.dialects.readback import AnswerBuilder, Readback, Reading
 from llmstub.dialects.shapes import Json, object_or_empty, objects
 from llmstub.log.entry import LogEntry
 from llmstub.record.steps import UNREADABLE, Recorded, no_step_for, step_of

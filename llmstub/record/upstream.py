@@ -11,8 +11,7 @@ from llmstub.core.conversation import Conversation
 from llmstub.core.text import quote
 from llmstub.dialects.base import Dialect, Json
 from llmstub.dialects.framing import Framing
-from llmstub.dialects.readback import DONE
-from llmstub.dialects.reading import NO_STOP_REASON
+from llmstub.dialects.readback import DONE, NO_STOP_REASON
 from llmstub.engine.plan import BAD_GATEWAY
 from llmstub.record.steps import UNREADABLE, Recorded, Step, step_of
 from llmstub.script.model import logged_step

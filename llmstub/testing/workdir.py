@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from llmstub.core import limits
 from llmstub.core.errors import Unavailable, UsageError, reason
-from llmstub.dialects.homes import AGENT_FOLDERS
+from llmstub.dialects.environment import AGENT_FOLDERS
 from llmstub.log import git
 
 WORKDIR = "LLMSTUB_WORKDIR"

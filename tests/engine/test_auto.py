@@ -8,8 +8,8 @@ import pytest
 from helpers import chat, codes, send
 
 from llmstub import reply, tool
+from llmstub.engine.auto import least_value
 from llmstub.engine.jsonschemas import UnusableSchema, violation
-from llmstub.engine.least import least_value
 
 REFUND = {
     "type": "object",

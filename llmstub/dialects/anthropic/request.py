@@ -16,8 +16,9 @@ from llmstub.core.conversation import (
     extend,
 )
 from llmstub.core.errors import BadRequest
-from llmstub.dialects.base import MODEL, Json, Target
+from llmstub.dialects.base import MODEL, Target
 from llmstub.dialects.shapes import (
+    Json,
     attachment,
     content,
     each_object,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from llmstub.core.conversation import Refusal
 from llmstub.dialects import fields, rules
-from llmstub.dialects.anthropic import history_checks
+from llmstub.dialects.anthropic.checks import HISTORY_WORDING, check_signature
 from llmstub.dialects.bedrock.request import reasoning_in
 from llmstub.dialects.fields import Field, array, enum, holding, integer, number, required
 from llmstub.dialects.rules import Checked, Mistake
@@ -108,7 +108,7 @@ _WORDING = {
     ),
     **{
         name: refusal._replace(message=_FROM_THE_MODEL + refusal.message)
-        for name, refusal in history_checks.WORDING.items()
+        for name, refusal in HISTORY_WORDING.items()
         if name.startswith("signature_") or name in ("thinking_edited", "prefill")
     },
 }
@@ -163,7 +163,7 @@ def _for_claude(block: Json, request: Checked) -> Iterator[Mistake]:
     if request.model.family != "claude":
         return
     if reasoning := reasoning_in(block):
-        yield from history_checks.check_signature(reasoning | {"thinking": reasoning.get("text")})
+        yield from check_signature(reasoning | {"thinking": reasoning.get("text")})
     for part in (block, *objects(object_or_empty(block.get("toolResult")).get("content"))):
         if "video" in part:
             yield "no_video", {}

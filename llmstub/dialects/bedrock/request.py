@@ -13,10 +13,10 @@ from llmstub.core.conversation import (
     add_text,
     extend,
 )
-from llmstub.dialects.base import Json, Target
-from llmstub.dialects.bedrock.service import model_in
+from llmstub.dialects.base import MODEL, Target
 from llmstub.dialects.shapes import (
     At,
+    Json,
     attachment,
     each_object,
     integer_or_none,
@@ -28,6 +28,16 @@ from llmstub.dialects.shapes import (
     text_or_empty,
     texts_in,
 )
+
+
+def model_in(target: Target) -> str:
+    """An ARN has slashes of its own."""
+    return target.path.rstrip("/").partition("/model/")[2].rpartition("/")[0] or MODEL
+
+
+def may_be_claude(model: str) -> bool:
+    """A model's id has its maker before a dot. An ARN with no dot could be of any maker."""
+    return "anthropic" in model or "claude" in model or "." not in model
 
 
 def parse(target: Target, body: Json) -> Conversation:

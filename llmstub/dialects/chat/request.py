@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from llmstub.core import limits
 from llmstub.core.conversation import Conversation, Message, Tool, ToolCall
 from llmstub.dialects import openai
-from llmstub.dialects.base import Json, Target
+from llmstub.dialects.base import Target
 from llmstub.dialects.shapes import (
+    Json,
     between,
     need,
     object_or_empty,

@@ -11,9 +11,17 @@ from llmstub.core.conversation import Refusal
 from llmstub.dialects import fields, rules, signatures
 from llmstub.dialects.fields import Field, array, holding, integer, number, or_string
 from llmstub.dialects.gemini.request import get, listed, snake
-from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
+from llmstub.dialects.rules import (
+    Checked,
+    Mistake,
+    OfSetup,
+    Path,
+    conflict,
+    invalid,
+    subschemas,
+    unsupported,
+)
 from llmstub.dialects.shapes import Json, object_or_empty, text_or_empty
-from llmstub.dialects.subschemas import Path, subschemas
 
 # The API reads a number from a text too, and one value where it wants a list.
 _FIELDS = holding(

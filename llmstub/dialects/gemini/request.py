@@ -18,10 +18,11 @@ from llmstub.core.conversation import (
 )
 from llmstub.core.errors import BadRequest
 from llmstub.core.kinds import EMBEDDING_INPUT
-from llmstub.dialects.base import Json, Target
-from llmstub.dialects.open_calls import OpenCalls
+from llmstub.dialects.base import Target
 from llmstub.dialects.shapes import (
     At,
+    Json,
+    OpenCalls,
     attachment,
     between,
     each_object,

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from llmstub.core import fastjson, jsontext, limits
-from llmstub.dialects.base import Json, SocketCall, SocketSession
-from llmstub.dialects.shapes import objects, text_or_empty
+from llmstub.dialects.base import SocketCall, SocketSession
+from llmstub.dialects.shapes import Json, objects, text_or_empty
 
 _RESPONSES_KEPT = 256
 # A client that sends its whole history each time would otherwise have 256 copies of it kept.

@@ -6,9 +6,10 @@ from typing import Any
 from llmstub.core import fastjson
 from llmstub.core.conversation import Tool, ToolCall, ToolKind
 from llmstub.dialects import openai
-from llmstub.dialects.base import Json, object_arguments
+from llmstub.dialects.base import object_arguments
 from llmstub.dialects.shapes import (
     At,
+    Json,
     content,
     each_object,
     need,

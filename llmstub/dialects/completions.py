@@ -1,4 +1,4 @@
-"""The legacy Completions: a prompt in, a text out."""
+"""OpenAI's legacy Completions: a prompt in, a text out."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,12 +7,56 @@ from llmstub.core import limits
 from llmstub.core.answer import CREATED, Answer, generated_id
 from llmstub.core.conversation import Conversation, Demands, Message
 from llmstub.dialects import openai, openai_checks
-from llmstub.dialects.base import Json, Route, Target
-from llmstub.dialects.completions.readback import CompletionsReadback
+from llmstub.dialects.base import Route, Target
 from llmstub.dialects.fields import array, holding, integer, or_string, string
 from llmstub.dialects.framing import Event
+from llmstub.dialects.readback import DONE, AnswerBuilder, Readback, Reading
 from llmstub.dialects.rules import Checked, Mistake, Rules
-from llmstub.dialects.shapes import between, integer_or_none, object_or_empty, optional, texts_in
+from llmstub.dialects.shapes import (
+    Json,
+    between,
+    integer_or_none,
+    object_or_empty,
+    optional,
+    texts_in,
+)
+
+# Reading answers back, for `record` and `import`
+
+_FINISH_REASONS = {reason: reason for reason in ("stop", "length", "content_filter")}
+
+
+class CompletionsReadback(Readback):
+    def read_answer(self, body: Json) -> Reading:
+        builder, choice = AnswerBuilder(), body["choices"][0]
+        builder.add_text(choice["text"])
+        builder.end_with(choice.get("finish_reason"), _FINISH_REASONS)
+        builder.leave_out_choices(len(body["choices"]))
+        builder.leave_out_fields(choice, "the choice", ("text", "index", "finish_reason"))
+        builder.usage = openai.read_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
+        return builder.build()
+
+    def assemble(self, events: list[Json]) -> Json:
+        choices: dict[int, Json] = {0: {"text": ""}}
+        usage = None
+        for event in events:
+            usage = event.get("usage") or usage
+            for piece in event["choices"]:
+                choice = choices.setdefault(piece.get("index", 0), {"text": ""})
+                choice |= piece | {"text": choice["text"] + piece["text"]}
+        return {"choices": list(choices.values()), "usage": usage}
+
+    def ends_stream(self, data: Json | bytes) -> bool:
+        return data == DONE
+
+    def saved_history(self, saved: Json | list[Any]) -> Any:
+        """A prompt has no turns."""
+
+    def read_turn(self, entries: list[Json]) -> Reading:
+        raise ValueError("a prompt has no turns")
+
+
+# Requests and answers
 
 _FIELDS = holding(
     **openai_checks.FIELDS,
