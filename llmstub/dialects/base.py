@@ -170,8 +170,10 @@ class Dialect(ABC):
     @abstractmethod
     def envelope(self, row: ErrorRow, failure: Failure) -> Json: ...
 
-    @abstractmethod
-    def error_type(self, status: int) -> str: ...
+    def error_type(self, status: int) -> str:
+        """That of the first row with this status, or else of a 500 or a 400."""
+        types = {row.status: row.type for row in reversed(list(self.errors.values()))}
+        return types.get(status, types[500 if status >= 500 else 400])
 
     def error(self, failure: Failure) -> tuple[int, Json]:
         row = self.errors.get(failure.kind or "")

@@ -33,13 +33,13 @@ class Framing(ABC):
     @abstractmethod
     def frame(self, event: Event, is_first: bool) -> bytes: ...
 
-    @abstractmethod
     def split(self, received: bytes) -> tuple[list[bytes], bytes]:
         """The data of each event that is known to be whole, and the bytes that are left."""
+        return [], received
 
-    @abstractmethod
     def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
         """The data of the events in what ``split`` left, once no more bytes will come."""
+        return []
 
 
 class ServerSentEvents(Framing):
@@ -74,9 +74,6 @@ class JsonArray(Framing):
     def frame(self, event: Event, is_first: bool) -> bytes:
         return (b"[" if is_first else b",\r\n") + event.encoded()
 
-    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
-        return [], received
-
     def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
         # The array may be whole, or cut between two of its items.
         items = jsontext.loads_or(rest) or jsontext.loads_or(rest.rstrip(b", \r\n") + b"]") or []
@@ -107,9 +104,3 @@ class WebSocketFrames(Framing):
 
     def frame(self, event: Event, is_first: bool) -> bytes:
         return event.encoded()
-
-    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
-        return [received], b""
-
-    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
-        return []

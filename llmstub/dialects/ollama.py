@@ -267,9 +267,6 @@ class Ollama(Dialect):
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
         return {"error": row.message}
 
-    def error_type(self, status: int) -> str:
-        return ""
-
 
 def _line(conversation: Conversation, message: Json) -> Json:
     return {

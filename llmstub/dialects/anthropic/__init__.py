@@ -222,10 +222,6 @@ class Anthropic(Dialect):
         error = {"type": row.type, "message": row.message}
         return {"type": "error", "error": error, "request_id": failure.request_id}
 
-    def error_type(self, status: int) -> str:
-        rows = (row.type for row in _ERRORS.values() if row.status == status)
-        return next(rows, "api_error" if status >= 500 else _INVALID)
-
     def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         return [Event(self.error(failure)[1], "error")]
 

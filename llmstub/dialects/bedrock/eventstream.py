@@ -50,9 +50,6 @@ class EventStream(Framing):
             start += length
         return found, received[start:]
 
-    def split_rest(self, rest: bytes, ended_cleanly: bool) -> list[bytes]:
-        return []
-
     def _data(self, headers: dict[str, str], payload: bytes) -> bytes:
         value = jsontext.loads_or(payload)
         if type(value) is not dict:
