@@ -33,6 +33,11 @@ class Target(NamedTuple):
     held: list[Any] | None = None
     """The history that a WebSocket holds for it."""
 
+    @property
+    def google_model(self) -> str:
+        """The model in a path that ends in ``/MODEL:method``."""
+        return self.path.rpartition(":")[0].rpartition("/")[2] or MODEL
+
 
 class SocketCall(ABC):
     """One call on a WebSocket. It makes frames of the answer that HTTP would carry."""
@@ -69,6 +74,8 @@ class Route(NamedTuple):
     """It is given if a rule's ``reply`` means something on such a route."""
     open_socket: Callable[[], SocketSession] | None = None
     """It is given if the route also takes a WebSocket."""
+    read_history: Callable[[Json, Conversation], None] | None = None
+    """The part of ``parse`` that adds the messages and their ids, if the rest needs none."""
 
     def read(self, target: Target, body: Any) -> Conversation:
         if type(body) is not dict:
@@ -94,6 +101,8 @@ class Dialect(ABC):
     request_id_header = "x-request-id"
     content_keys: Collection[str]
     """The keys of a request that hold messages and tools."""
+    history_keys: Collection[str] = ("messages", "system")
+    """The keys that change from call to call. The others are its setup, which is read once."""
     delivery_keys: Collection[str] = ("stream", "stream_options", "stream_id", "type", "generate")
     """The keys that say how the answer is to come. A retry may change those."""
     own_quirks: Collection[str] = ("whole_tool_calls", "text_after_tools")
@@ -161,8 +170,10 @@ class Dialect(ABC):
     @abstractmethod
     def envelope(self, row: ErrorRow, failure: Failure) -> Json: ...
 
-    @abstractmethod
-    def error_type(self, status: int) -> str: ...
+    def error_type(self, status: int) -> str:
+        """That of the first row with this status, or else of a 500 or a 400."""
+        types = {row.status: row.type for row in reversed(list(self.errors.values()))}
+        return types.get(status, types[500 if status >= 500 else 400])
 
     def error(self, failure: Failure) -> tuple[int, Json]:
         row = self.errors.get(failure.kind or "")
@@ -185,6 +196,11 @@ class Dialect(ABC):
 
     def retry_headers(self, seconds: float) -> dict[str, str]:
         return {"retry-after": str(math.ceil(seconds)), "retry-after-ms": f"{seconds * 1000:.12g}"}
+
+
+def counting_tokens(key: str, **more: str) -> Callable[[Conversation], Json]:
+    """What a route that counts tokens responds with."""
+    return lambda conversation: {**more, key: conversation.estimate_tokens()}
 
 
 def object_arguments(call: ToolCall) -> Json:

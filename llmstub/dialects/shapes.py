@@ -1,11 +1,12 @@
 """Reading a request that may be of any shape. A wrong one is a BadRequest that names the place."""
 
-from collections.abc import Collection, Sequence
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, TypeVar
 
 from llmstub.core import fastjson, jsontext
-from llmstub.core.conversation import Attachment, Message
+from llmstub.core.conversation import Attachment, Message, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import quote
 
@@ -13,17 +14,18 @@ T = TypeVar("T")
 At = str | int
 Json = dict[str, Any]
 
+MISSING = "Missing required parameter: '{path}'."
+WRONG_TYPE = "Invalid type for '{path}': expected {wanted}, but got {got} instead."
+
 
 def dotted(path: Sequence[At]) -> str:
     return "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path).lstrip(".")
 
 
 def wrong(value: Any, wanted: str, *path: At) -> BadRequest:
+    words = MISSING if value is None else WRONG_TYPE
     at = dotted(path)
-    if value is None:
-        return BadRequest(f"Missing required parameter: '{at}'.", at)
-    got = jsontext.kind_of(value)
-    return BadRequest(f"Invalid type for '{at}': expected {wanted}, but got {got} instead.", at)
+    return BadRequest(words.format(path=at, wanted=wanted, got=jsontext.kind_of(value)), at)
 
 
 def need(value: Any, kind: type[T], *path: At) -> T:
@@ -39,6 +41,20 @@ def optional(value: Any, default: T, *path: At) -> T:
     if value is None:
         return default
     raise wrong(value, jsontext.KINDS[type(default)], *path)
+
+
+def optional_list(value: Any, *path: At) -> list[Any]:
+    return optional(value, [], *path)
+
+
+def optional_object(value: Any, *path: At) -> Json:
+    return optional(value, {}, *path)
+
+
+def each_object(value: Any, *path: At) -> Iterator[tuple[int, Json]]:
+    """The items of a list of objects, each with its index. Null has none."""
+    for index, item in enumerate(optional_list(value, *path)):
+        yield index, need(item, dict, *path, index)
 
 
 def between(value: Any, default: int, most: int, *path: At) -> int:
@@ -98,8 +114,8 @@ def content_parts(value: Any, *path: At) -> tuple[list[str], Sequence[str]]:
     if type(value) is not list:
         raise wrong(value, "a string or an array of objects", *path)
     texts, others = [], []
-    for index, part in enumerate(value):
-        kind = need(need(part, dict, *path, index).get("type"), str, *path, index, "type")
+    for index, part in each_object(value, *path):
+        kind = need(part.get("type"), str, *path, index, "type")
         if key := _TEXT_KEYS.get(kind):
             texts.append(need(part.get(key), str, *path, index, key))
         else:
@@ -135,3 +151,36 @@ def texts_in(value: Any) -> list[str]:
     """The texts that are not empty in what should be a text or a list of them."""
     items = value if type(value) is list else [value]
     return [item for item in items if type(item) is str and item]
+
+
+class OpenCalls:
+    """The calls of one turn that await a result, for the APIs in which a call need not have an id.
+
+    Taking one takes as long in any order.
+    """
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[int, ToolCall] = OrderedDict()
+        self._by_id: dict[str, deque[int]] = defaultdict(deque)
+        self._by_name: dict[str, deque[int]] = defaultdict(deque)
+        self._added = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def add(self, call: ToolCall) -> None:
+        self._open[self._added] = call
+        self._by_id[call.id].append(self._added)
+        self._by_name[call.name].append(self._added)
+        self._added += 1
+
+    def clear(self) -> None:
+        self._open.clear()
+
+    def take(self, call_id: str, name: str) -> ToolCall | None:
+        """A result takes the call that it names, or else the next one."""
+        for numbers in (self._by_id[call_id], self._by_name[name]):
+            while numbers:
+                if call := self._open.pop(numbers.popleft(), None):
+                    return call
+        return self._open.popitem(last=False)[1] if self._open else None

@@ -6,14 +6,15 @@ from typing import Any
 from llmstub.core import fastjson
 from llmstub.core.conversation import Tool, ToolCall, ToolKind
 from llmstub.dialects import openai
-from llmstub.dialects.base import Json, object_arguments
+from llmstub.dialects.base import object_arguments
 from llmstub.dialects.shapes import (
     At,
+    Json,
     content,
+    each_object,
     need,
     object_or_empty,
     objects,
-    optional,
     text_or_empty,
 )
 
@@ -58,8 +59,8 @@ _SCHEMAS: dict[str, Json] = {
 
 def read_tools(items: Any, *path: At) -> Iterator[Tool]:
     """The tools in a list, with those of its namespaces."""
-    for at, item in enumerate(optional(items, list[Any](), *path)):
-        kind = need(need(item, dict, *path, at).get("type"), str, *path, at, "type")
+    for at, item in each_object(items, *path):
+        kind = need(item.get("type"), str, *path, at, "type")
         if kind == "namespace":
             for tool in read_tools(item.get("tools"), *path, at, "tools"):
                 tool.namespace = text_or_empty(item.get("name"))
@@ -83,6 +84,11 @@ def _tool(kind: Any, item: Json, at: int, *path: At) -> Tool:
 
 def _is_in_container(item: Json) -> bool:
     return object_or_empty(item.get("environment")).get("type") not in (None, "local")
+
+
+def type_of(item: Json) -> str:
+    usual = "message" if "role" in item else "item_reference"
+    return text_or_empty(item.get("type")) or usual
 
 
 def is_run_by_provider(item: Json) -> bool:
