@@ -71,6 +71,10 @@ def test_the_run_resumes_where_it_was_killed(cli, script):
     assert cli("sink", "check", "--all-played").json["requests"] == 8
 
 
+def test_another_script_begins_a_new_run(cli):
+    assert chat(cli.serve("--resume", "--step", "reply:Changed."), "Go.").text == "Changed."
+
+
 @pytest.mark.parametrize(
     ("name", "effects"),
     [("swapped", [("deploy", {"build": 1})]), (POINT, [("refund", {"order": 7})] * 2)],

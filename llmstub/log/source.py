@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Protocol
 
 from llmstub.core.errors import NotFound, Unavailable, reason
-from llmstub.core.text import suggest
+from llmstub.core.text import decode, suggest
 from llmstub.log import journal
 from llmstub.log.entry import whole_line
 from llmstub.log.files import Files, logged_names
@@ -71,7 +71,7 @@ class LocalSource:
                 return file
             with file:  # PowerShell saves so.
                 file.seek(0)
-                return io.BytesIO(file.read().decode("utf-16").encode())
+                return io.BytesIO(decode(file.read()).encode())
         except FileNotFoundError:
             known = suggest(self.name, logged_names(self.files.dir))
             raise NotFound(

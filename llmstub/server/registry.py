@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from llmstub.core import clock, limits, names
+from llmstub.core.answer import Answer
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
 from llmstub.core.names import is_loopback
@@ -18,7 +19,7 @@ from llmstub.log.source import LocalSource
 from llmstub.log.state import Counters, ServerInfo, State
 from llmstub.log.writer import Writer
 from llmstub.script import library, loader
-from llmstub.script.model import Answer, Script, logged_step
+from llmstub.script.model import Script, logged_step
 from llmstub.server.responder import Responder
 from llmstub.server.settings import FLAG_OPTIONS, Settings
 from llmstub.server.stub_state import StubState
