@@ -15,7 +15,9 @@ from llmstub.core.errors import Failed, UsageError
 from llmstub.core.text import shorten
 from llmstub.engine.echoes import canonical, likeness
 from llmstub.log.entry import LogEntry
-from llmstub.log.state import Event
+from llmstub.log.reader import Gap, Log
+from llmstub.log.source import Source
+from llmstub.log.state import Event, Since
 from llmstub.script.model import logged_step
 from llmstub.trace.diff import Diff, by_name, compare, parameters_of
 from llmstub.trace.parts import Returned
@@ -250,3 +252,23 @@ def diffs(entries: Iterable[LogEntry], chosen: list[Pair]) -> Iterator[Diff]:
         yield compare(kept[a], kept[b])
         uses.subtract((a, b))
         kept = {call: entry for call, entry in kept.items() if uses[call]}
+
+
+class Follower:
+    def __init__(self, source: Source, since: Since = None) -> None:
+        self.name = source.name
+        self.trace = Trace()
+        """It is a new one once the log has started over."""
+        self._log = Log(source, since, on_restart=self._start_over)
+
+    def _start_over(self) -> None:
+        self.trace = Trace()
+
+    def news(self) -> Iterator[Added | Turn | Event]:
+        """What has happened since the last time. ``trace`` holds for it from this call on."""
+        entries, events = self._log.news()
+        return self.trace.read(entries, events)
+
+    def gaps(self) -> list[Gap]:
+        """What the trace lacks, as of the last news."""
+        return self._log.gaps(self._log.since, bodies=True)

@@ -16,8 +16,7 @@ from llmstub.log.entry import LogEntry
 from llmstub.log.source import Source
 from llmstub.log.state import Event, Since
 from llmstub.trace.diff import content_of, difference
-from llmstub.trace.follow import Follower
-from llmstub.trace.trace import Added
+from llmstub.trace.trace import Added, Follower
 from llmstub.trace.turn import Change, MadeCall, Turn
 from llmstub.views import words
 

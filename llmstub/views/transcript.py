@@ -7,8 +7,7 @@ from llmstub.core.text import count, printable, shared_start, shorten
 from llmstub.log.source import Source
 from llmstub.log.state import Since
 from llmstub.trace.diff import Diff, content_of, difference
-from llmstub.trace.follow import Follower
-from llmstub.trace.trace import Added
+from llmstub.trace.trace import Added, Follower
 from llmstub.trace.turn import Change, MadeCall, Turn
 from llmstub.views import words
 
