@@ -118,7 +118,7 @@ def test_the_python_examples_pass(pytester):
         ("matching", match.KEYS),
         ("failures", kinds.ERRORS + kinds.FAULTS + kinds.QUIRKS),
         ("checks", kinds.CODES),
-        ("crashtest", findings.CODES + points.MOMENTS),
+        ("crashtest", (*findings.CODES, *points.MOMENTS)),
         ("commands", COMMANDS),
         ("python", llmstub.__all__),
         ("python", [name for name in vars(llmstub.Stub) if not name.startswith("_")]),
