@@ -26,6 +26,7 @@ LAYERS = [
     "client",
     "launch",
     "record",
+    "backends",
     "testing",
     "crash",
     "cli",

@@ -4,6 +4,7 @@ import re
 import signal
 from functools import partial
 
+from llmstub.backends.backend import parse_backends
 from llmstub.cli import choosing, output, running
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import kinds, values
@@ -21,7 +22,7 @@ from llmstub.testing.workdir import Layout
 # These flags have their defaults in Trial.
 _TRIAL_OPTIONS = (
     *("timeout", "max_calls", "delay", "allow", "jobs", "repeat"),
-    *("restart", "service", "ready", "verify", "signal"),
+    *("restart", "service", "ready", "verify", "signal", "setup", "teardown"),
 )
 _READY_URL = r"http://[^/:@\s]+(:(\d{1,5}|\$\{?\w+\}?))?(/\S*)?"
 
@@ -30,7 +31,7 @@ def _options(parser: Parser) -> None:
     running.common_options(parser)
     parser.description = (
         "Kill and restart a command at every step. It must keep its state in the folder\n"
-        "$LLMSTUB_WORKDIR, which is new for each point."
+        "$LLMSTUB_WORKDIR, or in a --backend under $LLMSTUB_RUN_ID. Both are new for each point."
     )
     positive = partial(values.whole, least=1)
     parser.many("--at", "POINT", "only this point, such as 1:answered or 0:after_effect:1")
@@ -42,6 +43,8 @@ def _options(parser: Parser) -> None:
     parser.value("--ready", "URL", "the service is ready once this answers")
     parser.value("--signal", "KILL|TERM|INT", "how to end it (default: KILL)", _signal)
     parser.value("--verify", "CMD", "a check to run in the work folder afterwards", command_line)
+    parser.value("--setup", "CMD", "run this before each run of the command", command_line)
+    parser.value("--teardown", "CMD", "run this after each, whatever happened", command_line)
     parser.value("--junit", "FILE", "also write the result as JUnit XML")
     parser.value("--report", "FILE", "also write one HTML page with every point and its trace")
     parser.value("--timeout", "SECS", "how long one run may take (default: 60)", values.seconds)
@@ -72,8 +75,8 @@ def _coverage(args: Args) -> Coverage:
 def _check_flags(args: Args) -> None:
     kinds.checked_codes(args.allow or (), "--allow", (*findings.CODES, *kinds.CODES))
     example = f"As in: --ready 'http://127.0.0.1:${SERVICE_PORT}/health'"
-    if bool(args.service) != bool(args.ready):
-        raise UsageError("--service and --ready go together.", example)
+    if args.ready and not args.service:
+        raise UsageError("--ready needs --service.", example)
     if args.ready and not re.fullmatch(_READY_URL, args.ready):
         raise UsageError(f"--ready must be an http URL, not {quote(args.ready, 100)}.", example)
     if (args.jobs or 1) > 1 and (args.port or (args.ready and SERVICE_PORT not in args.ready)):
@@ -93,6 +96,7 @@ def _crashtest(args: Args) -> int:
         args.command,
         Layout(args.copy, args.home),
         coverage,
+        parse_backends(args.backend or ()),
         **given,
     )
     junit_file = args.junit and UserFile(args.junit, "--junit")
@@ -103,7 +107,7 @@ def _crashtest(args: Args) -> int:
         junit_file.write([junit(result)])
     if report_file:
         report_file.write([report(result, trial.settings.name)])
-    if result.points:
+    if result.points or result.findings:
         output.say(result.table())
     return output.result(result.to_json())
 

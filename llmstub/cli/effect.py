@@ -26,7 +26,7 @@ def _effect(args: Args) -> int:
     target = f"http://{url.netloc}{url.path}/{quote(args.effect)}"
     with Exchange("POST", target, b"", headers, shown=url.geturl()) as exchange:
         status = exchange.status
-    if status != 200:
+    if status >= 300:
         raise Unavailable(f"The effect was not recorded: {url.geturl()} answered {status}.")
     return output.result({"ok": True})
 

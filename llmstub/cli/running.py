@@ -2,6 +2,7 @@
 
 import os
 
+from llmstub.backends.backend import parse_backends
 from llmstub.cli import choosing, output, sink
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import limits, names, values
@@ -20,6 +21,7 @@ def common_options(parser: Parser) -> None:
     parser.switch("--fresh", "it always is: an old log of that name is set aside")
     parser.switch("--home", "put HOME, the XDG folders and the current folder in the work folder")
     parser.value("--copy", "DIR", "start the work folder, $LLMSTUB_WORKDIR, as a copy of this")
+    parser.many("--backend", "VAR[=URL]", "stand in front of a service or store, and set VAR")
 
 
 def settings(args: Args, kind: str) -> Settings:
@@ -48,7 +50,8 @@ def _run(args: Args) -> int:
     max_calls = limits.CALLS if args.max_calls is None else args.max_calls
     layout = Layout(args.copy, args.home)
     is_scripted = given is not None or args.name not in (None, names.DEFAULT)
-    job = run.Job(args.command, layout, args.timeout, max_calls, is_scripted)
+    backends = parse_backends(args.backend or ())
+    job = run.Job(args.command, layout, args.timeout, max_calls, is_scripted, backends)
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
     code, result, log, workdir = run.run(chosen, script, job, demands)
     for warning in result.warnings:

@@ -101,6 +101,7 @@ Code = Literal[
     "step_not_applicable",
     "script_unplayed",
     "rule_unplayed",
+    "effect_count",
     "internal_error",
 ]
 

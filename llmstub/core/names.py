@@ -10,6 +10,7 @@ DEFAULT = "default"
 # This variable holds a stub's URL followed by this path.
 EFFECTS_URL = "LLMSTUB_EFFECTS_URL"
 EFFECTS_PATH = "/_effects"
+RUN_ID = "LLMSTUB_RUN_ID"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 

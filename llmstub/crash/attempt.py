@@ -16,9 +16,12 @@ from pathlib import Path
 from signal import Signals
 from string import Template
 
+from llmstub.backends.backend import Backend, Backends
 from llmstub.core import clock, limits
+from llmstub.core.credentials import redact_text
 from llmstub.core.errors import Failed, Unavailable, UsageError
 from llmstub.core.http import Exchange
+from llmstub.core.names import RUN_ID
 from llmstub.core.text import shorten
 from llmstub.crash import judge
 from llmstub.crash.habits import Habits
@@ -55,6 +58,7 @@ class Trial:
     command: list[str]
     layout: Layout
     coverage: Coverage
+    backends: Sequence[Backend] = ()
     timeout: float = 60
     max_calls: int = limits.CALLS
     delay: float = 0.2
@@ -63,6 +67,8 @@ class Trial:
     service: list[str] | None = None
     ready: str = ""
     verify: list[str] | None = None
+    setup: list[str] | None = None
+    teardown: list[str] | None = None
     signal: Signals | None = None
     """The signal that comes before the kill, if the agent is to have a chance to wind down."""
     jobs: int = 1
@@ -89,8 +95,8 @@ def read_run(files: Files) -> Run:
     return Run(entries, events, log.counters.missing)
 
 
-class _NeverReady(Exception):
-    """The service did not start, so the run cannot go on."""
+class _ServiceFailed(Exception):
+    """The service did not start, or has died, so the run cannot go on."""
 
 
 class Attempt:
@@ -111,11 +117,15 @@ class Attempt:
         self._watches = watches
         self._wake = threading.Event()
         self._cleanup = ExitStack()
+        self._agent_cleanup = ExitStack()
+        """It comes before ``--teardown``, which may need the agent's connections gone."""
         self._watcher: SaveWatcher | None = None
         self._client: ProcessTree | None = None
         self._output_start = 0
+        self.teardown_failure = ""
         self._harms = Harms(point, habits.runs if habits else (), self._wake.set)
-        placer = Placer(trial.script, oracle)
+        # The second unharmed run gets new ids, so that whatever is made from one shows as noise.
+        placer = Placer(trial.script, oracle, earlier_plays=int(bool(oracle) and not habits))
         self._responder = CrashResponder(placer, self._harms, trial.delay, trial.max_calls)
         self._settings = trial.settings._replace(name=f"{trial.settings.name[:64]}.{label}")
         self.files = Files(self._settings.dir, self._settings.name)
@@ -135,17 +145,39 @@ class Attempt:
             self._output = self._cleanup.enter_context(open(self.output, "wb", buffering=0))  # noqa: SIM115
             self._work = WorkFolder(self.files.path("work"), trial.layout, self.files.dir)
             self._env = command_environment(self._server, self._work)
-            own_texts = [self._work.path, self._server.registry.url]
+            own_texts = [self._work.path, self._server.registry.url, self._env[RUN_ID]]
             if trial.service:
                 own_texts.append(f"127.0.0.1:{self._choose_port()}")
-            note(self._server, "crashtest", point=str(self._point), own=own_texts)
-            with suppress(_NeverReady):
-                self._note_exit(self._live())
-                self._verify()
-            note(self._server, "outcome", reached=self.is_reached)
+            self.backends = Backends(trial.backends, self._server, self._env[RUN_ID])
+            try:
+                self._set_up()
+                self._play(own_texts)
+            finally:
+                self._tear_down()
+        self.backends.check_relayed()
         self.run = read_run(self.files)
         self.seconds = clock.monotonic() - began
         return self
+
+    def _play(self, own_texts: list[str]) -> None:
+        with self._agent_cleanup:
+            self._agent_cleanup.callback(self.backends.close)
+            self._env |= self.backends.start()
+            own_texts += self.backends.addresses
+            note(self._server, "crashtest", point=str(self._point), own=own_texts)
+            self._server.call(self._harms.begin)
+            self._output_start = self._output.tell()
+            with suppress(_ServiceFailed):
+                code = self._live()
+                self.backends.settle(self._trial.timeout)
+                self._note_exit(code)
+                self._verify()
+            note(self._server, "outcome", reached=self.is_reached)
+
+    @property
+    def blind_spot(self) -> str:
+        """Why some of the command's saves could not be seen, if that is so."""
+        return getattr(self._watcher, "blind_spot", "")
 
     def saves(self) -> Saves:
         """Those that were watched, and the files that ended up holding an answer."""
@@ -186,13 +218,18 @@ class Attempt:
         """The command's exit code. A service's client is started once, and outlives the kills."""
         if not self._trial.service:
             return self._wait_for_exit(agent)
-        self._wait_until_ready(agent)
+        if self._trial.ready:
+            self._wait_until_ready(agent)
         if self._harms.is_holding:
             return None
         if self._client and self._client.process.returncode is not None:
             self._wait(lambda: False, self._trial.delay)  # It may take up a finished task again.
         self._client = self._client or self._start(self._trial.command)
-        return self._wait_for_exit(self._client)
+        code = self._wait_for_exit(self._client, agent)
+        if code is None and agent.process.returncode and not self._harms.is_holding:
+            self._note_end(self._service_name, agent.process.returncode, is_late=False)
+            raise _ServiceFailed
+        return code
 
     def _has_given_up(self, code: int | None) -> bool:
         """Whether a command that met a fault has ended with an error, or unfinished."""
@@ -216,8 +253,8 @@ class Attempt:
                 patience = min(trial.timeout, _LONGEST_WINDING_DOWN)
                 self._wait(lambda: tree.process.returncode is not None, patience)
         tree.kill()
-        # What the agent sent just before it died may still be on its way to the log.
-        self._server.settle()
+        # What the agent sent just before it died may still be on its way to the log or a backend.
+        self.backends.settle(trial.timeout)
         # A fault has begun a life already.
         self._server.call(self._harms.let_go if boundary.kind.is_fault else self._harms.begin_life)
         self._release()
@@ -234,27 +271,24 @@ class Attempt:
 
     # Processes
 
-    def _start(
-        self, command: Sequence[str], watched: bool = False, cwd: str | None = None
-    ) -> ProcessTree:
-        cwd = cwd or self._work.cwd
+    def _start(self, command: Sequence[str], watched: bool = False) -> ProcessTree:
+        cwd = self._work.cwd
         words = self._work.command(command, cwd)
-
-        def start() -> ProcessTree:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": self._output, "stderr": self._output}
-            return ProcessTree(words, self._env, cwd=cwd, start_new_session=True, **streams)
-
         if watched:
             # A failed exec would write, and so wait for the watcher, while it holds Python's lock.
             words = [*_THROUGH_A_SHELL, *ProcessTree.checked(words, self._env, cwd)]
             self._watcher = SaveWatcher(self._work.path, self._responder.on_save)
-            self._cleanup.callback(self._watcher.close)
-            tree = self._watcher.start(start)
+            self._agent_cleanup.callback(self._watcher.close)
+            tree = self._watcher.start(lambda: self._spawn(words, self._env, cwd))
         else:
-            tree = start()
-        self._cleanup.callback(tree.kill)
+            tree = self._spawn(words, self._env, cwd)
+        self._agent_cleanup.callback(tree.kill)
         tree.on_exit(self._wake.set)
         return tree
+
+    def _spawn(self, words: Sequence[str], env: dict[str, str], cwd: str | None) -> ProcessTree:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": self._output, "stderr": self._output}
+        return ProcessTree(words, env, cwd=cwd, start_new_session=True, **streams)
 
     def _wait(self, is_over: Callable[[], bool], seconds: float) -> bool:
         """Returns false if the time ran out."""
@@ -269,11 +303,12 @@ class Attempt:
             self._wake.clear()
         return True
 
-    def _wait_for_exit(self, tree: ProcessTree) -> int | None:
-        """The exit code. It is None if a kill is due, or the time or the calls have run out."""
+    def _wait_for_exit(self, tree: ProcessTree, service: ProcessTree | None = None) -> int | None:
+        """The exit code. None if a kill is due, the service died, or time or calls ran out."""
 
         def is_over() -> bool:
-            has_exited = tree.process.returncode is not None
+            has_died = bool(service and service.process.returncode)
+            has_exited = has_died or tree.process.returncode is not None
             return has_exited or self._harms.is_holding or self._responder.is_exceeded.is_set()
 
         self._wait(is_over, self._trial.timeout)
@@ -281,11 +316,15 @@ class Attempt:
 
     # A service
 
+    @property
+    def _service_name(self) -> str:
+        return "The restarted service" if self._harms.life else "The service"
+
     def _choose_port(self) -> int:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port: int = probe.getsockname()[1]
         self._env[SERVICE_PORT] = str(port)
-        if self._is_ready():
+        if self._trial.ready and self._is_ready():
             message = f"Something answers at {self._trial.ready} before the service is started."
             raise UsageError(message, f"Stop it, or have the service listen on ${SERVICE_PORT}.")
         return port
@@ -304,9 +343,9 @@ class Attempt:
 
         is_late = not self._wait(is_over, self._trial.timeout)
         if is_late or service.process.returncode:
-            who = "The restarted service" if self._harms.life else "The service"
-            self._note_end(who, service.process.returncode, is_late, ready=self._trial.ready)
-            raise _NeverReady
+            code = service.process.returncode
+            self._note_end(self._service_name, code, is_late, ready=self._trial.ready)
+            raise _ServiceFailed
 
     # How they ended
 
@@ -315,19 +354,52 @@ class Attempt:
         is_late = code is None and not self._responder.is_exceeded.is_set()
         self._note_end("The command" if self._trial.service else who, code, is_late)
 
-    def _verify(self) -> None:
-        if self._trial.verify:
-            self._output_start = self._output.tell()
-            verify = self._start(self._trial.verify, cwd=self._work.path).process
-            is_late = not self._wait(lambda: verify.returncode is not None, self._trial.timeout)
-            self._note_end("--verify", verify.returncode, is_late)
-
     def _note_end(self, who: str, code: int | None, is_late: bool, **facts: str) -> None:
-        with open(self.output, "rb") as file:
-            file.seek(max(self._output_start, os.path.getsize(self.output) - 4096))
-            output = last_words(file.read().decode(errors="replace")) if code != 0 else ""
+        output = self._last_words() if code != 0 else ""
         timeout = self._trial.timeout if is_late else None
         note(self._server, "exit", who=who, code=code, timeout=timeout, output=output, **facts)
+
+    def _last_words(self) -> str:
+        with open(self.output, "rb") as file:
+            file.seek(max(self._output_start, os.path.getsize(self.output) - 4096))
+            return last_words(redact_text(file.read().decode(errors="replace")))
+
+    # The user's own commands, which reach the backends directly
+
+    def _set_up(self) -> None:
+        if self._trial.setup and (code := self._run_own(self._trial.setup, self._work.cwd)) != 0:
+            message = self._failure("--setup", code)
+            raise Unavailable(message, f"There is no verdict. Its output is in {self.output}.")
+
+    def _verify(self) -> None:
+        if self._trial.verify:
+            code = self._run_own(self._trial.verify, self._work.path)
+            self._note_end("--verify", code, is_late=code is None)
+
+    def _tear_down(self) -> None:
+        if self._trial.teardown:
+            code = self._run_own(self._trial.teardown, self._work.cwd, can_be_cancelled=False)
+            self.teardown_failure = self._failure("--teardown", code) if code != 0 else ""
+
+    def _run_own(
+        self, command: list[str], cwd: str | None, can_be_cancelled: bool = True
+    ) -> int | None:
+        """The exit code, or None if it outlasts the time limit."""
+        self._output_start = self._output.tell()
+        env = self._env | self.backends.real_urls
+        tree = self._spawn(self._work.command(command, cwd), env, cwd)
+        self._cleanup.callback(tree.kill)  # What it leaves running lasts for the whole run.
+        tree.on_exit(self._wake.set)
+        if can_be_cancelled:
+            self._wait(lambda: tree.process.returncode is not None, self._trial.timeout)
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                tree.process.wait(self._trial.timeout)
+        return tree.process.returncode
+
+    def _failure(self, flag: str, code: int | None) -> str:
+        how = "outlasted --timeout" if code is None else f"exited with code {code}"
+        return f"{flag} {how}. {self._last_words()}".strip()
 
 
 def last_words(output: str) -> str:

@@ -14,11 +14,16 @@ FINDINGS = {
     "settings_changed": "rebuilding the agent from defaults on resuming",
     "effect_repeated": "running a tool again without an idempotency key that was saved first",
     "effect_missing": "saving a tool's success before it has run",
+    "effect_altered": "saving only a part of a tool's arguments, or making them anew on resuming",
+    "key_reused": "a key that is made from too little, such as the conversation's id alone",
     "script_unfinished": "taking an interrupted task for a finished one",
     "verify_failed": "a tool that ran twice, or not at all",
     "point_not_reached": "state outside $LLMSTUB_WORKDIR, or a race",
     "never_called": "a client that does not read the base URL variables",
     "requests_missing": "a full disk",
+    "state_leaked": "state that is shared between runs, and not kept under $LLMSTUB_RUN_ID",
+    "effects_unseen": "a tool that reaches its service directly",
+    "saves_unseen": "state in a store that no --backend names",
 }
 WARNINGS = {
     "messages_changed": "context that is made anew on resuming",

@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import takewhile
 
-from llmstub.crash import globs
+from llmstub.crash import clocks
+from llmstub.crash.effects import UsualEffects
 from llmstub.crash.placing import Oracle, Place
 from llmstub.crash.run import Call, Run
 from llmstub.engine.echoes import canonical, squeezed
-from llmstub.log.effects import Effect
 from llmstub.trace.diff import changed_values
 from llmstub.trace.parts import Part, parts_of
 
 _CONTEXT_TAG = re.compile(r"\s*<[\w-]*(context|environment|reminder)", re.IGNORECASE)
+_CONTEXT_BLOCK = re.compile(
+    r"<(env|[\w-]*(?:context|environment|reminder)[\w-]*)\b[^<>]*>.*?</\1>",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class Habits:
@@ -26,6 +30,7 @@ class Habits:
         self._places = list(oracle.places.values())
         self._again = {call.placed.twin: call for call in reversed(second.steps)}
         self._tasks: dict[Place, set[str]] = {}
+        self._instructions: dict[Place, set[str]] = {}
 
     def again(self, place: Place) -> Call:
         """The same call in the second unharmed run. What differs between the two is noise."""
@@ -133,19 +138,31 @@ class Habits:
         """The codes of the warnings that it has unharmed."""
         return {found["code"] for run in self.runs for line in run.lines for found in line.warnings}
 
-    def name_of(self, effect: Effect) -> str:
-        """An effect's name may hold an id that is new in every run, as ``orders/8f3a/refund``."""
-        stable, patterns = self._effect_names
-        if effect.name in stable:
-            return effect.name
-        return next((glob for glob in patterns if globs.matches(glob, effect.name)), effect.name)
-
     @cached_property
-    def _effect_names(self) -> tuple[set[str], list[str]]:
-        first, second = ({each.effect.name for each in run.effects} for run in self.runs)
-        return first & second, sorted(
-            set(globs.generalise(first - second, second - first).values())
-        )
+    def effects(self) -> UsualEffects:
+        return UsualEffects(*self.runs)
+
+    def instructions(self, place: Place) -> set[str]:
+        """The sentences that the system prompt of that conversation always has, in both runs."""
+        *_, root = place.lineage()
+        if root not in self._instructions:
+            places = self._conversation_of(root)
+            calls = [call for each in places for call in (each.call, self.again(each))]
+            prompts = {"\n".join(call.parts.texts("system")) for call in calls}
+            self._instructions[root] = set.intersection(*map(set, map(sentences, prompts)))
+        return self._instructions[root]
+
+
+def without_context(text: str) -> str:
+    """A text without what is made anew for each start: its times, and tagged context."""
+    return clocks.timeless(_CONTEXT_BLOCK.sub("", text))
+
+
+@lru_cache(maxsize=64)
+def sentences(text: str) -> list[str]:
+    """A line break ends one too."""
+    pieces = re.split(r"(?<=[.!?])\s+|(?<=。)|\n", without_context(text))
+    return [" ".join(piece.split()) for piece in pieces if re.search(r"\w", piece)]
 
 
 @lru_cache(maxsize=256)

@@ -16,14 +16,14 @@ from llmstub.core.conversation import Tool, ToolCall, as_kind
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote, shorten
 from llmstub.crash.findings import finding
-from llmstub.crash.habits import Habits, count_shapes, half, shape
+from llmstub.crash.habits import Habits, count_shapes, half, sentences, shape, without_context
 from llmstub.crash.placing import Place
 from llmstub.crash.run import Call, Run, RunEffect
 from llmstub.engine.echoes import canonical, squeezed
-from llmstub.log.effects import counted
+from llmstub.log.effects import miscounted
 from llmstub.log.state import Event
 from llmstub.trace.diff import changed_values, tool_changes
-from llmstub.trace.parts import Loss, Part, closest, contrast, is_refreshed, words
+from llmstub.trace.parts import Loss, Part, closest, contrast, is_refreshed, stands_in, words
 
 
 def judge(habits: Habits, run: Run) -> Iterator[Finding]:
@@ -53,6 +53,8 @@ def failures(run: Run) -> Iterator[Finding]:
     for line in run.lines:
         for found in line.problems:
             yield finding(found["code"], f"Call {line.call}: {found['message']}")
+    for problem in miscounted(run.events):
+        yield finding(problem["code"], problem["message"])
 
 
 def warnings_of(run: Run) -> Iterator[Finding]:
@@ -74,7 +76,7 @@ def _failed_process(event: Event) -> Iterator[Finding]:
         message = f"{who} did not answer at {event['ready']} within {timeout:g} s. {output}"
         yield finding("timed_out", message)
     elif timeout is not None:
-        yield finding("timed_out", f"{who} did not end within {timeout:g} s.")
+        yield finding("timed_out", f"{who} did not end within {timeout:g} s. {output}")
 
 
 # One call
@@ -171,7 +173,11 @@ class _Comparison:
         else:
             return
         for loss in self._call.parts.lacking(wanted, source.parts):
-            if loss.part.role == "tool":
+            if loss.now is not None and self._is_changed_task(loss.part, loss.now):
+                shown = contrast(loss.part.text, loss.now)
+                message = f"has changed the task that {sender} sent: {shown}."
+                yield self._found("messages_lost", message)
+            elif loss.part.role == "tool":
                 yield from self._lost_result(loss, sender)
             else:
                 yield from self._lost_text(loss, sender)
@@ -195,6 +201,20 @@ class _Comparison:
         changed = {part.slot for part in results if part not in self._twin.parts}
         kept = {part.slot for part in results} - changed
         yield from (part for part in earlier.parts.of("tool") if part.slot in kept)
+
+    def _is_changed_task(self, part: Part, now: str) -> bool:
+        """Whether it is the user's task, and has changed in more than the unharmed runs differ."""
+        if part.role != "user" or shape(part.text) not in self._habits.tasks(self._place):
+            return False
+        old, new = without_context(part.text), without_context(now)
+        first, second = (
+            [without_context(t) for t in call.parts.texts("user") if is_refreshed(part.text, t)]
+            for call in (self._twin, self._again)
+        )
+        if old in first and old in second:
+            return not stands_in(old, new)
+        agreed = _all_words(old) & _all_words(" ".join(first)) & _all_words(" ".join(second))
+        return not agreed <= _all_words(new)
 
     def _lost_text(self, loss: Loss, sender: str) -> Iterator[Finding]:
         part, what = loss.part, f"the {loss.part.role}'s text"
@@ -315,7 +335,10 @@ class _Comparison:
         wanted = filter(again.has_like, source.parts.of("system"))
         for part, now in ours.lacking(wanted, self._twin.parts):
             new = [other.text for other in ours.of("system") if other not in self._twin.parts]
-            if now is not None:
+            if now is not None and (lost := self._lost_instruction(part)):
+                message = f"has a system prompt that lacks {quote(lost, 160)}."
+                yield self._found("settings_changed", message)
+            elif now is not None:
                 if part in again and words(part.text) != words(now):
                     message = f"has changed the system prompt: {contrast(part.text, now)}."
                     yield self._found("messages_changed", message)
@@ -325,6 +348,17 @@ class _Comparison:
             else:
                 message = f"lacks the system prompt {quote(part.text, 160)}."
                 yield self._found("messages_lost", message)
+
+    def _lost_instruction(self, part: Part) -> str | None:
+        """A sentence of a system part that both unharmed runs always send, and this call lacks."""
+        prompt = "\n".join(self._call.parts.texts("system"))
+        always = self._habits.instructions(self._place)
+        new = [sentence for sentence in sentences(prompt) if sentence not in always]
+        gone = always.difference(sentences(prompt))
+        for sentence in filter(gone.__contains__, sentences(part.text)):
+            if not _is_listing(sentence, new):
+                return sentence
+        return None
 
     def _tools(self) -> Iterator[Finding]:
         ours, theirs, again = self._call.tools, self._twin.tools, self._again.tools
@@ -358,6 +392,17 @@ class _Comparison:
             yield self._found("settings_changed", f"has changed {shorten(path)}: {shown}.")
 
 
+def _is_listing(sentence: str, new: list[str]) -> bool:
+    """Whether a sentence that is gone was a value under a label, or an item of a list."""
+    label, has_value, _ = sentence.partition(":")
+    if has_value and any(other.startswith(f"{label}:") for other in new):
+        return True
+    if sentence.endswith((".", "!", "?", "。")):
+        return False
+    is_short = sum(word.isalpha() for word in sentence.split()) < 3
+    return is_short or any(is_refreshed(sentence, other) for other in new)
+
+
 def _repeated_result(call: Call) -> Part | None:
     made = Counter(each.id for each in call.tool_calls)
     answered = Counter(part.call_id for part in call.parts.of("tool"))
@@ -379,34 +424,14 @@ def _all_words(text: str) -> Counter[str]:
 
 
 def _effects(habits: Habits, run: Run) -> Iterator[Finding]:
-    ours, *unharmed = (counted(each.effect for each in r.effects) for r in (run, *habits.runs))
-    happened, *totals = (Counter(map(habits.name_of, effects)) for effects in (ours, *unharmed))
-    for name in happened | totals[0]:
-        least, most = sorted(total[name] for total in totals)
-        if happened[name] > most:
-            yield finding("effect_repeated", _how_often(name, happened[name], most))
-        elif happened[name] < least:
-            expected = [e for e in habits.runs[0].effects if habits.name_of(e.effect) == name]
-            told_otherwise = sum(_was_told_otherwise(habits, run, effect) for effect in expected)
-            message = _how_often(name, happened[name], least)
-            if least - happened[name] > told_otherwise:
-                message += " Yet the model was told what it is told unharmed."
-                yield finding("effect_missing", message)
-            else:
-                yield finding("effect_skipped", f"{message} The model got another result, or none.")
-    # The totals can agree while one thing was done twice and another not at all.
-    happened_so, *totals_so = (
-        Counter((e.name, e.text) for e in each) for each in (ours, *unharmed)
-    )
-    for effect, times in happened_so.items():
-        least, most = sorted(total[effect] for total in totals_so)
-        if least and times > most:
-            yield finding("effect_repeated", _how_often(" ".join(effect).strip(), times, most))
-
-
-def _how_often(name: str, times: int, unharmed: int) -> str:
-    happened = f"The effect {quote(name, 120)} happened {count(times, 'time')}"
-    return f"{happened}, against {unharmed} in an unharmed run."
+    yield from habits.effects.findings(run)
+    for message, missing, expected in habits.effects.shortfalls(run):
+        if missing > sum(_was_told_otherwise(habits, run, effect) for effect in expected):
+            yield finding(
+                "effect_missing", f"{message} Yet the model was told what it is told unharmed."
+            )
+        else:
+            yield finding("effect_skipped", f"{message} The model got another result, or none.")
 
 
 def _was_told_otherwise(habits: Habits, run: Run, effect: RunEffect) -> bool:

@@ -87,7 +87,9 @@ class _Summary(NamedTuple):
 class Placer:
     """Places the calls of one run as they come. With no oracle, it is the first unharmed run."""
 
-    def __init__(self, script: Script, oracle: Oracle | None) -> None:
+    def __init__(self, script: Script, oracle: Oracle | None, earlier_plays: int = 0) -> None:
+        self.earlier_plays = earlier_plays
+        """With any, its answers get other ids than those of the first unharmed run."""
         self._script = script
         self._oracle = oracle
         self.has_oracle = oracle is not None

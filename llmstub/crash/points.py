@@ -15,9 +15,10 @@ from typing import Literal, NamedTuple
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote, suggest
 from llmstub.crash import globs
-from llmstub.crash.run import Run
+from llmstub.crash.run import Run, RunCommit
 
 USUAL_SAVES = 30
+_NO_FILE = ""  # The glob of a commit.
 
 _AT = re.compile(r"(start|[0-9]{1,9}):(\w+)(?::(?:(.+)#)?([1-9][0-9]{0,8}))?", re.DOTALL)
 
@@ -25,7 +26,7 @@ _AT = re.compile(r"(start|[0-9]{1,9}):(\w+)(?::(?:(.+)#)?([1-9][0-9]{0,8}))?", r
 class Moment(NamedTuple):
     """A kind of boundary."""
 
-    of: Literal["call", "effect", "save"]
+    of: Literal["call", "effect", "save", "commit"]
     is_fault: bool = False
     """The call fails and the agent lives on, where at any other moment it is killed."""
 
@@ -36,6 +37,7 @@ MOMENTS = {
     "streaming": Moment("call"),
     "answered": Moment("call"),
     "saving": Moment("save"),
+    "committed": Moment("commit"),
     "before_effect": Moment("effect"),
     "after_effect": Moment("effect"),
     "cut": Moment("call", is_fault=True),
@@ -48,7 +50,7 @@ class Boundary(NamedTuple):
     """The latest call before it, or -1. Only calls that play a step count, from 0."""
     moment: str
     nth: int = 0
-    """Which effect, or which save to a file that matches ``glob``, since that call, from 1."""
+    """Which effect, commit or save to a file that matches ``glob``, since that call, from 1."""
     glob: str = ""
 
     @property
@@ -93,7 +95,7 @@ def parse_point(text: str) -> Point:
     if found and found[2] in MOMENTS:
         call, nth = int(found[1].replace("start", "-1")), int(found[4] or 0)
         boundary = Boundary(call, found[2], nth, found[3] or "")
-        if boundary.kind.of == "effect" and not boundary.glob:
+        if boundary.kind.of in ("effect", "commit") and not boundary.glob:
             return Point([boundary._replace(nth=nth or 1)])
         if boundary.kind.of == "save" and boundary.glob:
             return Point([boundary])
@@ -161,7 +163,7 @@ def choose(
         for point in coverage.only:
             _check_exists(point[0], runs, saves)
         return list(dict.fromkeys(coverage.only)), 0
-    at_saves, left_out = choose_saves(saves, coverage)
+    at_saves, left_out = choose_saves(saves, coverage, steady_commits(runs))
     boundaries = [*_at_calls(runs, coverage), *_at_effects(runs), *at_saves]
     order = list(MOMENTS)
     boundaries.sort(key=lambda each: (each.call, order.index(each.moment), each.glob, each.nth))
@@ -185,16 +187,33 @@ def _at_effects(runs: Sequence[Run]) -> Iterator[Boundary]:
                 yield from (Boundary(call, moment, nth) for nth in range(1, total + 1))
 
 
-def effect_number(boundary: Boundary, runs: Sequence[Run]) -> int:
-    """Which effect of a whole run a boundary is at, from 1.
+def steady_commits(runs: Sequence[Run]) -> list[RunCommit]:
+    """Those of the first run, but for statements such as a heartbeat, whose number varies."""
+    first, second = (Counter(commit.identity for commit in run.commits) for run in runs)
+    return [each for each in runs[0].commits if first[each.identity] == second[each.identity]]
 
-    Where threads race, an effect follows another call in each run. So it is found by this count.
-    """
+
+class Occurrence(NamedTuple):
+    """The nth effect of a whole run, or its nth commit of the same statements, from 1."""
+
+    nth: int
+    what: str = ""
+
+
+def occurrence(boundary: Boundary, runs: Sequence[Run]) -> Occurrence:
+    """Where threads race, an effect or commit follows another call in each run. This stays."""
+    if boundary.kind.of == "commit":
+        commits = steady_commits(runs)
+        indexes = [n for n, commit in enumerate(commits) if commit.call == boundary.call]
+        *earlier, own = (each.identity for each in commits[: indexes[boundary.nth - 1] + 1])
+        return Occurrence(earlier.count(own) + 1, own)
     for run in runs:
-        numbers = [n for n, effect in enumerate(run.effects, 1) if effect.call == boundary.call]
-        if boundary.nth <= len(numbers):
-            return numbers[boundary.nth - 1]
-    return 0
+        there = [effect for effect in run.effects if effect.call == boundary.call]
+        if boundary.nth <= len(there):
+            # Before an effect it is not yet known whether the backend will refuse it.
+            passing = run.attempts if boundary.moment == "before_effect" else run.effects
+            return Occurrence(passing.index(there[boundary.nth - 1]) + 1)
+    return Occurrence(0)
 
 
 def _check_exists(boundary: Boundary, runs: Sequence[Run], saves: Sequence[Saves]) -> None:
@@ -203,6 +222,9 @@ def _check_exists(boundary: Boundary, runs: Sequence[Run], saves: Sequence[Saves
     if boundary.kind.of == "effect" and wanted <= there:
         there = max(sum(effect.call == call for effect in run.effects) for run in runs)
         wanted, what = nth, "effects there"
+    elif boundary.kind.of == "commit" and wanted <= there:
+        there = sum(commit.call == call for commit in steady_commits(runs))
+        wanted, what = nth, "commits there"
     elif boundary.kind.of == "save" and wanted <= there:
         there = max(each.tally([glob])[call, glob] for each in saves)
         wanted, what = nth, "saves to such a file there"
@@ -211,8 +233,10 @@ def _check_exists(boundary: Boundary, runs: Sequence[Run], saves: Sequence[Saves
         raise UsageError(message, "A run without --at lists the points.")
 
 
-def choose_saves(saves: Sequence[Saves], coverage: Coverage) -> tuple[list[Boundary], int]:
-    """Two thirds go to the files that hold the conversation, as those decide how it resumes."""
+def choose_saves(
+    saves: Sequence[Saves], coverage: Coverage, commits: Sequence[RunCommit] = ()
+) -> tuple[list[Boundary], int]:
+    """Two thirds go to commits and the conversation's files, as those decide how it resumes."""
     first, second = saves
     paths = ({save.path for save in each.made} for each in saves)
     glob_of = {
@@ -223,6 +247,9 @@ def choose_saves(saves: Sequence[Saves], coverage: Coverage) -> tuple[list[Bound
     patterns = set(glob_of.values())
     counts = first.tally(patterns) & second.tally(patterns)
     main_globs = {glob for path, glob in glob_of.items() if first.is_state_file(path)}
+    if not coverage.saves_in:
+        counts.update((commit.call, _NO_FILE) for commit in commits)
+        main_globs.add(_NO_FILE)
     main = _in_rounds({key: total for key, total in counts.items() if key[1] in main_globs})
     other = _in_rounds({key: total for key, total in counts.items() if key[1] not in main_globs})
     if coverage.saves is None:
@@ -236,7 +263,8 @@ def _in_rounds(counts: dict[tuple[int, str], int]) -> list[Boundary]:
     """Every save, going round the calls first and then each call's files."""
     by_call = defaultdict(list)
     for (call, glob), total in sorted(counts.items()):
-        by_call[call].append([Boundary(call, "saving", nth, glob) for nth in _spread(total)])
+        moment = "committed" if glob == _NO_FILE else "saving"
+        by_call[call].append([Boundary(call, moment, nth, glob) for nth in _spread(total)])
     return _interleaved([_interleaved(files) for files in by_call.values()])
 
 

@@ -1,7 +1,7 @@
 """Answering one run of a crash test, and noticing when it comes to a boundary of its point.
 
-``Harms`` knows which boundary is next. Each source of boundaries tells it of those that pass: calls
-and effects on the server's loop, and saves in the watcher's thread. Another thread kills.
+``Harms`` knows which boundary is next. It is told of those that pass: calls, effects and commits
+on the server's loop, and saves in the watcher's thread. Another thread kills.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.kinds import Finding
 from llmstub.crash import globs
 from llmstub.crash.placing import Placer
-from llmstub.crash.points import Boundary, Point, Save, effect_number
+from llmstub.crash.points import Boundary, Point, Save, occurrence
 from llmstub.crash.run import Placed, Run
 from llmstub.engine import select
 from llmstub.engine.decide import Decision, decide
@@ -20,7 +20,6 @@ from llmstub.engine.plan import Pause, Plan, halves
 from llmstub.engine.request import ModelCall, ParsedRequest
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark
-from llmstub.log.effects import Effect
 from llmstub.script.model import Script, as_played
 from llmstub.script.schema import Step
 from llmstub.server.deliver import Delivery
@@ -28,7 +27,7 @@ from llmstub.server.responder import Call
 from llmstub.server.waits import Ending
 from llmstub.testing.run import CallLimit
 
-# Once a kill is due, every call and effect waits at this gate.
+# Once a kill is due, every call, effect and commit waits at this gate.
 GATE = "crashtest"
 
 _HELD = Pause(gate=GATE)
@@ -49,27 +48,32 @@ class Harms:
         """A kill is due, so the agent must get no further."""
         self.wake = wake
         self._point = point
-        self._unharmed = unharmed
+        self._occurrences = {
+            each: occurrence(each, unharmed)
+            for each in point
+            if each.kind.of in ("effect", "commit")
+        }
         self._passed = 0
-        self.due = next(iter(point), None)
+        self.due: Boundary | None = None
+
+    def begin(self) -> None:
+        self.due = next(iter(self._point), None)
 
     def is_at(self, call: int, moment: str) -> bool:
         due = self.due  # Another thread may change it meanwhile.
         return due is not None and (due.call, due.moment) == (call, moment)
 
-    def passes(self, moment: str, path: str = "") -> None:
-        """Count an effect or a save, and hold the agent if it is the one."""
+    def passes(self, moment: str, what: str = "") -> None:
+        """Count an effect, a commit or a save to a file, and hold the agent if it is the one."""
         due = self.due
         if due is None or due.moment != moment:
             return
-        if due.kind.of == "effect":
-            nth = effect_number(due, self._unharmed)
-        elif due.call == self.call and globs.matches(due.glob, path):
-            nth = due.nth
+        if due.kind.of == "save":
+            nth, is_counted = due.nth, due.call == self.call and globs.matches(due.glob, what)
         else:
-            return
-        self._passed += 1
-        if self._passed == nth:
+            nth, is_counted = self._occurrences[due].nth, self._occurrences[due].what == what
+        self._passed += is_counted
+        if is_counted and self._passed == nth:
             self.hold(due)
 
     def hold(self, boundary: Boundary | None) -> None:
@@ -120,7 +124,7 @@ class _Choice(Selector):
             step=self._with_fault_if_due(chosen.step),
             bookmark=Bookmark(chosen.agent, chosen.next_position, is_step=True),
             # An answer that is given again gets new ids, or a key made from one would pass wrongly.
-            replays=self._placer.plays[chosen.agent, position],
+            replays=self._placer.plays[chosen.agent, position] + self._placer.earlier_plays,
         )
 
     def _with_fault_if_due(self, step: Step) -> Step:
@@ -216,16 +220,9 @@ class CrashResponder(CallLimit):
 
         return play()
 
-    async def take_effect(
-        self, effect: Effect, record: Callable[[], Plan], delivery: Delivery
-    ) -> None:
-        self._harms.passes("before_effect")
-        if self._harms.is_holding and await delivery.wait(_HELD) != "answered":
-            return await delivery.channel.abort()
-        plan = record()
-        self._harms.passes("after_effect")
-        await delivery.play(self._held_if_due(plan))
-        return None
+    def pause_at(self, moment: str, what: str) -> Pause | None:
+        self._harms.passes(moment, what)
+        return _HELD if self._harms.is_holding else None
 
     def on_save(self, path: str) -> bool:
         """Returns whether the save may go ahead."""

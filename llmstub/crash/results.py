@@ -50,6 +50,8 @@ class CrashResult:
     points: list[RunResult] = field(default_factory=list)
     not_reached: list[Point] = field(default_factory=list)
     """Saves and effects that the unharmed runs both had, and their point's runs did not."""
+    findings: list[Finding] = field(default_factory=list)
+    """Those about the whole test, and no one point."""
     notes: list[str] = field(default_factory=list)
     """Sentences about what could not be checked."""
     unharmed_runs: list[RunResult] = field(default_factory=list)
@@ -62,6 +64,7 @@ class CrashResult:
         result: dict[str, Any] = {
             "ok": not self.error,
             "points": [point.to_json() for point in self.points],
+            "findings": self.findings,
             "not_reached": list(map(str, self.not_reached)),
             "warnings": self.notes,
         }
@@ -89,15 +92,17 @@ class CrashResult:
         ]
         passed = sum(not point.findings for point in self.points)
         total = count(len(self.points) + len(self.not_reached), "point")
-        return "\n".join(["", *lines, f"{passed} of {total} passed.", ""])
+        lines.append(f"{passed} of {total} passed.")
+        lines += [f"FAILED: {found['code']}: {found['message']}" for found in self.findings]
+        return "\n".join(["", *lines, ""])
 
 
 def junit(result: CrashResult) -> bytes:
     runs = [*result.points, *filter(None, [result.unharmed])]
     root = ElementTree.Element("testsuites")
     counts = {
-        "tests": str(len(runs) + len(result.not_reached)),
-        "failures": str(sum(bool(run.findings) for run in runs)),
+        "tests": str(len(runs) + len(result.not_reached) + len(result.findings)),
+        "failures": str(sum(bool(run.findings) for run in runs) + len(result.findings)),
         "errors": "0",
         "skipped": str(len(result.not_reached)),
     }
@@ -110,14 +115,19 @@ def junit(result: CrashResult) -> bytes:
             ElementTree.SubElement(case, "failure", message=codes).text = text
         if run.warnings:
             ElementTree.SubElement(case, "system-out").text = _lines(run.warnings)
+    for found in result.findings:
+        case = _case(suite, found["code"], 0)
+        ElementTree.SubElement(case, "failure", message=found["code"]).text = _lines([found])
     for point in result.not_reached:
         ElementTree.SubElement(_case(suite, str(point), 0), "skipped", message="not reached")
+    if result.notes:
+        ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_as_xml, result.notes))
     xml: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return xml
 
 
 def _case(suite: ElementTree.Element, label: str, seconds: float) -> ElementTree.Element:
-    name = label if label == "unharmed" else f"call {label.replace(':', ': ', 1)}"
+    name = f"call {label.replace(':', ': ', 1)}" if ":" in label else label
     attributes = {"classname": "crashtest", "name": _as_xml(name), "time": str(round(seconds, 2))}
     return ElementTree.SubElement(suite, "testcase", attributes)
 
@@ -141,7 +151,8 @@ def report(result: CrashResult, name: str) -> bytes:
         cells.append(
             {"call": point[0].call, "at": str(point), "run": None, "findings": [], "warnings": []}
         )
-    grid = {"name": name, "cells": cells, "notes": result.notes, "error": result.error}
+    grid = {"name": name, "cells": cells, "notes": result.notes, "findings": result.findings}
+    grid["error"] = result.error if result.unharmed else ""
     return page.render(runs, texts, grid=grid).encode()
 
 

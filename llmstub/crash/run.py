@@ -1,26 +1,34 @@
 """One point or unharmed run, as its log tells it. The judge sees nothing else."""
 
 import json
+import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from llmstub.core import jsontext
+from llmstub.core.answer import STAMP_LENGTH
 from llmstub.core.conversation import Conversation, Message, Tool, ToolCall
+from llmstub.crash import clocks
 from llmstub.dialects import spoken_by
 from llmstub.engine.echoes import canonical, likeness, squeezed
 from llmstub.engine.stamps import read_bookmark
-from llmstub.log.effects import Effect
+from llmstub.log.effects import Arrival, Commit, counted
 from llmstub.log.entry import LogEntry
 from llmstub.log.state import Event
 from llmstub.trace.diff import by_name
 from llmstub.trace.parts import Part, Parts, Returned, parts_of
 from llmstub.trace.trace import Added, Trace
 from llmstub.trace.turn import Turn
+
+_THIS_RUN = "<this run>"
+_ID = re.compile(f"[0-9a-f]{{{STAMP_LENGTH},}}")
 
 
 class Placed(NamedTuple):
@@ -39,10 +47,52 @@ class Placed(NamedTuple):
     """The call of the first unharmed run that it was placed at."""
 
 
-class RunEffect(NamedTuple):
-    effect: Effect
+@dataclass(eq=False)
+class RunEffect:
+    """A request for an effect."""
+
+    run: "Run"
+    arrival: Arrival
     call: int
     """The latest call that played a step, counted as a boundary's call is."""
+    is_accepted: bool
+
+    @cached_property
+    def name(self) -> str:
+        return clocks.without_now(self.run.masked(self.arrival.effect.name), self.run.span)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        """Each leaf of its body and query as JSON, under its path. A plain text has its lines."""
+        text = self.run.masked(self.arrival.effect.text)
+        body = jsontext.loads_or(text)
+        if not isinstance(body, dict | list):
+            body = {f"line {number}": line for number, line in enumerate(text.split("\n"), 1)}
+        query = parse_qsl(self.run.masked(self.arrival.query), keep_blank_values=True)
+        leaves = dict(_leaves(body)) | {f"?{name}": value for name, value in query}
+        return {"the method": self.arrival.method} | {
+            path: json.dumps(value, ensure_ascii=False)
+            for path, value in leaves.items()
+            if not any(_names(ignored, path) for ignored in self.arrival.ignore)
+        }
+
+    def differences(self, other: "RunEffect", fields: Iterable[str]) -> list[str]:
+        return [field for field in fields if not self._agrees(other, field)]
+
+    def _agrees(self, other: "RunEffect", field: str) -> bool:
+        old, new = self.fields.get(field, ""), other.fields.get(field, "")
+        return old == new or clocks.are_alike(old, self.run.span, new, other.run.span)
+
+
+def _names(ignored: str, path: str) -> bool:
+    """Whether a field of ``ignore`` is that leaf or holds it, at any depth."""
+    ours, whole = (".".join(re.findall(r"[^.\[\]?]+", each)) for each in (ignored, path))
+    return f".{ours}." in f".{whole}."
+
+
+class RunCommit(NamedTuple):
+    identity: str
+    call: int
 
 
 @dataclass(eq=False)
@@ -144,10 +194,10 @@ class Call:
 class Run:
     def __init__(self, entries: Iterable[LogEntry], events: list[Event], missing: int = 0) -> None:
         """``missing`` is how many requests the log lacks."""
-        self.events = events
+        self.events = _of_the_agent(events)
         self.missing = missing
-        own = [text for event in self.events_of("crashtest") for text in event["own"]]
-        items = Trace().link((_without(own, entry) for entry in entries), events)
+        self._own = [text for event in self.events_of("crashtest") for text in event["own"]]
+        items = Trace().link((_without(self._own, entry) for entry in entries), events)
         added = [item for item in items if isinstance(item, Added)]
         self.lines = [item.turn.line for item in added]
         self.calls = [
@@ -157,16 +207,60 @@ class Run:
         ]
         self.by_number = {call.number: call for call in self.calls}
         self.steps = [call for call in self.calls if call.placed.position is not None]
-        numbers = [call.number for call in self.steps]
-        self.effects = [
-            RunEffect(Effect(e["name"], e["key"], e["text"]), bisect_left(numbers, e["call"]) - 1)
-            for e in self.events_of("effect")
-        ]
+        self._step_numbers = [call.number for call in self.steps]
         self._returned: dict[Hashable, Returned] = {}
         self._positions: dict[tuple[Returned, str], set[int]] = {}
 
     def events_of(self, kind: str) -> list[Event]:
         return [event for event in self.events if event.get("event") == kind]
+
+    # What it did outside itself
+
+    def _step_before(self, event: Event) -> int:
+        return bisect_left(self._step_numbers, event["call"]) - 1
+
+    def _effect(self, event: Event) -> RunEffect:
+        is_accepted = event["event"] == "effect"
+        return RunEffect(self, Arrival.of(event), self._step_before(event), is_accepted)
+
+    @cached_property
+    def attempts(self) -> list[RunEffect]:
+        """Its effects, with those that a backend refused."""
+        return [self._effect(e) for e in self.events if e.get("event") in ("effect", "refusal")]
+
+    @cached_property
+    def effects(self) -> list[RunEffect]:
+        return [effect for effect in self.attempts if effect.is_accepted]
+
+    @cached_property
+    def counted_effects(self) -> list[RunEffect]:
+        """Those with one key count once."""
+        return list(map(self._effect, counted(self.events)))
+
+    @cached_property
+    def commits(self) -> list[RunCommit]:
+        return [
+            RunCommit(
+                Commit(e["backend"], e["statement"], e["digest"]).identity, self._step_before(e)
+            )
+            for e in self.events_of("commit")
+        ]
+
+    @cached_property
+    def span(self) -> clocks.Span:
+        first, last = (datetime.fromisoformat(self.events[index]["at"]) for index in (0, -1))
+        return clocks.Span(int(first.timestamp()), int(last.timestamp()))
+
+    def masked(self, text: str) -> str:
+        """The text without what is this run's own, and without the ids that llmstub issued."""
+        for own in self._own:
+            text = text.replace(own, _THIS_RUN)
+        return _ID.sub(lambda found: "<id>" if self._has_issued(found[0]) else found[0], text)
+
+    def _has_issued(self, digits: str) -> bool:
+        return any(call.entry.stamp in digits for call in self.calls if call.entry.stamp)
+
+    # Its answers
 
     def has_answered(self, text: str) -> bool:
         """Whether a text is one of this run's answers, or a piece of one."""
@@ -218,11 +312,22 @@ def _is_in(answered: Turn, turn: Returned, renamed: list[ToolCall]) -> bool:
     return any(likeness(answered.step, call, echo) == "same" for echo in renamed for call in calls)
 
 
+def _of_the_agent(events: list[Event]) -> list[Event]:
+    """Without the effects of ``--setup`` and ``--teardown``, which lie outside these marks."""
+    kept, is_inside = [], False
+    for event in events:
+        kind = event.get("event")
+        is_inside = kind == "crashtest" or (is_inside and kind != "outcome")
+        if is_inside or kind not in ("effect", "refusal"):
+            kept.append(event)
+    return kept
+
+
 def _without(own_texts: list[str], entry: LogEntry) -> LogEntry:
     """The entry without what it has only because it is of this run, such as its work folder."""
     line = entry.line
     for text in own_texts:
-        line = line.replace(json.dumps(text, ensure_ascii=False)[1:-1].encode(), b"<this run>")
+        line = line.replace(json.dumps(text, ensure_ascii=False)[1:-1].encode(), _THIS_RUN.encode())
     return entry if line == entry.line else LogEntry.decode(line)
 
 
@@ -245,6 +350,8 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         for key, inner in value.items():
             yield from _leaves(inner, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
-        yield path, jsontext.dumps(value)
+        yield f"{path}.length".lstrip("."), len(value)
+        for index, inner in enumerate(value):
+            yield from _leaves(inner, f"{path}[{index}]")
     elif value is not None:
         yield path, value

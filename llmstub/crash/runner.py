@@ -1,12 +1,12 @@
 """A whole crash test: two unharmed runs, and then each point."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from llmstub.core import kinds
 from llmstub.core.kinds import Finding
-from llmstub.core.text import count
+from llmstub.core.text import count, quote
 from llmstub.crash import judge, points
 from llmstub.crash.attempt import Attempt, Trial
 from llmstub.crash.findings import WARNINGS, finding, first_of_each_code, with_causes
@@ -36,6 +36,7 @@ _SCRIPT_CODES = (
     "answer_impossible",
 )
 _TRIES_TO_REACH = 3
+_FAILS_UNHARMED = "The command fails without being killed."
 
 
 def crashtest(trial: Trial, progress: Progress) -> CrashResult:
@@ -54,30 +55,36 @@ class _CrashTest:
         self._progress = progress
         self._pool = pool
         self._watches = trial.coverage.needs_saves
+        self._unwatched = ""
+        """Why saves are not watched, though they were to be."""
         self._result = CrashResult()
 
     def run(self) -> CrashResult:
         result = self._result
         first = self._first_run()
-        if not self._passes(
-            first, self._failures(first), "The command fails without being killed."
-        ):
+        if not self._passes(first, self._failures(first), _FAILS_UNHARMED):
             return result
+        first.backends.check_used()
         oracle = Oracle(first.run)
         second = Attempt(self._trial, "control", self._watches, oracle).make()
         habits = Habits(oracle, second.run)
         found = self._failures(second, judge.unplayed_steps(habits, second.run))
-        if not self._passes(
-            second, found, "The command passed once, but fails when it is run again."
-        ):
+        self._find(habits.effects.leaks())
+        if found:
+            self._passes(second, found, "The command passed once, but fails when it is run again.")
             result.hint = (
-                "Does it keep state outside $LLMSTUB_WORKDIR? --home moves HOME there. "
-                f"Its output is in {second.output}."
+                "Does it keep state outside $LLMSTUB_WORKDIR? --home moves HOME there. In a store, "
+                f"keep it under $LLMSTUB_RUN_ID. Its output is in {second.output}."
             )
+            return result
+        reused = [found for run in habits.runs for found in habits.effects.reused_keys(run)]
+        if not self._passes(second, with_causes(self._unwaived(reused)), _FAILS_UNHARMED):
             return result
         saves = first.saves(), second.saves()
         chosen, left_out = points.choose(habits.runs, saves, self._trial.coverage)
-        self._note_what_is_unchecked(first.run, bool(saves[0].made), left_out)
+        self._find(self._unseen_effects(first.run))
+        self._find(self._unseen_saves(chosen, first.blind_spot))
+        self._note_what_is_unchecked(first.run, left_out)
         verdicts = self._pool.map(lambda point: self._try_point(habits, point), chosen)
         for done, (point, verdict) in enumerate(zip(chosen, verdicts, strict=True), 1):
             if verdict is None:
@@ -96,7 +103,52 @@ class _CrashTest:
                 f"Rerun one with --at {shlex.quote(failed[0].label)}, and read it with "
                 f"`llmstub sink show --name {failed[0].files.name}`."
             )
+        if result.findings:
+            codes = [found["code"] for found in result.findings]
+            sentences = [result.error, *(found["message"] for found in result.findings)]
+            result.error = " ".join(sentences).strip()
+            result.hint = result.hint or f"If that is meant: --allow {' --allow '.join(codes)}."
         return result
+
+    # The whole test
+
+    def _find(self, found: Iterable[Finding]) -> None:
+        """What is waived is still said."""
+        for each in with_causes(first_of_each_code(found)):
+            if each["code"] in self._trial.allow:
+                self._result.notes.append(each["message"])
+            else:
+                self._result.findings.append(each)
+
+    def _unwaived(self, found: Iterable[Finding]) -> list[Finding]:
+        return [each for each in found if each["code"] not in (*self._trial.allow, *WARNINGS)]
+
+    def _unseen_effects(self, run: Run) -> Iterator[Finding]:
+        calls = (call for step in run.steps for call in step.turn.answer.calls)
+        tool = next((call.name for call in calls if call.name != "finish"), None)
+        if tool and not (run.effects or self._trial.verify or self._trial.script.effects == {}):
+            yield finding(
+                "effects_unseen",
+                f"No effect was seen, though the tool {quote(tool, 80)} was called. So a tool that "
+                "runs twice or not at all would pass. Name its service with --backend, have it "
+                "POST to $LLMSTUB_EFFECTS_URL/NAME, or give --verify. If it has no effect, put "
+                "`effects: {}` in the script.",
+            )
+
+    def _unseen_saves(self, chosen: list[Point], blind_spot: str) -> Iterator[Finding]:
+        coverage = self._trial.coverage
+        if coverage.only or coverage.saves == 0:
+            return
+        if self._unwatched or blind_spot:
+            why = self._unwatched or f"Some saves could not be watched: {blind_spot}."
+        elif any(point[0].kind.of in ("save", "commit") for point in chosen):
+            return
+        elif coverage.saves_in:
+            why = "No save to a file of --saves-in came in both unharmed runs."
+        else:
+            why = "No save in $LLMSTUB_WORKDIR or a --backend came in both unharmed runs."
+        unchecked = "So a kill between two saves was not tried. --saves 0 does without."
+        yield finding("saves_unseen", f"{why} {unchecked}")
 
     # The unharmed runs
 
@@ -108,7 +160,7 @@ class _CrashTest:
             coverage = self._trial.coverage
             if coverage.only or coverage.saves_in or coverage.saves != USUAL_SAVES:
                 raise
-            self._result.notes.append(f"{error.message} No saving point was tried.")
+            self._unwatched = error.message
             self._watches = False
             attempt = self._unharmed()
         if self._watches and any(
@@ -117,9 +169,9 @@ class _CrashTest:
             self._watches = False
             again = self._unharmed("unwatched")
             if not self._failures(again):
-                self._result.notes.append(
+                self._unwatched = (
                     "The command failed while its saves were watched, as one that uses sudo does, "
-                    "and passed without. No saving point was tried."
+                    "and passed without."
                 )
                 return again
         return attempt
@@ -133,7 +185,9 @@ class _CrashTest:
         if run.steps and not found:
             checked = check_source(LocalSource(attempt.files), None, Demands())
             found += [finding(each["code"], each["message"]) for each in checked.problems]
-        found = [each for each in found if each["code"] not in (*self._trial.allow, *WARNINGS)]
+            # The judge has counted the effects, without those of --setup.
+            found = [each for each in found if each["code"] != "effect_count"]
+        found = self._unwaived(found)
         if not run.calls:
             found.append(finding("never_called", "It never called the stub."))
         elif not run.steps:
@@ -170,15 +224,8 @@ class _CrashTest:
             )
         return "The agent is the likelier cause, as the script fitted every call."
 
-    def _note_what_is_unchecked(self, run: Run, has_saved: bool, saves_left_out: int) -> None:
+    def _note_what_is_unchecked(self, run: Run, saves_left_out: int) -> None:
         notes = self._result.notes
-        if not run.effects:
-            notes.append(
-                "No effect was seen, so a tool that runs twice or not at all could not be checked. "
-                "Have each tool POST to $LLMSTUB_EFFECTS_URL/NAME."
-            )
-        if self._watches and not has_saved:
-            notes.append("Nothing was saved in $LLMSTUB_WORKDIR, so there is no saving point.")
         if saves_left_out:
             notes.append(
                 f"{count(saves_left_out, 'further save')} went untried; --saves all tries them."
@@ -215,6 +262,8 @@ class _CrashTest:
         )
 
     def _verdict(self, attempt: Attempt, point: Point, found: list[Finding]) -> RunResult:
+        if attempt.teardown_failure and attempt.teardown_failure not in self._result.notes:
+            self._result.notes.append(attempt.teardown_failure)
         kept = first_of_each_code(found)
         findings = [each for each in kept if each["code"] not in WARNINGS]
         warnings = [each for each in kept if each["code"] in WARNINGS]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from llmstub.core import jsontext, limits
+from llmstub.core import fastjson, jsontext, limits
 from llmstub.core.answer import Answer, Failure
 from llmstub.dialects.base import Dialect
 
@@ -79,6 +79,21 @@ def plain_plan(
         return Plan(status, {"content-type": content_type, **more_headers}, [b""])
     headers = {"content-type": content_type, "content-length": str(len(body)), **more_headers}
     return Plan(status, headers, [body], error=body if status >= 300 else b"")
+
+
+def body_plan(status: int, body: object, headers: Mapping[str, str]) -> Plan:
+    """A script's own body: a text as it is, and anything else as JSON."""
+    if not isinstance(body, str):
+        return plain_plan(status, fastjson.dumps(body), headers)
+    return plain_plan(status, body.encode(errors="replace"), headers, _content_type(body))
+
+
+def _content_type(body: str) -> str:
+    if isinstance(jsontext.loads_or(body), dict | list):
+        return JSON
+    if body.lstrip().startswith("<"):
+        return "text/html; charset=utf-8"
+    return "text/plain; charset=utf-8"
 
 
 def lazy_plan(headers: Headers, body: Iterable[bytes | Pause]) -> Plan:

@@ -17,11 +17,11 @@ from llmstub.engine.plan import (
     Headers,
     Pause,
     Plan,
+    body_plan,
     failure_plan,
     halves,
     header_value,
     lazy_plan,
-    plain_plan,
 )
 from llmstub.engine.request import ModelCall
 from llmstub.script.schema import Step
@@ -133,9 +133,7 @@ class _Renderer:
         if status is None or body is None:
             return failure_plan(self.dialect, self._failure(), self.scripted_headers)
         headers = self.dialect.error_headers(status) | self.headers
-        if not isinstance(body, str):
-            return plain_plan(status, fastjson.dumps(body), headers)
-        return plain_plan(status, body.encode(errors="replace"), headers, _content_type(body))
+        return body_plan(status, body, headers)
 
     def _unapplied_quirks(self) -> Iterator[str]:
         answer = self.answer
@@ -259,14 +257,6 @@ def _read_back(readback: Readback, framing: Framing, chunks: list[bytes]) -> Ans
             break
         events.append(event)
     return readback.read_answer(readback.assemble(events)).answer if events else Answer()
-
-
-def _content_type(body: str) -> str:
-    if isinstance(jsontext.loads_or(body), dict | list):
-        return JSON
-    if body.lstrip().startswith("<"):
-        return "text/html; charset=utf-8"
-    return "text/plain; charset=utf-8"
 
 
 def _split(part: bytes | Pause) -> _Parts:

@@ -1,38 +1,104 @@
-"""Effects: what an agent's tools did to the world. They are events beside the log."""
+"""What an agent did outside itself: its effects and commits. They are events beside the log."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 from llmstub.core import jsontext
+from llmstub.core.text import count, quote
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Something that a tool did, as it told the stub with a POST."""
+    """Something that a tool did, as the stub or a relay saw it."""
 
     name: str
-    """The path after the effects URL."""
+    """Its path, or the name of its MCP tool or GraphQL mutation."""
     key: str | None = None
-    """Its ``Idempotency-Key``, if it had one."""
+    """Its idempotency key, if it had one."""
     text: str = ""
-    """The body of the POST."""
+    """Its body. A form's fields are written as JSON."""
 
     @property
     def body(self) -> Any:
-        """The body parsed, or None if it is not JSON."""
+        """The body parsed, or None if it is neither JSON nor a form."""
         return jsontext.loads_or(self.text)
 
 
-def effects_in(events: Iterable[dict[str, Any]]) -> list[Effect]:
-    """The effects that count, in their order."""
-    arrived = [event for event in events if event.get("event") == "effect"]
-    return counted(Effect(event["name"], event["key"], event["text"]) for event in arrived)
+class Arrival(NamedTuple):
+    """A request for an effect, with what the script says of it. A backend may yet refuse it."""
+
+    effect: Effect
+    method: str = "POST"
+    query: str = ""
+    ignore: Sequence[str] = ()
+    repeatable: bool = False
+    counts_for: Sequence[str] = ()
+    """The script's entries with ``times`` that it fits."""
+
+    def facts(self) -> dict[str, Any]:
+        """Those of its event."""
+        defaults = self._field_defaults.items()
+        given = {key: getattr(self, key) for key, usual in defaults if getattr(self, key) != usual}
+        return asdict(self.effect) | given
+
+    @classmethod
+    def of(cls, event: dict[str, Any]) -> "Arrival":
+        effect = Effect(event["name"], event["key"], event["text"])
+        return cls(effect, **{key: event[key] for key in cls._field_defaults if key in event})
 
 
-def counted(effects: Iterable[Effect]) -> list[Effect]:
-    """Effects with one name and one key count once, as at a backend that honours the key."""
-    first: dict[object, Effect] = {}
-    for index, effect in enumerate(effects):
-        first.setdefault((effect.name, effect.key) if effect.key else index, effect)
+class Commit(NamedTuple):
+    """A transaction or command that wrote to a store. It holds none of the data."""
+
+    backend: str
+    """The name of its variable."""
+    statement: str
+    """A few words for people, such as ``INSERT INTO checkpoints``."""
+    digest: str
+    """Of its statements without their values. It is the same for the same code in every run."""
+
+    @property
+    def identity(self) -> str:
+        return f"{self.backend} {self.digest}"
+
+
+def counted(events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The events of effects. One name and one key count once, as at a backend that honours keys."""
+    first: dict[object, dict[str, Any]] = {}
+    for index, event in enumerate(events):
+        if event.get("event") == "effect":
+            first.setdefault((event["name"], event["key"]) if event["key"] else index, event)
     return list(first.values())
+
+
+def effects_in(events: Iterable[dict[str, Any]]) -> list[Effect]:
+    return [Arrival.of(event).effect for event in counted(events)]
+
+
+def miscounted(events: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A problem for each ``times`` that is not met. One that the next script has too counts on."""
+    effects = set(map(id, counted(events)))
+    happened: Counter[str] = Counter()
+    wanted: dict[str, int] = {}
+    call = 0
+
+    def settle(names: Iterable[str]) -> Iterator[dict[str, Any]]:
+        for name in names:
+            if (times := happened.pop(name, 0)) != wanted[name]:
+                message = f"{how_often(name, times)}, and the script says times: {wanted[name]}."
+                yield {"call": call, "code": "effect_count", "message": message}
+
+    for event in events:
+        if id(event) in effects:
+            happened.update(event.get("counts_for", ()))
+        elif "awaited" in event:
+            following = event.get("times", {})
+            yield from settle(name for name in wanted if name not in following)
+            wanted, call = following, event["call"]
+    yield from settle(wanted)
+
+
+def how_often(name: str, times: int) -> str:
+    return f"The effect {quote(name, 120)} happened {count(times, 'time')}"

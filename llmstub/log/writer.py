@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from hashlib import blake2b
 from io import FileIO
 from pathlib import Path
@@ -18,7 +17,7 @@ from llmstub.core.errors import Unavailable, UsageError, reason
 from llmstub.core.fastjson import dumps
 from llmstub.log import git, journal
 from llmstub.log.awaited import awaited_in
-from llmstub.log.effects import Effect
+from llmstub.log.effects import Arrival
 from llmstub.log.entry import LogEntry, whole_line
 from llmstub.log.files import DEFAULT_DIR, Files, is_foreign
 from llmstub.log.state import Counters, LoadedScript, Removed, Run, ServerInfo, State, Window
@@ -337,6 +336,7 @@ class Writer:
             resumed=resumed,
             load=state.script.load,
             awaited=[list(each) for each in awaited_in(script, cursor)],
+            times=script.effect_times,
         )
         os.replace(self.files.script + ".new", self.files.script)
 
@@ -432,11 +432,11 @@ class Writer:
 
     # Events
 
-    def append_effect(self, effect: Effect) -> None:
+    def append_effect(self, arrival: Arrival, is_accepted: bool) -> None:
         """An effect that cannot be written counts as missing, as a request does."""
         try:
             self._follow_log()
-            self._add_event("effect", self.log.calls, asdict(effect))
+            self._add_event("effect" if is_accepted else "refusal", self.log.calls, arrival.facts())
         except (OSError, Taken) as error:
             raise self.lost(error) from None
 

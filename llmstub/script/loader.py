@@ -118,6 +118,8 @@ def _expanded(given: Any, options: Options) -> dict[str, Any]:
     if isinstance(data.get("agents"), dict):
         for name, agent in data["agents"].items():
             _expand_steps(agent, ("agents", name, "steps"))
+    if isinstance(data.get("effects"), dict):
+        data["effects"] = {name: {} if r is None else r for name, r in data["effects"].items()}
     return data
 
 
@@ -162,6 +164,9 @@ def _name(path: Path) -> str:
     parts = []
     if len(path) > 1 and path[0] == "agents":
         parts.append(f"agent {shorten(str(path[1]), 100)!r}")
+        path = path[2:]
+    elif len(path) > 1 and path[0] == "effects":
+        parts.append(f"effect {shorten(str(path[1]), 100)!r}")
         path = path[2:]
     if len(path) > 1 and isinstance(path[1], int) and path[0] in ("steps", "rules"):
         parts.append(f"{str(path[0]).removesuffix('s')} {path[1] + 1}")

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import blake2b
 from itertools import accumulate
@@ -16,8 +17,19 @@ from llmstub.core.answer import Answer, Usage, usual_finish
 from llmstub.core.conversation import Conversation, ToolCall, estimate_tokens
 from llmstub.core.cursor import MAIN
 from llmstub.core.match import Match, Matchable
-from llmstub.script.schema import ANY_TEXT, Advance, Call, ScriptKeys, Step, Then, Tokens, UsageSpec
+from llmstub.script.schema import (
+    ANY_TEXT,
+    Advance,
+    Call,
+    EffectRule,
+    ScriptKeys,
+    Step,
+    Then,
+    Tokens,
+    UsageSpec,
+)
 
+READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _SIDE_CALLS = {"when": {"has_tools": False}, "auto": True}
 
 
@@ -166,6 +178,21 @@ class StepSequence:
         return answers
 
 
+def _fits(pattern: str, method: str, name: str) -> bool:
+    """Whether a key of ``effects`` fits a request. With no method, it fits any but a read."""
+    wanted, glob = method_and_glob(pattern)
+    is_read = method in READ_METHODS
+    fits_method = wanted == method.replace("HEAD", "GET") or not (wanted or is_read)
+    return fits_method and (name == glob or fnmatchcase(name, glob))
+
+
+def method_and_glob(pattern: str) -> tuple[str, str]:
+    method, _, glob = pattern.partition(" ")
+    if method not in ("GET", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"):
+        method, glob = "", pattern
+    return method, glob.strip("/ ")
+
+
 class Script(ScriptKeys):
     @cached_property
     def sequences(self) -> list[StepSequence]:
@@ -227,6 +254,25 @@ class Script(ScriptKeys):
         matches = [match for step in self.all_steps for match in (step.when, step.expect)]
         matches += [sequence.when for sequence in self.sequences]
         return any(match and "field" in match.given for match in matches)
+
+    def effect_rule(self, method: str, name: str) -> EffectRule:
+        """Each key as the first entry that fits has it. One with no glob comes first."""
+        fitting = [item for item in self._effect_rules.items() if _fits(item[0], method, name)]
+        fitting.sort(key=lambda item: not item[0].endswith(name))
+        keys = {key: value for _, rule in reversed(fitting) for key, value in rule.written.items()}
+        return EffectRule.model_validate(keys)
+
+    @property
+    def _effect_rules(self) -> dict[str, EffectRule]:
+        return self.effects or {}
+
+    @cached_property
+    def effect_times(self) -> dict[str, int]:
+        rules = {} if "effect_count" in self.allow else self._effect_rules
+        return {pattern: rule.times for pattern, rule in rules.items() if rule.times is not None}
+
+    def effects_counted_for(self, method: str, name: str) -> tuple[str, ...]:
+        return tuple(pattern for pattern in self.effect_times if _fits(pattern, method, name))
 
     def notes(self) -> Iterator[str]:
         """Sentences about what is valid, but seldom meant."""

@@ -55,6 +55,7 @@ Name = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minL
 Count = Annotated[int, Field(ge=0, le=10**15), _NUMBER]
 Positive = Annotated[int, Field(ge=1, le=10**15), _NUMBER]
 Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS), _NUMBER]
+Status = Annotated[int, Field(ge=200, le=599), _NUMBER]
 Then = Literal["last", "loop", "fail"]
 Advance = Literal["call", "turn", "history"]
 
@@ -136,7 +137,7 @@ class Step(_Written):
     tools: Calls | None = None
     finish_reason: FinishReason | None = None
     usage: UsageSpec | None = None
-    status: Annotated[int, Field(ge=200, le=599), _NUMBER] | None = None
+    status: Status | None = None
     body: Any = None
     error: ErrorKind | None = None
     fault: FaultKind | None = None
@@ -180,11 +181,23 @@ class Agent(_Model):
     advance: Advance | None = None
 
 
+class EffectRule(_Written):
+    body: Any = None
+    status: Status = 200
+    headers: dict[str, str | int | float] = {}
+    times: Count | None = None
+    key: Name | None = None
+    ignore: list[Name] = []
+    read: bool = False
+    repeatable: bool = False
+
+
 class ScriptKeys(_Written):
     description: str = ""
     steps: list[Step] = []
     rules: list[Step] = []
     agents: dict[str, Agent] = {}
+    effects: dict[str, EffectRule] | None = None
     side_calls: bool = False
     then: Then = "last"
     advance: Advance = "call"

@@ -14,13 +14,14 @@ from llmstub.core import jsontext, match, names
 from llmstub.core.match import BadMatch, checked_regex
 from llmstub.core.text import shorten, suggest
 from llmstub.script.document import Path, ScriptIssue
-from llmstub.script.model import Script, StepSequence
+from llmstub.script.model import READ_METHODS, Script, StepSequence, method_and_glob
 from llmstub.script.schema import (
     RULE_CONDITIONS,
     RULE_KEYS,
     Agent,
     Call,
     Capture,
+    EffectRule,
     MatchKeys,
     ScriptKeys,
     Step,
@@ -110,6 +111,8 @@ def _unknown_key(path: Path) -> ScriptIssue:
     known = _KEYS_UNDER.get(parent, keys_of(Capture))
     if path[0] == "agents" and len(path) == 3:
         known = keys_of(Agent)
+    if path[0] == "effects" and len(path) == 3:
+        known = keys_of(EffectRule)
     hint = suggest(path[-1], known)
     if hint.startswith("Known") and "args" in known:
         hint = f"A tool's arguments go under args. {hint}"
@@ -157,6 +160,22 @@ def check_script(script: Script) -> None:
         if not _first_of(RULE_CONDITIONS, rule):
             raise ScriptIssue(path, "it would take every call.", "Give it when, times or chance.")
         _check_step(rule, path)
+    for pattern, effect in (script.effects or {}).items():
+        _check_effect(pattern, effect)
+
+
+def _check_effect(pattern: str, rule: EffectRule) -> None:
+    path = ("effects", pattern)
+    method, glob = method_and_glob(pattern)
+    if re.search(r"://|\?\w+=", glob):
+        raise ScriptIssue(path, "an effect's name is a path, with no host and no query.")
+    is_read = rule.read or method in READ_METHODS
+    if is_read and (key := _first_of(("times", "key", "ignore", "repeatable"), rule)):
+        raise ScriptIssue((*path, key), "it does nothing for a read.")
+    if rule.repeatable and rule.times is not None:
+        raise ScriptIssue((*path, "times"), "it contradicts repeatable.")
+    _check_bodiless(rule, path)
+    _check_headers(rule, (*path, "headers"))
 
 
 def _check_sequence(sequence: StepSequence) -> None:
@@ -180,7 +199,7 @@ def _check_sequence(sequence: StepSequence) -> None:
                 raise ScriptIssue(path, message, "Give it a reply or a tool.")
 
 
-def _first_of(keys: Iterable[str], step: Step) -> str | None:
+def _first_of(keys: Iterable[str], step: Step | EffectRule) -> str | None:
     return next((key for key in keys if key in step.written), None)
 
 
@@ -214,6 +233,10 @@ def _check_failure(step: Step, path: Path) -> None:
     if step.status and step.status < 300 and step.status != 204 and step.body is None:
         hint = "Use reply for a normal answer."
         raise ScriptIssue((*path, "status"), "a success needs a body.", hint)
+    _check_bodiless(step, path)
+
+
+def _check_bodiless(step: Step | EffectRule, path: Path) -> None:
     if step.status in (204, 304) and step.body is not None:
         raise ScriptIssue((*path, "body"), f"status {step.status} cannot have one.")
 
@@ -226,7 +249,7 @@ def _check_usage(usage: UsageSpec | None, path: Path) -> None:
         raise ScriptIssue((*path, "usage"), message)
 
 
-def _check_headers(step: Step, path: Path) -> None:
+def _check_headers(step: Step | EffectRule, path: Path) -> None:
     for name, value in step.headers.items():
         if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
             raise ScriptIssue((*path, name), "it is not a valid header name.")

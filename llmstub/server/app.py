@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from llmstub import dialects
-from llmstub.core import limits
+from llmstub.core import fastjson, limits
 from llmstub.core.credentials import redact_keys
-from llmstub.core.errors import LlmstubError
+from llmstub.core.errors import LlmstubError, Unavailable
 from llmstub.core.names import EFFECTS_PATH
 from llmstub.engine.plan import plain_plan
-from llmstub.engine.request import UNLOGGED_METHODS, HttpRequest, Rejection, no_route, parse_request
-from llmstub.log.effects import Effect
+from llmstub.engine.request import HttpRequest, Rejection, no_route, parse_request
+from llmstub.server import effects
 from llmstub.server.channel import Channel, HttpChannel, Receive, Scope, Send
 from llmstub.server.console import Console
+from llmstub.server.deliver import Delivery
 from llmstub.server.registry import StubRegistry
 from llmstub.server.stub_state import StubState
 from llmstub.server.websocket import LoggedCall, Socket
@@ -42,7 +43,7 @@ class App:
         try:
             if scope["method"] == "OPTIONS" and self._cors_headers:
                 await _answer_preflight(scope, channel)
-            elif effect_target := self._effect_target(scope["method"], path):
+            elif effect_target := self._effect_target(path):
                 await self._take_effect(*effect_target, channel)
             else:
                 delivery = await self._read_and_log(path, channel)
@@ -59,21 +60,31 @@ class App:
         logged = self._decide_and_log(await channel.read_request(path, self._max_body))
         return logged.deliver(channel) if logged else channel.abort()
 
-    def _effect_target(self, method: str, path: str) -> tuple[StubState, str] | None:
+    def _effect_target(self, path: str) -> tuple[StubState, str] | None:
         """The stub and the name of an effect. One for no stub is logged as any stray call is."""
         name, path = self._stub_and_path(path)
-        is_effect = f"{path}/".startswith(f"{EFFECTS_PATH}/") and method not in UNLOGGED_METHODS
-        if not is_effect or name not in self.registry.stubs:
+        if not f"{path}/".startswith(f"{EFFECTS_PATH}/") or name not in self.registry.stubs:
             return None
-        return self.registry.stubs[name], path.removeprefix(EFFECTS_PATH).strip("/")
+        return self.registry.stubs[name], path.removeprefix(EFFECTS_PATH)
 
     async def _take_effect(self, stub: StubState, name: str, channel: HttpChannel) -> None:
         http = await channel.read_request(name, self._max_body)
         if http.defect and http.defect.code == "request_incomplete":
             return await channel.abort()  # A backend would not act on half a request.
-        key = dict(http.headers).get(b"idempotency-key", b"").decode("latin-1")
-        text = (http.body or b"")[: limits.EFFECT_BYTES].decode(errors="replace")
-        return await stub.take_effect(Effect(name, key or None, text), channel)
+        stub.effects_url_is_used = True
+        arrival = effects.arrival_of(stub.script, http)
+        plan = effects.scripted_answer(stub.script, http)
+
+        async def act() -> bool:
+            return effects.is_accepted(plan.status or 0)
+
+        try:
+            if arrival and not await stub.take_effect(arrival, act, channel.departure):
+                return await channel.abort()
+        except Unavailable as error:
+            plan = plain_plan(507, fastjson.dumps({"ok": False, "error": error.message}))
+        await Delivery(channel, stub.waits).play(plan)
+        return None
 
     async def _serve_socket(self, path: str, socket: Socket) -> None:
         route = dialects.route_for(path)

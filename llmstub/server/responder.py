@@ -1,13 +1,12 @@
 """The one seam through which a call is answered: by a script, the recorder or a crash test."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from llmstub.core.cursor import Cursor
 from llmstub.engine.decide import Decision, decide
-from llmstub.engine.plan import Plan
+from llmstub.engine.plan import Pause
 from llmstub.engine.request import ParsedRequest
-from llmstub.log.effects import Effect
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.waits import Ending
@@ -35,11 +34,9 @@ class Responder:
         """What it returns should not hold on to the request, which may be large."""
         return delivery.play(call.decision.plan)
 
-    async def take_effect(
-        self, effect: Effect, record: Callable[[], Plan], delivery: Delivery
-    ) -> None:
-        """``record`` makes the effect count, and returns the answer for the tool."""
-        await delivery.play(record())
+    def pause_at(self, moment: str, what: str) -> Pause | None:
+        """The agent passes an effect or a commit. Returns the wait before it may go on."""
+        return None
 
     async def close(self) -> None:
         pass

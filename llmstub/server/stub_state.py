@@ -3,19 +3,19 @@
 import base64
 import os
 import threading
-from collections.abc import Awaitable
+from asyncio import Future
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from llmstub.core import clock, fastjson
+from llmstub.core import clock
 from llmstub.core.answer import Failure
 from llmstub.core.credentials import redact_query
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
 from llmstub.core.text import quote, shorten
 from llmstub.engine.decide import Decision, Findings, refuse
-from llmstub.engine.plan import Plan, plain_plan
 from llmstub.engine.request import HttpRequest, ParsedRequest, parse_request
-from llmstub.log.effects import Effect
+from llmstub.log.effects import Arrival, Commit
 from llmstub.log.entry import LogEntry
 from llmstub.log.writer import Writer
 from llmstub.script.model import Script
@@ -44,6 +44,7 @@ class StubState:
         self.responder = responder
         self.waits = Waits()
         self.notes_on_start: list[str] = []
+        self.effects_url_is_used = False
         self._lock = threading.Lock()
         self._unknown_routes: set[str] = set()
         self._in_flight: dict[Delivery, _InFlight] = {}
@@ -105,16 +106,29 @@ class StubState:
             return delivery.play(call.decision.plan)  # No responder gets a call that was lost.
         return self._until_ended(delivery, self.responder.deliver(call, delivery))
 
-    async def take_effect(self, effect: Effect, channel: Channel) -> None:
-        def record() -> Plan:
-            try:
-                with self._lock:
-                    self.writer.append_effect(effect)
-            except Unavailable as error:
-                return plain_plan(507, fastjson.dumps({"ok": False, "error": error.message}))
-            return plain_plan(200, b'{"ok": true}')
+    async def take_effect(
+        self, arrival: Arrival, act: Callable[[], Awaitable[bool]], departure: Future[None]
+    ) -> bool:
+        """Returns whether the agent is to get its answer, and raises if it cannot be logged.
 
-        await self.responder.take_effect(effect, record, Delivery(channel, self.waits))
+        ``act`` carries the effect out, and says whether it was accepted.
+        """
+        if not await self._passes("before_effect", departure):
+            return False
+        is_accepted = await act()
+        with self._lock:
+            self.writer.append_effect(arrival, is_accepted)
+        return await self._passes("after_effect" if is_accepted else "", departure)
+
+    async def take_commit(self, commit: Commit, departure: Future[None]) -> bool:
+        """Returns whether the agent is to hear of it."""
+        with self._lock:
+            self.writer.note("commit", self.writer.log.calls, **commit._asdict())
+        return await self._passes("committed", departure, commit.identity)
+
+    async def _passes(self, moment: str, departure: Future[None], what: str = "") -> bool:
+        pause = self.responder.pause_at(moment, what)
+        return pause is None or await self.waits.wait(pause, departure) == "answered"
 
     async def _until_ended(self, delivery: Delivery, sending: Awaitable[Ending]) -> Ending:
         ending: Ending = "dropped"  # A server that shuts down may cancel the app.

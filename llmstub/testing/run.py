@@ -8,14 +8,15 @@ import subprocess
 import sys
 import threading
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from llmstub.backends.backend import Backend, Backends
 from llmstub.core import clock, limits
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
-from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL
+from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL, RUN_ID
 from llmstub.core.text import count
 from llmstub.dialects import environment
 from llmstub.engine.decide import Decision, Findings, decide, fail_test
@@ -48,6 +49,7 @@ class Job(NamedTuple):
     max_calls: int = limits.CALLS
     is_scripted: bool = True
     """False if it was given no script, and so may use only stubs that it loads itself."""
+    backends: Sequence[Backend] = ()
 
 
 class CallLimit(Responder):
@@ -95,6 +97,7 @@ def command_environment(server: Server, work: WorkFolder) -> dict[str, str]:
         "LLMSTUB_NAME": None,
         "LLMSTUB_BIN": _program(server.own.writer.files, registry.url),
         "LLMSTUB_RESTARTED": None,
+        RUN_ID: f"run_{os.urandom(8).hex()}",
     }
     return environment.with_changes(environment.variables(registry.url) | own | work.variables)
 
@@ -128,16 +131,22 @@ def run(settings: Settings, script: Script, job: Job, demands: Demands) -> Outco
     limit = CallLimit(job.max_calls)
     server = Server(settings, script, limit).start_thread()
     files = server.own.writer.files
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(server.stop)
         work = WorkFolder(files.path("work"), job.layout, files.dir)
         env = command_environment(server, work)
+        backends = Backends(job.backends, server, env[RUN_ID])
+        cleanup.callback(backends.close)
+        env |= backends.start()
         command = work.command(job.command, work.cwd)
         code = _wait(command, env, work.cwd, job.timeout, limit.is_exceeded)
         timeout = job.timeout if code is None and not limit.is_exceeded.is_set() else None
+        backends.settle(_TO_WIND_DOWN)
         note(server, "exit", who="The command", code=code, timeout=timeout)
-    finally:
-        server.stop()
+    backends.check_relayed()
     result = _check(server, demands, job.is_scripted)
+    if code == 0 and result.ok:
+        backends.check_used()
     if code is None and not limit.is_exceeded.is_set():
         error = f"The command did not end within {job.timeout:g} s (--timeout), and was killed."
         result = result.with_error(error, "`llmstub sink show` lists the calls.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from llmstub.core.cursor import MAIN
 from llmstub.core.text import count, one_line
 from llmstub.log import awaited
+from llmstub.log.effects import miscounted
 from llmstub.log.entry import LogEntry
 from llmstub.log.reader import Log
 from llmstub.log.source import Source
@@ -17,7 +18,7 @@ _MOST_LISTED = 100
 _MOST_DESCRIBED = 10
 
 # These problems are about no one call. They have the number of the script's first.
-ABOUT_THE_SCRIPT = ("script_unplayed", "rule_unplayed", "expect_unreached")
+ABOUT_THE_SCRIPT = ("script_unplayed", "rule_unplayed", "expect_unreached", "effect_count")
 _UNWAIVABLE = ("regex_too_slow", "too_many_calls", "internal_error")
 _WHERE_TO = (
     "Did a cache answer, or is the agent's base URL another? A client that is made before its "
@@ -147,6 +148,7 @@ def check(
     if demands:
         summary.add_problems(_script_unplayed(summary, state, demands))
         summary.add_problems(_unreached(summary, log, events))
+        summary.add_problems(miscounted(_since_their_script(events, log)))
         unmet = list(_unmet(demands, summary, state.script))
     result = CheckResult(summary.calls, summary.problems, summary.warnings, missing)
     errors = [*_problems(summary, state, missing), *unmet]
@@ -179,6 +181,14 @@ def _unreached(summary: _Summary, log: Log, events: list[Event]) -> list[CallFin
         # A call that fails an expect has reached it, but plays no step.
         return [problem for problem in unreached if problem["code"] != "expect_unreached"]
     return unreached
+
+
+def _since_their_script(events: list[Event], log: Log) -> list[Event]:
+    """The events, from the load of the script on if it is older than they are."""
+    if any("awaited" in event for event in events):
+        return events
+    load = log.state.script.load
+    return list(itertools.dropwhile(lambda event: event.get("load") != load, log.source.events()))
 
 
 def _problems(summary: _Summary, state: State, missing: int) -> Iterator[str]:

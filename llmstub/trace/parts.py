@@ -77,7 +77,7 @@ class Parts:
                 ]
                 if not any(squeezed(part.text) in squeezed(text) for text in others):
                     yield Loss(part, others[-1] if others else None)
-            elif squeezed(part.text) not in squeezed("".join(self.texts(part.role))):
+            elif not stands_in(part.text, "\n".join(self.texts(part.role))):
                 new = (other.text for other in self.of(part.role) if other not in source)
                 yield Loss(
                     part, next((text for text in new if is_refreshed(part.text, text)), None)
@@ -146,6 +146,13 @@ def closest(played: ResolvedStep, echo: ToolCall) -> Likeness:
 def words(text: str) -> list[str]:
     """The words of a text, without those that hold a digit or look like an id."""
     return [word for word in re.findall(r"\w+", text) if not re.search(r"\d|^[a-f]{6,}$", word)]
+
+
+def stands_in(text: str, whole: str) -> bool:
+    """Whether a text is within another, whatever its spacing. Order 7 is not within order 77."""
+    if squeezed(text) not in squeezed(whole):
+        return False
+    return set(re.findall(r"\d+", text)) <= set(re.findall(r"\d+", whole))
 
 
 def is_refreshed(old: str, new: str) -> bool:

@@ -125,9 +125,12 @@ def event(happened: dict[str, Any]) -> str:
         return f"{happened['who'].lower()} {how}"
     if kind == "route_unknown":
         return f"{happened.get('request')} got a 404"
-    if kind == "effect":
+    if kind == "commit":
+        return f"commit to {happened['backend']}: {happened['statement']}"
+    if kind in ("effect", "refusal"):
+        what = "effect" if kind == "effect" else "refused effect"
         key = f" with the key {happened['key']}" if happened.get("key") else ""
-        return shorten(f"effect {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300)
+        return shorten(f"{what} {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300)
     if kind == "kill":
         how = f"{happened.get('signal')} sent" if happened.get("was_running") else "it had ended"
         return f"crash test at {happened.get('point')}: {how}"

@@ -87,7 +87,7 @@ def store(name, folder, result):
     runs = {}
     for at, stub in stubs.items():
         files = Files(folder / ".llmstub", stub)
-        kinds = ("start", "finding", "warning")
+        kinds = ("finding", "warning")
         events = [event for event in LocalSource(files).events() if event["event"] not in kinds]
         runs[at] = [Path(files.log).read_text().splitlines(), events]
     text = json.dumps(runs).replace(str(folder), "/project")

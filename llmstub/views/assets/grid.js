@@ -13,7 +13,7 @@ function rowTitle(call) {
   return call < 0 ? "Before any call" : `Call ${call}`;
 }
 
-function drawGrid({ name, cells, notes, error }) {
+function drawGrid({ name, cells, notes, findings, error }) {
   const points = cells.filter((cell) => cell.call !== null);
   const failed = points.filter((cell) => cell.findings.length);
   const reached = points.filter((cell) => cell.run !== null);
@@ -32,7 +32,9 @@ function drawGrid({ name, cells, notes, error }) {
   byId("grid").replaceChildren(
     el("h1", "", el("span", "dim", "llmstub crashtest "), name),
     el("dl", "", ...totals),
-    el("ul", "", error && !failed.length && el("li", "red", el("span", "text", visible(error))), ...codes,
+    el("ul", "", error && el("li", "red", el("span", "text", visible(error))), ...codes,
+      ...findings.map(({ code, message }) =>
+        el("li", "red", el("b", "code", code), " ", el("span", "text", visible(message)))),
       ...notes.map((note) => el("li", "amber", el("span", "text", visible(note))))),
     ...calls.map((call) => el("section", "",
       el("h2", "", rowTitle(call)),

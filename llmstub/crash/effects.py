@@ -1,0 +1,183 @@
+"""Comparing what a run did to the world with what the unharmed runs did."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from llmstub.core import jsontext
+from llmstub.core.kinds import Finding
+from llmstub.core.text import quote, shorten
+from llmstub.crash import globs
+from llmstub.crash.findings import finding
+from llmstub.crash.run import Run, RunEffect
+from llmstub.log.effects import how_often
+from llmstub.trace.parts import contrast
+
+
+class Usual(NamedTuple):
+    """An effect of the first unharmed run."""
+
+    effect: RunEffect
+    fields: list[str]
+    """Those on which the second agrees."""
+
+    def differences(self, other: RunEffect) -> list[str]:
+        return self.effect.differences(other, self.fields)
+
+
+class Shortfall(NamedTuple):
+    """Effects of one name that happened less often than in either unharmed run."""
+
+    message: str
+    missing: int
+    expected: list[RunEffect]
+
+
+class UsualEffects:
+    """The effects of the two unharmed runs. Whatever differs between those is noise."""
+
+    def __init__(self, first: Run, second: Run) -> None:
+        self._runs = first, second
+        ours, theirs = ({effect.name for effect in run.effects} for run in self._runs)
+        self._stable_names = ours & theirs
+        self._patterns = sorted(set(globs.generalise(ours - theirs, theirs - ours).values()))
+        self._first, self._second = (self._by_name(run.counted_effects) for run in self._runs)
+        self._usual = {
+            name: list(_agreed(effects, self._second[name]))
+            for name, effects in self._first.items()
+        }
+
+    def _name_of(self, effect: RunEffect) -> str:
+        """A name may hold an id that is new in every run, as ``orders/8f3a/refund`` does."""
+        if effect.name in self._stable_names:
+            return effect.name
+        fitting = (glob for glob in self._patterns if globs.matches(glob, effect.name))
+        return next(fitting, effect.name)
+
+    def _by_name(self, effects: Iterable[RunEffect]) -> dict[str, list[RunEffect]]:
+        named = defaultdict(list)
+        for effect in effects:
+            named[self._name_of(effect)].append(effect)
+        return named
+
+    def _totals(self, name: str) -> list[int]:
+        """The least and the most of that name in an unharmed run."""
+        return sorted(len(named.get(name, ())) for named in (self._first, self._second))
+
+    def leaks(self) -> Iterator[Finding]:
+        for name, effects in self._first.items():
+            again = len(self._second.get(name, ()))
+            if again < (1 if effects[0].arrival.repeatable else len(effects)):
+                message = f"{how_often(name, len(effects))} in the first unharmed run"
+                yield finding("state_leaked", f"{message}, and {again} in the second.")
+
+    def shortfalls(self, run: Run) -> Iterator[Shortfall]:
+        ours = self._by_name(run.counted_effects)
+        for name, expected in self._first.items():
+            happened, least = len(ours[name]), self._totals(name)[0]
+            if expected[0].arrival.repeatable:
+                happened, least = _distinct(ours[name], self._usual[name]), self._kinds(name)
+            if happened < least:
+                yield Shortfall(_against(name, happened, least), least - happened, expected)
+
+    def _kinds(self, name: str) -> int:
+        """How many different effects of that name both unharmed runs have."""
+        return min(_distinct(each[name], self._usual[name]) for each in (self._first, self._second))
+
+    def findings(self, run: Run) -> Iterator[Finding]:
+        """Of effects that should not have happened, or not like that."""
+        for name, effects in self._by_name(run.counted_effects).items():
+            usual = self._usual.get(name, [])
+            if not (usual and effects[0].arrival.repeatable):
+                yield from self._repeats(name, effects)
+            for effect in effects if usual else ():
+                yield from _alteration(name, effect, usual)
+        yield from self.reused_keys(run)
+
+    def _repeats(self, name: str, effects: list[RunEffect]) -> Iterator[Finding]:
+        most = self._totals(name)[1]
+        if len(effects) > most:
+            yield finding("effect_repeated", _against(name, len(effects), most))
+        # The totals can agree while one thing was done twice and another not at all.
+        for usual in self._usual.get(name, ()):
+            times, *unharmed = (
+                sum(not usual.differences(effect) for effect in each)
+                for each in (effects, self._first[name], self._second[name])
+            )
+            if times > max(unharmed):
+                what = f"{name} {usual.effect.arrival.effect.text}".strip()
+                yield finding("effect_repeated", _against(what, times, max(unharmed)))
+
+    def reused_keys(self, run: Run) -> Iterator[Finding]:
+        """A backend that honours the key drops the later request, or refuses it."""
+        first: dict[tuple[str, str], RunEffect] = {}
+        for effect in run.attempts:
+            name, key = effect.arrival.effect.name, effect.arrival.effect.key
+            if key and (name, key) in first:
+                earlier = first[name, key]
+                usual = self._usual.get(self._name_of(effect), ())
+                agreed = dict.fromkeys(field for each in usual for field in each.fields)
+                noise = {f for each in usual for f in each.effect.fields if f not in each.fields}
+                for field in earlier.differences(effect, (f for f in agreed if f not in noise)):
+                    message = f"The effect {quote(name, 120)} came twice with the key"
+                    change = _change(field, earlier, effect)
+                    yield finding("key_reused", f"{message} {quote(key, 80)}. {change}")
+            elif key and effect.is_accepted:
+                first[name, key] = effect
+
+
+def _agreed(first: list[RunEffect], second: list[RunEffect]) -> Iterator[Usual]:
+    """Pair each effect with the most alike one of the other run, as threads may race."""
+    left = list(second)
+    for effect in first:
+        differing: list[str] = []
+        if second:
+            twin = _nearest(effect, left or second)
+            left = [other for other in left if other is not twin]
+            differing = effect.differences(twin, effect.fields)
+        noise = {_list_holding(field) for field in differing}
+        yield Usual(effect, [f for f in effect.fields if _list_holding(f) not in noise])
+
+
+def _nearest(effect: RunEffect, others: list[RunEffect]) -> RunEffect:
+    nearest, fewest = others[0], len(effect.fields) + 1
+    for other in others:
+        differences = len(effect.differences(other, effect.fields))
+        if differences < fewest:
+            nearest, fewest = other, differences
+        if not differences:
+            break
+    return nearest
+
+
+def _list_holding(field: str) -> str:
+    """A list may come in any order, so its items are noise together."""
+    return re.sub(r"\[\d+]", "[]", field)
+
+
+def _distinct(effects: list[RunEffect], usual: list[Usual]) -> int:
+    fitting = (tuple(not each.differences(effect) for each in usual) for effect in effects)
+    return len(set(fitting))
+
+
+def _alteration(name: str, effect: RunEffect, usual: list[Usual]) -> Iterator[Finding]:
+    if all(each.differences(effect) for each in usual):
+        nearest = min(usual, key=lambda each: len(each.differences(effect)))
+        change = _change(nearest.differences(effect)[0], nearest.effect, effect)
+        message = f"The effect {quote(name, 120)} is not as in the unharmed runs. {change}"
+        yield finding("effect_altered", message)
+
+
+def _change(field: str, old: RunEffect, new: RunEffect) -> str:
+    before, after = old.fields.get(field), new.fields.get(field)
+    if before is None or after is None:
+        return f"Only one of them has {shorten(field, 80)}: {shorten(before or after or '', 120)}."
+    texts = jsontext.loads_or(before, before), jsontext.loads_or(after, after)
+    if all(isinstance(text, str) for text in texts):
+        return f"In {shorten(field, 80)}, {contrast(*texts)}."
+    return f"In {shorten(field, 80)}, it was {shorten(before, 80)} and is now {shorten(after, 80)}."
+
+
+def _against(name: str, times: int, unharmed: int) -> str:
+    return f"{how_often(name, times)}, against {unharmed} in an unharmed run."
