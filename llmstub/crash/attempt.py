@@ -154,6 +154,8 @@ class Attempt:
         needles = [text.encode(errors="replace") for text in texts if len(text) > 3]
         with_answers = []
         for path in {save.path for save in self._responder.saves}:
+            if not os.path.isfile(os.path.join(self._work.path, path)):
+                continue  # Opening a named pipe would wait for ever.
             with suppress(OSError), Path(self._work.path, path).open("rb") as file:
                 content = file.read(_LARGEST_SEARCHED)
                 if any(needle in content for needle in needles):
