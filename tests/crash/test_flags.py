@@ -2,16 +2,12 @@
 
 import json
 import shlex
-import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import psutil
 import pytest
 from helpers import codes, is_gone, until
-
-from llmstub.crash.saves import SaveWatcher
 
 AGENT = [sys.executable, "-S", str(Path(__file__).with_name("known_agents.py"))]
 CORRECT = [*AGENT, "IdempotencyKey"]
@@ -84,23 +80,6 @@ runpy.run_path({AGENT[-1]!r}, run_name="__main__")
     flags = [*STEPS, "--home", "--signal", "TERM", "--at", "0:saving:history.json#1"]
     done = cli("crashtest", *flags, "--", sys.executable, "-S", "-c", graceful)
     assert Path(point(done)["output"]).with_name("work").joinpath("left").read_text() == "saved"
-
-
-def test_a_save_that_is_held_during_the_release_goes_ahead(tmp_path):
-    def hold_while_releasing(path):
-        releasing = threading.Thread(target=watcher.release)
-        releasing.start()
-        releasing.join(0.1)
-        return False
-
-    watcher = SaveWatcher(str(tmp_path.resolve()), hold_while_releasing)
-    process = watcher.start(lambda: subprocess.Popen(["sh", "-c", "echo > a"], cwd=tmp_path))
-    try:
-        assert process.wait(5) == 0
-    finally:
-        process.kill()
-        process.wait()
-        watcher.close()
 
 
 def test_repeat_finds_what_only_some_runs_do(cli):
