@@ -44,7 +44,7 @@ class _Call(NamedTuple):
     old_fd: int = _AT_FDCWD
     old_path: int = 0
     flags: int = 0
-    count: int = 1
+    size: int = 1
     length: int = 0
     mode: int = 0
     uid: int = -1
@@ -70,14 +70,14 @@ class _Syscall(NamedTuple):
 
 
 _SYSCALLS = {
-    "write": _Syscall(1, 64, "write", "fd _ count"),
-    "writev": _Syscall(20, 66, "write", "fd _ count"),
-    "pwrite64": _Syscall(18, 68, "write", "fd _ count"),
-    "pwritev": _Syscall(296, 70, "write", "fd _ count"),
-    "pwritev2": _Syscall(328, 287, "write", "fd _ count"),
-    "sendfile": _Syscall(40, 71, "write", "fd _ _ count"),
-    "copy_file_range": _Syscall(326, 285, "write", "_ _ fd _ count"),
-    "splice": _Syscall(275, 76, "write", "_ _ fd _ count"),
+    "write": _Syscall(1, 64, "write", "fd _ size"),
+    "writev": _Syscall(20, 66, "write", "fd _ size"),
+    "pwrite64": _Syscall(18, 68, "write", "fd _ size"),
+    "pwritev": _Syscall(296, 70, "write", "fd _ size"),
+    "pwritev2": _Syscall(328, 287, "write", "fd _ size"),
+    "sendfile": _Syscall(40, 71, "write", "fd _ _ size"),
+    "copy_file_range": _Syscall(326, 285, "write", "_ _ fd _ size"),
+    "splice": _Syscall(275, 76, "write", "_ _ fd _ size"),
     "fallocate": _Syscall(285, 47, "write", "fd"),
     "ioctl": _Syscall(16, 29, "write", "fd request"),
     "truncate": _Syscall(76, 45, "resize", "path length"),
@@ -321,7 +321,7 @@ def _changes(action: str, call: _Call, path: str, status: os.stat_result) -> boo
     is_regular = stat.S_ISREG(status.st_mode)
     match action:
         case "write":
-            return is_regular and call.count > 0
+            return is_regular and call.size > 0
         case "resize":
             return is_regular and call.length != status.st_size
         case "open":
