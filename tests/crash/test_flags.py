@@ -111,17 +111,17 @@ def test_saves_in_and_saves_choose_among_the_saves(cli):
         return [p["at"] for p in done.json["points"] if p["moment"] == "saving"], done.err
 
     assert saves("--saves-in", "*.new")[0] == [
-        f"{call}:saving:history.json.new#1" for call in ("start", 0)
+        f"{call}:saving:history.json.new#{nth}" for call in ("start", 0) for nth in (1, 2)
     ]
     chosen, said = saves("--saves", 1)
-    assert (chosen, "3 further saves went untried" in said) == (
+    assert (chosen, "5 further saves went untried" in said) == (
         ["start:saving:history.json#1"],
         True,
     )
 
 
 def test_a_save_that_does_not_come_again_is_not_counted_as_passed(cli):
-    twice = 'echo >> count; [ "$(wc -l < count)" -gt 2 ] || echo a > "$LLMSTUB_WORKDIR/log"; '
+    twice = 'echo >> count; [ "$(wc -l < count)" -gt 2 ] || : > "$LLMSTUB_WORKDIR/log"; '
     twice += f"exec {shlex.join(CORRECT)}"
     done = cli("crashtest", "--step", "reply:a", "--saves-in", "log", "--", "sh", "-c", twice)
     assert (done.json["not_reached"], "3 of 4 points passed" in done.err) == (
