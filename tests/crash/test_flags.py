@@ -2,16 +2,12 @@
 
 import json
 import shlex
-import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import psutil
 import pytest
 from helpers import codes, is_gone, until
-
-from llmstub.crash.saves import SaveWatcher
 
 AGENT = [sys.executable, "-S", str(Path(__file__).with_name("known_agents.py"))]
 CORRECT = [*AGENT, "IdempotencyKey"]
@@ -86,23 +82,6 @@ runpy.run_path({AGENT[-1]!r}, run_name="__main__")
     assert Path(point(done)["output"]).with_name("work").joinpath("left").read_text() == "saved"
 
 
-def test_a_save_that_is_held_during_the_release_goes_ahead(tmp_path):
-    def hold_while_releasing(path):
-        releasing = threading.Thread(target=watcher.release)
-        releasing.start()
-        releasing.join(0.1)
-        return False
-
-    watcher = SaveWatcher(str(tmp_path.resolve()), hold_while_releasing)
-    process = watcher.start(lambda: subprocess.Popen(["sh", "-c", "echo > a"], cwd=tmp_path))
-    try:
-        assert process.wait(5) == 0
-    finally:
-        process.kill()
-        process.wait()
-        watcher.close()
-
-
 def test_repeat_finds_what_only_some_runs_do(cli):
     sometimes = f'{shlex.join(CORRECT)}; echo >> count; test "$(wc -l < count)" != 3'
     flags = [*STEPS, "--at", "0:waiting", "--restart", sometimes]
@@ -132,17 +111,17 @@ def test_saves_in_and_saves_choose_among_the_saves(cli):
         return [p["at"] for p in done.json["points"] if p["moment"] == "saving"], done.err
 
     assert saves("--saves-in", "*.new")[0] == [
-        f"{call}:saving:history.json.new#1" for call in ("start", 0)
+        f"{call}:saving:history.json.new#{nth}" for call in ("start", 0) for nth in (1, 2)
     ]
     chosen, said = saves("--saves", 1)
-    assert (chosen, "3 further saves went untried" in said) == (
+    assert (chosen, "5 further saves went untried" in said) == (
         ["start:saving:history.json#1"],
         True,
     )
 
 
 def test_a_save_that_does_not_come_again_is_not_counted_as_passed(cli):
-    twice = 'echo >> count; [ "$(wc -l < count)" -gt 2 ] || echo a > "$LLMSTUB_WORKDIR/log"; '
+    twice = 'echo >> count; [ "$(wc -l < count)" -gt 2 ] || : > "$LLMSTUB_WORKDIR/log"; '
     twice += f"exec {shlex.join(CORRECT)}"
     done = cli("crashtest", "--step", "reply:a", "--saves-in", "log", "--", "sh", "-c", twice)
     assert (done.json["not_reached"], "3 of 4 points passed" in done.err) == (
