@@ -1,4 +1,4 @@
-"""LangGraph with its SQLite checkpointer, for `llmstub crashtest`.
+"""LangGraph with its SQLite checkpointer, for `llmstub crashtest --backend SANDBOX_URL`.
 
 On a restart it resumes the thread. With the argument `resend` it sends the task again instead, as
 a job that is simply retried would.
@@ -6,10 +6,10 @@ a job that is simply retried would.
 
 import os
 import sys
-import time
-from typing import Any
+from typing import Annotated, Any
+from urllib.request import Request, urlopen
 
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -17,9 +17,10 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 
 @tool
-def terminal(command: str) -> str:
+def terminal(command: str, call_id: Annotated[str, InjectedToolCallId]) -> str:
     """Run a shell command."""
-    time.sleep(1)
+    url = os.environ["SANDBOX_URL"] + "/terminal"
+    urlopen(Request(url, command.encode(), {"Idempotency-Key": call_id})).close()
     return f"Ran {command}"
 
 
@@ -39,4 +40,6 @@ with SqliteSaver.from_conn_string(os.path.join(os.environ["LLMSTUB_WORKDIR"], "g
     thread = {"configurable": {"thread_id": "one"}}
     resumes = graph.get_state(thread).values and sys.argv[1:] != ["resend"]
     task = {"messages": [("user", "Why does the build fail?")]}
-    print(graph.invoke(None if resumes else task, thread)["messages"][-1].content)
+    # By default a tool may start before its call, and so its key, has been saved.
+    state = graph.invoke(None if resumes else task, thread, durability="sync")
+    print(state["messages"][-1].content)

@@ -35,6 +35,6 @@ def test_a_cut_answer_is_retried_and_a_cut_stream_is_an_error(llmstub):
 
 
 def test_a_crash_test(cli):
-    steps = ["--step", 'tool:weather:{"city":"Oslo"}', "--step", "reply:All is sunny."]
-    done = cli("crashtest", *steps, "--strict", "--faults", "--", *AGENT, "True").json
-    assert [point["ok"] for point in done["points"]] == [True] * 12
+    script = ["--script", Path(__file__).with_name("weather.yaml")]
+    done = cli("crashtest", *script, "--strict", "--faults", "--", *AGENT, "True").json
+    assert [point["ok"] for point in done["points"]] == [True] * 13

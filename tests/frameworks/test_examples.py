@@ -18,7 +18,8 @@ EXAMPLES = ROOT / "examples"
     ids=str,
 )
 def test_crashtest_inside_a_frameworks_tool(cli, agent, found):
-    options = ["--script", EXAMPLES / "agent/steps.yaml", "--at", "1:answered", "--delay", 0.6]
+    options = ["--script", EXAMPLES / "agent/steps.yaml", "--at", "1:after_effect:1"]
+    options += ["--backend", "SANDBOX_URL"]
     options.append("--no-strict")  # A refused call would hide what else is wrong with it.
     command = [sys.executable, EXAMPLES / "frameworks" / agent[0], *agent[1:]]
     (point,) = cli("crashtest", *options, "--", *command, code=int(bool(found))).json["points"]

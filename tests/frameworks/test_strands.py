@@ -84,10 +84,10 @@ def test_a_crash_test_finds_only_that_a_half_made_session_never_opens_again(cli)
     It makes a session's folder and then writes session.json. After a kill between the two, it finds
     no session to read, and refuses to create one because the folder exists.
     """
-    steps = ["--step", 'tool:weather:{"city":"Oslo"}', "--step", "reply:All is sunny."]
+    script = ["--script", Path(__file__).with_name("weather.yaml")]
     flags = ["--strict", "--faults", "--saves-in", "*.json"]
     agent = [sys.executable, Path(__file__).with_name("strands_agent.py")]
-    done = cli("crashtest", *steps, *flags, "--", *agent, code=1).json
+    done = cli("crashtest", *script, *flags, "--", *agent, code=1).json
     moments = ("waiting", "streaming", "answered", "cut", "refused")
     assert [p["at"] for p in done["points"] if p["moment"] != "saving"] == [
         f"{call}:{moment}" for call in (0, 1) for moment in moments
