@@ -88,6 +88,15 @@ def test_a_history_held_by_the_provider_is_not_called_lost(llmstub):
         diff.expect_prefix()
 
 
+def test_two_calls_from_one_response_are_compared_by_their_input(llmstub):
+    url = f"{llmstub.base_url}/responses"
+    first = send(url, {"model": "m", "input": "a"}).json
+    for _ in range(2):
+        send(url, {"model": "m", "input": "b", "previous_response_id": first["id"]})
+    diff = llmstub.diff(1, 2)
+    assert (diff.partial, diff.is_prefix) == (False, True)
+
+
 def test_all_compares_every_pair(cli, stub):
     server = stub()
     for history in (["a", *CALL], ["a"], ["a", *CALL]):

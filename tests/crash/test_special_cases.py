@@ -1,0 +1,252 @@
+"""The judge's excuses, and where each ends, on recorded runs whose requests are edited.
+
+An edit is given each call of the two unharmed runs and of one point, and changes it in place.
+"""
+
+import json
+import lzma
+from dataclasses import dataclass
+
+import pytest
+from helpers import codes, offering, user
+from recordings import HERE
+
+from llmstub.crash.findings import first_of_each_code
+from llmstub.crash.habits import Habits
+from llmstub.crash.judge import judge
+from llmstub.crash.placing import Oracle
+from llmstub.crash.run import Run
+from llmstub.log.entry import LogEntry
+
+BEFORE_ANY_CALL = "start:saving:state.db#1"
+UNANSWERED = {"code": "tool_call_unanswered", "message": "A call has no result."}
+
+
+@dataclass
+class Sent:
+    run: str
+    folder: str
+    line: dict
+    times: int = 1
+    """How often the line is in the log."""
+
+    def __post_init__(self):
+        self.body = self.line["body"]
+        self.messages = self.body["messages"]
+        self.after = self.line["placed"]["after"]
+        self.is_resumed = self.line["placed"]["life"] > 0
+
+
+def judged(edit, agent="Sqlite", at="1:waiting"):
+    """By default, the messages are: system, task, answer, result, answer, result, result."""
+    stored = json.loads(lzma.decompress((HERE / "recorded" / f"{agent}.json.xz").read_bytes()))
+    runs = []
+    for name in ("unharmed", "control", at):
+        lines, events = stored[name]
+        folder = next(event["own"][0] for event in events if event["event"] == "crashtest")
+        entries = []
+        for line in lines:
+            sent = Sent(name, folder, json.loads(line))
+            edit(sent)
+            for _ in range(sent.times):
+                entries.append(LogEntry.decode(json.dumps(sent.line).encode()))
+                sent.line["call"] += 1
+        runs.append(Run(entries, events))
+    first, second, harmed = runs
+    return first_of_each_code(judge(Habits(Oracle(first), second), harmed))
+
+
+# What is excused
+
+
+def always_has_a_warning(sent):
+    sent.line["warnings"] = [UNANSWERED]
+
+
+def resumes_with_a_disputed_warning(sent):
+    if sent.is_resumed:
+        sent.line["warnings"] = [UNANSWERED | {"disputed": True}]
+
+
+def always_sends_a_result_twice(sent):
+    if sent.after:
+        sent.messages.append(sent.messages[-1])
+
+
+def always_sends_the_task_twice(sent):
+    sent.messages.insert(1, sent.messages[1])
+
+
+def always_rewrites_arguments(sent):
+    if sent.after:
+        sent.messages[2]["tool_calls"][0]["function"]["arguments"] = '{"order": "hidden"}'
+
+
+def always_repeats_the_start_of_an_answer(sent):
+    if sent.after:
+        sent.messages[2]["content"] = "I will " + sent.messages[2]["content"]
+
+
+def offers_a_tool_by_chance(sent):
+    sent.body["tools"] += offering("north" if sent.run == "unharmed" else "south")
+
+
+def describes_a_tool_anew_in_each_run(sent):
+    sent.body["tools"][0]["function"]["description"] = f"For the run {sent.run}."
+
+
+def works_out_a_budget(sent):
+    sent.body["max_tokens"] = 1000 - 100 * sent.after - sent.is_resumed
+
+
+def names_its_session(sent):
+    sent.body["user"] = sent.run
+
+
+def resumes_with_a_stream(sent):
+    sent.body["stream"] = sent.is_resumed
+
+
+def marks_a_restored_result(sent):
+    if sent.is_resumed:
+        sent.messages[3]["content"] += " (restored)"
+
+
+def marks_a_restored_result_under_an_id_of_its_own(sent):
+    marks_a_restored_result(sent)
+    if sent.after:
+        answer, result = sent.messages[2:4]
+        answer["tool_calls"][0]["id"] = result["tool_call_id"] = f"own-{sent.is_resumed}"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        always_has_a_warning,
+        resumes_with_a_disputed_warning,
+        always_sends_a_result_twice,
+        always_sends_the_task_twice,
+        always_rewrites_arguments,
+        always_repeats_the_start_of_an_answer,
+        offers_a_tool_by_chance,
+        describes_a_tool_anew_in_each_run,
+        works_out_a_budget,
+        names_its_session,
+        resumes_with_a_stream,
+        marks_a_restored_result,
+        marks_a_restored_result_under_an_id_of_its_own,
+    ],
+)
+def test_a_habit_is_no_finding(edit):
+    assert judged(edit) == []
+
+
+def test_a_text_that_only_one_unharmed_run_has_is_not_lost():
+    def edit(sent):
+        if sent.run == "unharmed":
+            sent.messages.insert(1, user("Tip of the day: smile."))
+
+    assert judged(edit, at=BEFORE_ANY_CALL) == []
+
+
+def test_a_note_in_the_words_of_the_task_moves_a_window_on():
+    def edit(sent):
+        if sent.is_resumed and sent.after == 1:
+            sent.messages[3] = user("Go on with the two late orders.")
+
+    assert judged(edit, "SlidingWindow") == []
+
+
+@pytest.mark.parametrize(("offers_tools", "expected"), [(False, []), (True, ["script_unfinished"])])
+def test_a_tool_step_that_a_side_call_took_need_not_be_played(offers_tools, expected):
+    def edit(sent):
+        if sent.after == 1:
+            sent.times = int(not sent.is_resumed)
+            if not offers_tools:
+                del sent.body["tools"]
+
+    assert codes(judged(edit, at=BEFORE_ANY_CALL)) == expected
+
+
+# What is not
+
+
+def loses_a_result(sent):
+    if sent.is_resumed and sent.after == 1:
+        del sent.messages[3]
+
+
+def loses_a_result_and_adds_a_note(sent):
+    if sent.is_resumed and sent.after == 1:
+        sent.messages[3] = user("Continue.")
+
+
+def leaves_its_window_half_empty(sent):
+    if sent.is_resumed:
+        sent.messages[2:] = [user("Continue.")]
+
+
+def changes_a_number_in_a_result(sent):
+    if sent.is_resumed:
+        sent.messages[3]["content"] = sent.messages[3]["content"].replace("1", "7")
+
+
+def clears_a_result_sooner_for_no_reason(sent):
+    if sent.after == 2 or sent.is_resumed:
+        sent.messages[3]["content"] = "(cleared)"
+
+
+def adds_a_note_and_mixes_results_up(sent):
+    if sent.is_resumed and sent.after == 2:
+        sent.messages[3]["content"] = sent.messages[5]["content"]
+        sent.messages.append(user("Continue."))
+
+
+@pytest.mark.parametrize(
+    ("edit", "agent", "at"),
+    [
+        (loses_a_result, "SlidingWindow", "1:waiting"),
+        (loses_a_result_and_adds_a_note, "Sqlite", "1:waiting"),
+        (leaves_its_window_half_empty, "SlidingWindow", "2:waiting"),
+        (changes_a_number_in_a_result, "Sqlite", "1:waiting"),
+        (clears_a_result_sooner_for_no_reason, "Sqlite", "1:waiting"),
+        (adds_a_note_and_mixes_results_up, "Sqlite", "1:waiting"),
+    ],
+)
+def test_a_loss_that_no_habit_explains_is_found(edit, agent, at):
+    assert codes(judged(edit, agent, at)) == ["messages_lost"]
+
+
+@pytest.mark.parametrize("starts", [1, 2])
+def test_only_as_many_conversations_may_start_anew_as_were_behind(starts):
+    def edit(sent):
+        if sent.is_resumed:
+            sent.times = 0 if sent.after else starts
+            sent.line["placed"]["twin"] = 0  # It is the one of the two that had got further.
+
+    assert ("messages_lost" in codes(judged(edit, "TwoAlike", "3:waiting"))) == (starts == 2)
+
+
+def test_a_work_folder_does_not_make_a_tool_noise():
+    def edit(sent):
+        verb = "Deletes" if sent.is_resumed else "Reads"
+        sent.body["tools"][0]["function"]["description"] = f"{verb} files in {sent.folder}."
+
+    assert codes(judged(edit)) == ["settings_changed"]
+
+
+def test_an_answer_that_is_cut_short_is_said_to_lack_its_text():
+    def edit(sent):
+        if sent.is_resumed:
+            sent.messages[2]["content"] = sent.messages[2]["content"].removesuffix(" back now.")
+
+    [found] = judged(edit)
+    assert "lacks the text of the answer to call 0" in found["message"]
+
+
+def test_steps_are_not_excused_by_a_tool_call_that_had_ended():
+    def edit(sent):
+        if sent.run == "4:waiting" and sent.line["position"] == 2:
+            sent.times = 0
+
+    assert "script_unfinished" in codes(judged(edit, "SubAgentNotResumed", "4:waiting"))

@@ -1,0 +1,69 @@
+"""Which call follows which, where more than one could."""
+
+from helpers import assistant, chat
+
+from llmstub.log.entry import LogEntry
+from llmstub.trace.trace import Added, Pair, Trace, pairs
+
+SUB_AGENT = {"sub": {"when": {"contains": "other"}, "steps": ["reply:s"]}}
+SUMMARY = {"when": {"contains": "Summarise"}, "reply": "Two orders are settled."}
+
+
+def entries(cli):
+    return [LogEntry.decode(line) for line in cli.log().read_bytes().splitlines()]
+
+
+def turns(cli, *events):
+    items = Trace().read(entries(cli), list(events))
+    return [item.turn for item in items if isinstance(item, Added)]
+
+
+def follows(cli, *events):
+    return [turn.follows and turn.follows.call for turn in turns(cli, *events)]
+
+
+def test_a_call_that_a_rule_failed_is_what_its_retry_follows(cli, stub):
+    server = stub("reply:a", rules=[{"when": {"contains": "task"}, "error": "rate_limit"}])
+    chat(server, "task")
+    chat(server, "task")
+    assert follows(cli) == [None, 0]
+
+
+def test_a_side_call_follows_only_a_call_that_it_holds_whole(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY])
+    chat(server, "context", "task")
+    chat(server, "task", assistant("a"), "Summarise.")
+    chat(server, "context", "task", assistant("a"), "Summarise.")
+    assert follows(cli) == [None, None, 0]
+
+
+def test_after_a_kill_the_system_prompt_is_enough_to_go_on(cli, stub):
+    server = stub("reply:a")
+    system = {"role": "system", "content": "Be brief."}
+    chat(server, system, "task")
+    chat(server, system, assistant("I was interrupted."), "Continue.")
+    assert follows(cli) == [None, None]
+    assert follows(cli, {"event": "kill", "call": 1}) == [None, 0]
+
+
+def test_a_summary_belongs_only_to_the_next_step(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY])
+    chat(server, "task")
+    chat(server, "Summarise.")
+    chat(server, SUMMARY["reply"])
+    chat(server, SUMMARY["reply"], assistant("a"), "more")
+    assert [turn.summary and turn.summary.call for turn in turns(cli)] == [None, None, 1, None]
+
+
+def test_a_new_task_after_another_agents_call_has_lost_no_history(cli, stub):
+    server = stub("reply:a", agents=SUB_AGENT)
+    for task in ("north", "other", "south"):
+        chat(server, task)
+    assert pairs(entries(cli), []) == [Pair(0, 2, shares_history=False)]
+
+
+def test_an_answer_that_broke_off_is_not_dropped(cli, stub):
+    server = stub({"reply": "a", "fault": "malformed"}, "reply:b")
+    for count in (1, 2, 3):
+        chat(server, *["one", "two", "three"][:count])
+    assert [turn.drops_answer for turn in turns(cli)] == [False, False, True]
