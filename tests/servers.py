@@ -24,7 +24,7 @@ def postgres(access="host all all 127.0.0.1/32 scram-sha-256"):
     initdb = Path(program("initdb")).resolve()
     port = _free_port()
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
-        owner = _unprivileged()
+        owner = unprivileged()
         Path(folder, "password").write_text(PASSWORD)
         os.chmod(folder, 0o777)
         create = [initdb, "-D", "data", "-U", "agent", "--pwfile", "password", "--no-sync"]
@@ -57,7 +57,7 @@ def program(name):
     return found
 
 
-def _unprivileged():
+def unprivileged():
     """PostgreSQL refuses to run as root.
 
     In a user namespace it has another id, yet still reaches a private temporary folder. That also
