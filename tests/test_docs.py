@@ -4,7 +4,7 @@ On each page in turn: a `yaml` block is linted, and saved if its first line is `
 blocks run as one script; the `python` blocks run under pytest. A `shell` block is not run, as it
 installs something or needs an engine or a provider.
 
-The tutorial is followed block by block instead, in an empty folder. A block whose first line is
+A tutorial is followed block by block instead, in an empty folder. A block whose first line is
 `# FILE` is saved there, or applied to that file if it is a `diff`. An `sh` block must succeed,
 unless it ends in `# exits N`. A `text` block is part of the last one's output; `...` marks a cut.
 """
@@ -27,7 +27,8 @@ from llmstub.script import schema
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
-REFERENCE = [page for page in PAGES if page != TUTORIAL]
+RELEASE_GATE = ROOT / "docs/release-gate.md"  # tests/frameworks follows this one.
+REFERENCE = [page for page in PAGES if page not in (TUTORIAL, RELEASE_GATE)]
 
 
 def blocks(page, language):
@@ -72,16 +73,16 @@ def test_its_scripts_load_and_its_commands_succeed(cli, page):
         )
 
 
-def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path):
+def follow(tutorial, folder):
     printed = ""
-    for language, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", TUTORIAL.read_text()):
+    for language, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", tutorial.read_text()):
         if named := re.match(r"# (\S+\.\w+)\n", block):
-            file = tmp_path / named[1]
+            file = folder / named[1]
             file.write_text(patched(file.read_text(), block) if language == "diff" else block)
         elif language == "sh":
             done = subprocess.run(
                 ["sh", "-euc", f"exec 2>&1\n{block}"],
-                cwd=tmp_path,
+                cwd=folder,
                 env=environment(),
                 stdout=subprocess.PIPE,
                 encoding="utf-8",
@@ -94,6 +95,10 @@ def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path):
             assert is_part_of(printed, block), printed
         else:
             assert language == "shell", f"Nothing runs this block:\n{block}"
+
+
+def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path):
+    follow(TUTORIAL, tmp_path)
 
 
 def test_the_readme_opens_with_output_that_the_tutorial_checks():

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: [BUG=read-early|shared-table] examples/langgraph-postgres/crashtest.sh [CRASHTEST FLAGS]
 # Crash-tests agent.py on a PostgreSQL server of its own, which it removes afterwards. It needs
-# PostgreSQL, and `pip install langgraph langgraph-checkpoint-postgres langchain-openai psycopg[binary]`.
+# PostgreSQL, and from PyPI langgraph-checkpoint-postgres, langgraph, langchain-openai and psycopg.
 set -eu
 RECIPE=$(cd "$(dirname "$0")" && pwd)
 export RECIPE
