@@ -33,7 +33,9 @@ def findings(result):
     return {point["at"]: codes(point["findings"]) for point in result["points"]}
 
 
-@pytest.mark.parametrize(("bug", "found"), [("", []), ("plain", ["effect_repeated"])])
+@pytest.mark.parametrize(
+    ("bug", "found"), [("", []), ("plain", ["effect_count", "effect_repeated"])], ids=str
+)
 def test_temporal_repeats_an_effect_that_has_no_idempotency_key(recipe, bug, found):
     result = recipe("temporal", "0:before_effect:1", "0:after_effect:1", bug=bug)
     assert findings(result) == {"0:before_effect:1": [], "0:after_effect:1": found}
