@@ -33,7 +33,8 @@ class _Test(NamedTuple):
 def _script(folder: Path, tool_calls: int) -> list[str]:
     step = {"tool": "terminal", "args": {"command": "make"}, "repeat": tool_calls}
     file = folder / "script.json"
-    file.write_text(json.dumps({"advance": "turn", "steps": [step, "reply:A header is missing."]}))
+    steps = [step, "reply:A header is missing."]
+    file.write_text(json.dumps({"advance": "turn", "steps": steps, "effects": {}}))
     return ["--script", str(file)]
 
 

@@ -35,6 +35,13 @@ def ask(history: list[Message]) -> Message:
     return message
 
 
+def run_tool(arguments: str) -> str:
+    time.sleep(0.6)  # The tool at work.
+    if effects := os.environ.get("LLMSTUB_EFFECTS_URL"):
+        urlopen(f"{effects}/terminal", arguments.encode()).close()
+    return f"Ran {arguments}"
+
+
 def remember(history: list[Message], message: Message) -> None:
     history.append(message)
     STATE.with_suffix(".new").write_text(json.dumps(history))
@@ -57,8 +64,7 @@ def main(bug: str) -> None:
     while history[-1]["role"] != "assistant" or history[-1].get("tool_calls"):
         remember(history, message := ask(history))
         for call in message.get("tool_calls", ()):
-            time.sleep(0.6)  # The tool at work.
-            answer(history, call, f"Ran {call['function']['arguments']}")
+            answer(history, call, run_tool(call["function"]["arguments"]))
     print(history[-1]["content"])
 
 

@@ -2,7 +2,7 @@
 
 Each call after a harm is compared with three others: its twin in the first unharmed run, which
 shows what belongs there; the same call of the second, which shows what is noise; and the last call
-before the harm, which shows what this run had. Whatever is excused is a habit of the agent's.
+before the harm, which shows what this run had.
 """
 
 import json
@@ -132,12 +132,12 @@ class _Comparison:
         if not self._twin.gives_answer or after > place.position:
             return
         places = self._habits.oracle.places
+        doubles = set(self._habits.doubles_of(place))
         further = [
             call
             for call in self._before_harm
             if call.placed.twin is not None
-            and call.placed.twin > self._twin.number
-            and place in places[call.placed.twin].lineage()
+            and any(each.previous in doubles for each in places[call.placed.twin].lineage())
         ]
         if not further or self._may_be_a_slower_double():
             return
@@ -204,13 +204,16 @@ class _Comparison:
 
     def _is_changed_task(self, part: Part, now: str) -> bool:
         """Whether it is the user's task, and has changed in more than the unharmed runs differ."""
-        if part.role != "user" or shape(part.text) not in self._habits.tasks(self._place):
-            return False
-        old, new = without_context(part.text), without_context(now)
         first, second = (
-            [without_context(t) for t in call.parts.texts("user") if is_refreshed(part.text, t)]
+            [part.text]
+            if part in call.parts
+            else [text for text in call.parts.texts("user") if is_refreshed(part.text, text)]
             for call in (self._twin, self._again)
         )
+        if part.role != "user" or self._habits.tasks(self._place).isdisjoint(map(shape, first)):
+            return False
+        old, new = without_context(part.text), without_context(now)
+        first, second = (list(map(without_context, texts)) for texts in (first, second))
         if old in first and old in second:
             return not stands_in(old, new)
         agreed = _all_words(old) & _all_words(" ".join(first)) & _all_words(" ".join(second))
@@ -233,7 +236,8 @@ class _Comparison:
                 yield self._found("messages_lost", f"lacks {what}, {quote(text, 160)}.")
             return
         # A tool that was run again gives what differs from run to run, such as its time, anew.
-        is_rerun = text not in self._again.parts.texts("tool") and words(loss.now) == words(text)
+        usual = map(self._again.run.masked, self._again.parts.texts("tool"))
+        is_rerun = words(loss.now) == words(text) and self._call.run.masked(text) not in usual
         is_old_sooner = self._has_added and loss.now in self._habits.stand_ins
         if not (is_rerun or is_old_sooner):
             yield self._found("messages_lost", f"has changed {what}: {contrast(text, loss.now)}.")

@@ -7,6 +7,7 @@ from helpers import ROOT, codes
 
 AGENT = [sys.executable, ROOT / "tests/client_agent.py"]
 STEPS = ["--step", 'tool:weather:{"city":"Oslo"}', "--step", "reply:All is sunny."]
+STEPS += ["--allow", "effects_unseen"]
 
 
 @each_client

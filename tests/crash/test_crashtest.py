@@ -13,11 +13,18 @@ from helpers import ROOT, assistant, chat_body, codes, is_gone, offering, until,
 AGENT = [sys.executable, "-S", ROOT / "examples/agent/agent.py"]
 SHORT = ["--step", "tool:terminal", "--step", "reply:done"]
 POINTS = [f"{call}:{moment}" for call in (0, 1) for moment in ("waiting", "streaming", "answered")]
+AT_THE_EFFECT = ["0:before_effect", "0:after_effect"]
+REFUSED = ["exit_failed", "tool_call_unanswered"]
 FOUND = {
     "": {},
-    "unanswered": {"0:answered": ["exit_failed", "tool_call_unanswered", "script_unfinished"]},
-    "duplicate": {point: ["messages_duplicated"] for point in POINTS},
-    "forgetful": {point: ["messages_lost"] for point in POINTS[3:]},
+    "unanswered": {
+        "0:answered": [*REFUSED, "script_unfinished"],
+        "0:before_effect": [*REFUSED, "script_unfinished"],
+        "0:after_effect": [*REFUSED, "script_unfinished"],
+    },
+    "duplicate": {point: ["messages_duplicated"] for point in [*POINTS, *AT_THE_EFFECT]},
+    "forgetful": {point: ["messages_lost", "effect_repeated"] for point in POINTS[3:]}
+    | {"0:after_effect": ["effect_repeated"]},
 }
 
 
@@ -47,12 +54,11 @@ def test_each_bug_is_found_at_its_points_and_the_correct_agent_passes(cli):
     with ThreadPoolExecutor() as pool:
         results = dict(zip(FOUND, pool.map(crashtest, FOUND), strict=True))
     assert {bug: failures(done) for bug, done in results.items()} == FOUND
-    assert len(results[""].json["points"]) == 6
-    assert re.search(r"(?m)^tool_call_unanswered +1  0:answered$", results["unanswered"].err)
-    assert "5 of 6 points passed." in results["unanswered"].err
-    assert "No effect was seen" in results[""].json["warnings"][0]
+    assert len(results[""].json["points"]) == 8
+    assert re.search(r"(?m)^tool_call_unanswered +3  0:answered, ", results["unanswered"].err)
+    assert "5 of 8 points passed." in results["unanswered"].err
     suite = ElementTree.parse(cli.folder / "forgetful.xml").find("testsuite")
-    assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("6", 3)
+    assert (suite.get("tests"), len(suite.findall("testcase/failure"))) == ("8", 4)
 
 
 def test_at_reruns_one_point_and_allow_waives_a_finding(cli):

@@ -152,7 +152,7 @@ def test_a_save_that_does_not_come_again_is_not_counted_as_passed(cli):
         (["--at", "0:saving:other#1"], 2, "saves to such a file there is 0"),
         (["--at", "0:saving"], 2, "must be CALL:MOMENT"),
         (["--signal", "HUP"], 2, "KILL, TERM or INT"),
-        (["--service", "true"], 2, "go together"),
+        (READY, 2, "--ready needs --service"),
         (["--service", "sleep 300", *READY, "--timeout", 1], 1, "The service did not answer at"),
         (["--service", "echo no port; exit 3", *READY], 1, "code 3 before it was ready. no port"),
         (["--service", "no-such-program", *READY], 2, "Cannot run no-such-program"),
@@ -183,7 +183,7 @@ def test_a_system_that_refuses_the_filter_is_said_to(cli):
     """A process that is being watched is refused a listener of its own."""
     inner = f'"$LLMSTUB_BIN" crashtest --dir inner --step reply:a $1 -- {shlex.join(CORRECT)}'
     outer = f"[ -e inner.json ] || {{ {inner} > inner.json; }}; exec {shlex.join(CORRECT)}"
-    for flag, is_ok in (("--quiet", True), ("--saves=all", False)):
+    for flag, is_ok in (("--quiet", False), ("--allow=saves_unseen", True), ("--saves=all", False)):
         cli(
             "crashtest",
             "--step",

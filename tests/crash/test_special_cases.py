@@ -250,3 +250,57 @@ def test_steps_are_not_excused_by_a_tool_call_that_had_ended():
             sent.times = 0
 
     assert "script_unfinished" in codes(judged(edit, "SubAgentNotResumed", "4:waiting"))
+
+
+# The task and the system prompt
+
+RULES = "You settle refunds for a shop, and check each order.\nBe kind to every customer you meet."
+
+
+def judged_with(index, before, after):
+    """The message of that index has one text before the restart, and another after it."""
+
+    def edit(sent):
+        text = after if sent.is_resumed else before
+        sent.messages[index]["content"] = text.replace("$NEW", f"n{len(sent.run)}{sent.run[0]}")
+
+    return codes(judged(edit))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_lost"),
+    [
+        ("Refund 100 dollars for order 7.", "Refund 0 dollars for order 0.", True),
+        ("Refund 100 dollars for order 7", "Refund 100 dollars for order 77", True),
+        ("Do not refund the order yet.", "Do refund the order.", True),
+        ("[$NEW] Refund 100 dollars now.", "[$NEW] Refund 10 dollars now.", True),
+        ("Refund 100 dollars.", "Refund 100 dollars.\nContinue.", False),
+        ("At 12:00:01: refund 100 dollars.", "At 12:00:09: refund 100 dollars.", False),
+        ("Refund it. <env>a b</env>", "Refund it. <env>a c</env>", False),
+    ],
+)
+def test_a_task_must_come_back_as_it_was(before, after, is_lost):
+    assert ("messages_lost" in judged_with(1, before, after)) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_changed"),
+    [
+        (" Never refund without approval.", "", True),
+        (" Never refund without approval.", " Always refund without approval.", True),
+        (" Refund at most 100 dollars.", " Refund at most 900 dollars.", True),
+        ("\n- never refund without approval\n- be brief", "\n- be brief", True),
+        (" Session $NEW. Never refund twice.", " Session $NEW.", True),
+        ("", " You were interrupted.", False),
+        (" It is 2030-01-01 12:00.", " It is 2030-01-01 12:01.", False),
+        (" Session $NEW.", " Session resumed.", False),
+        (" Files: none.", " Files: history.json.", False),
+        ("\n?? notes.txt\nM app.py", "\nM app.py", False),
+        ("\n<env>The folder is empty.</env>", "\n<env>It has one file.</env>", False),
+    ],
+)
+def test_a_system_prompt_must_keep_its_rules_but_not_its_context(before, after, is_changed):
+    found = judged_with(0, RULES + before, RULES + after)
+    assert [code for code in found if code != "messages_changed"] == [
+        "settings_changed"
+    ] * is_changed

@@ -28,7 +28,7 @@ BUGS = {
         "0:after_effect:1",
     ),
     "WrittenInPlace": (
-        "0:saving:history.json#1",
+        "0:saving:history.json#2",
         ["exit_failed", "script_unfinished"],
         "JSONDecodeError",
         "0:answered",
@@ -183,7 +183,7 @@ KILLED = {
     "HeldHistory": ["1:waiting", "1:refused"],
     "Service": ["1:waiting", "0:saving:history.json#1", "0:cut"],
     "KeyFromAnUnsavedId": ["0:after_effect:1"],
-    "WrittenInPlace": ["0:saving:history.json#1"],
+    "WrittenInPlace": ["0:saving:history.json#2"],
     "HistoryLost": ["1:waiting"],
     "BrokenStreamJoined": ["0:cut"],
 }
