@@ -9,6 +9,9 @@ export type Script =
       agents?: {
         [k: string]: Agent;
       };
+      effects?: {
+        [k: string]: EffectRule;
+      } | null;
       side_calls?: boolean;
       then?: "last" | "loop" | "fail";
       advance?: "call" | "turn" | "history";
@@ -65,6 +68,7 @@ export type Script =
         | "step_not_applicable"
         | "script_unplayed"
         | "rule_unplayed"
+        | "effect_count"
         | "internal_error"
       )[];
       context_window?: number | null;
@@ -283,4 +287,16 @@ export interface Agent {
   steps: [string | Step, ...(string | Step)[]];
   then?: ("last" | "loop" | "fail") | null;
   advance?: ("call" | "turn" | "history") | null;
+}
+export interface EffectRule {
+  body?: unknown;
+  status?: number;
+  headers?: {
+    [k: string]: string | number;
+  };
+  times?: number | null;
+  key?: string | null;
+  ignore?: string[];
+  read?: boolean;
+  repeatable?: boolean;
 }

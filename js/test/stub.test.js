@@ -163,6 +163,16 @@ test("a connected stub sees calls and effects from then on", async () => {
   assert.deepEqual(await second.effects(), [{ name: "mail", key: null, text: "[1]", body: [1] }]);
 });
 
+test("a script answers an effect, and says how often it must happen", async () => {
+  const stub = await loaded("reply:a");
+  await stub.loadScript({ steps: ["reply:a"], effects: { pay: { body: { id: 1 }, times: 1 } } });
+  await ask(stub, "Pay.");
+  await assert.rejects(stub.check(), /effect_count: The effect 'pay' happened 0 times/);
+  const answer = await fetch(`${stub.env.LLMSTUB_EFFECTS_URL}/pay`, { method: "POST" });
+  assert.deepEqual(await answer.json(), { id: 1 });
+  await stub.check();
+});
+
 test("a whole script is loaded from an object or a file", async (t) => {
   const stub = await loaded("reply:a");
   await stub.loadScript({ rules: [{ when: { contains: "Hi" }, reply: "rule" }] });

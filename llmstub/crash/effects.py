@@ -3,27 +3,34 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from llmstub.core import jsontext
 from llmstub.core.kinds import Finding
 from llmstub.core.text import quote, shorten
-from llmstub.crash import globs
+from llmstub.crash import clocks, globs
 from llmstub.crash.findings import finding
 from llmstub.crash.run import Run, RunEffect
 from llmstub.log.effects import how_often
 from llmstub.trace.parts import contrast
+
+Fields = tuple[str, ...]
 
 
 class Usual(NamedTuple):
     """An effect of the first unharmed run."""
 
     effect: RunEffect
-    fields: list[str]
+    fields: Fields
     """Those on which the second agrees."""
 
     def differences(self, other: RunEffect) -> list[str]:
         return self.effect.differences(other, self.fields)
+
+    def gist(self, other: RunEffect) -> Fields:
+        """It is equal for effects with no differences."""
+        return tuple(clocks.timeless(other.fields.get(field, "")) for field in self.fields)
 
 
 class Shortfall(NamedTuple):
@@ -77,13 +84,14 @@ class UsualEffects:
         for name, expected in self._first.items():
             happened, least = len(ours[name]), self._totals(name)[0]
             if expected[0].arrival.repeatable:
-                happened, least = _distinct(ours[name], self._usual[name]), self._kinds(name)
+                # Only different ones count, so that a repeat of one cannot stand in for another.
+                happened, *unharmed = (
+                    len({tuple(each) for each in self._fitting(name, effects[name]) if each})
+                    for effects in (ours, self._first, self._second)
+                )
+                least = min(unharmed)
             if happened < least:
                 yield Shortfall(_against(name, happened, least), least - happened, expected)
-
-    def _kinds(self, name: str) -> int:
-        """How many different effects of that name both unharmed runs have."""
-        return min(_distinct(each[name], self._usual[name]) for each in (self._first, self._second))
 
     def findings(self, run: Run) -> Iterator[Finding]:
         """Of effects that should not have happened, or not like that."""
@@ -91,23 +99,36 @@ class UsualEffects:
             usual = self._usual.get(name, [])
             if not (usual and effects[0].arrival.repeatable):
                 yield from self._repeats(name, effects)
-            for effect in effects if usual else ():
-                yield from _alteration(name, effect, usual)
+            as_usual = {effect for each in self._fitting(name, effects) for effect in each}
+            altered = [effect for effect in effects if effect not in as_usual]
+            if usual and altered:
+                yield _alteration(name, altered[0], usual)
         yield from self.reused_keys(run)
+
+    def _fitting(self, name: str, effects: list[RunEffect]) -> list[list[RunEffect]]:
+        """For each usual effect of that name, those of ``effects`` that are like it."""
+        indexes: dict[Fields, dict[Fields, list[RunEffect]]] = {}
+        fitting = []
+        for usual in self._usual.get(name, ()):
+            if usual.fields not in indexes:
+                indexes[usual.fields] = defaultdict(list)
+                for effect in effects:
+                    indexes[usual.fields][usual.gist(effect)].append(effect)
+            candidates = indexes[usual.fields][usual.gist(usual.effect)]
+            fitting.append([effect for effect in candidates if not usual.differences(effect)])
+        return fitting
 
     def _repeats(self, name: str, effects: list[RunEffect]) -> Iterator[Finding]:
         most = self._totals(name)[1]
         if len(effects) > most:
             yield finding("effect_repeated", _against(name, len(effects), most))
         # The totals can agree while one thing was done twice and another not at all.
-        for usual in self._usual.get(name, ()):
-            times, *unharmed = (
-                sum(not usual.differences(effect) for effect in each)
-                for each in (effects, self._first[name], self._second[name])
-            )
-            if times > max(unharmed):
-                what = f"{name} {usual.effect.arrival.effect.text}".strip()
-                yield finding("effect_repeated", _against(what, times, max(unharmed)))
+        runs = effects, self._first.get(name, []), self._second.get(name, [])
+        for ours, *unharmed in zip(*(self._fitting(name, each) for each in runs), strict=True):
+            most = max(map(len, unharmed))
+            if len(ours) > most:
+                what = f"{name} {ours[0].arrival.effect.text}".strip()
+                yield finding("effect_repeated", _against(what, len(ours), most))
 
     def reused_keys(self, run: Run) -> Iterator[Finding]:
         """A backend that honours the key drops the later request, or refuses it."""
@@ -116,15 +137,25 @@ class UsualEffects:
             name, key = effect.arrival.effect.name, effect.arrival.effect.key
             if key and (name, key) in first:
                 earlier = first[name, key]
-                usual = self._usual.get(self._name_of(effect), ())
-                agreed = dict.fromkeys(field for each in usual for field in each.fields)
-                noise = {f for each in usual for f in each.effect.fields if f not in each.fields}
-                for field in earlier.differences(effect, (f for f in agreed if f not in noise)):
+                steady = self._steady_fields.get(self._name_of(effect), ())
+                for field in earlier.differences(effect, steady):
                     message = f"The effect {quote(name, 120)} came twice with the key"
                     change = _change(field, earlier, effect)
                     yield finding("key_reused", f"{message} {quote(key, 80)}. {change}")
             elif key and effect.is_accepted:
                 first[name, key] = effect
+
+    @cached_property
+    def _steady_fields(self) -> dict[str, list[str]]:
+        """For each name, the fields that are noise in none of its requests, counted or not."""
+        first, second = (self._by_name(run.attempts) for run in self._runs)
+        steady = {}
+        for name, effects in first.items():
+            usual = list(_agreed(effects, second[name]))
+            noise = {f for each in usual for f in each.effect.fields.keys() - set(each.fields)}
+            fields = dict.fromkeys(field for each in usual for field in each.fields)
+            steady[name] = [field for field in fields if field not in noise]
+        return steady
 
 
 def _agreed(first: list[RunEffect], second: list[RunEffect]) -> Iterator[Usual]:
@@ -137,7 +168,7 @@ def _agreed(first: list[RunEffect], second: list[RunEffect]) -> Iterator[Usual]:
             left = [other for other in left if other is not twin]
             differing = effect.differences(twin, effect.fields)
         noise = {_list_holding(field) for field in differing}
-        yield Usual(effect, [f for f in effect.fields if _list_holding(f) not in noise])
+        yield Usual(effect, tuple(f for f in effect.fields if _list_holding(f) not in noise))
 
 
 def _nearest(effect: RunEffect, others: list[RunEffect]) -> RunEffect:
@@ -156,17 +187,11 @@ def _list_holding(field: str) -> str:
     return re.sub(r"\[\d+]", "[]", field)
 
 
-def _distinct(effects: list[RunEffect], usual: list[Usual]) -> int:
-    fitting = (tuple(not each.differences(effect) for each in usual) for effect in effects)
-    return len(set(fitting))
-
-
-def _alteration(name: str, effect: RunEffect, usual: list[Usual]) -> Iterator[Finding]:
-    if all(each.differences(effect) for each in usual):
-        nearest = min(usual, key=lambda each: len(each.differences(effect)))
-        change = _change(nearest.differences(effect)[0], nearest.effect, effect)
-        message = f"The effect {quote(name, 120)} is not as in the unharmed runs. {change}"
-        yield finding("effect_altered", message)
+def _alteration(name: str, effect: RunEffect, usual: list[Usual]) -> Finding:
+    nearest = min(usual, key=lambda each: len(each.differences(effect)))
+    change = _change(nearest.differences(effect)[0], nearest.effect, effect)
+    message = f"The effect {quote(name, 120)} is not as in the unharmed runs. {change}"
+    return finding("effect_altered", message)
 
 
 def _change(field: str, old: RunEffect, new: RunEffect) -> str:

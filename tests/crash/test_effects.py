@@ -151,6 +151,13 @@ def test_a_repeat_cannot_stand_in_for_another_effect():
     assert [len(list(usual.shortfalls(run(*o)))) for o in ([1, 1, 2], [1, 1])] == [0, 1]
 
 
+def test_a_key_is_reused_also_by_a_body_that_only_says_more():
+    def run():
+        return run_with({"order": 1}, {"order": 1, "cents": 50}, key="k")
+
+    assert codes(UsualEffects(run(), run()).reused_keys(run())) == ["key_reused"]
+
+
 def test_a_name_may_hold_a_services_id_and_the_runs():
     def run(number):
         own = f"run_{'abc'[number]}"
