@@ -1,6 +1,6 @@
 """``record``: passing calls on to the one upstream, and writing its answers as a script.
 
-This is the only module that makes an outbound call. Run as a module, it is the detached child.
+Run as a module, it is the detached child.
 """
 
 import asyncio
@@ -30,15 +30,14 @@ from llmstub.record.steps import Recorded, Step, no_step_for, scrubbed
 from llmstub.record.upstream import UpstreamAnswer
 from llmstub.script import loader
 from llmstub.script.model import Script
-from llmstub.server.channel import Channel
+from llmstub.server.channel import ONE_HOP, Channel
 from llmstub.server.deliver import Delivery
 from llmstub.server.process import Server
 from llmstub.server.responder import Call, Responder
 from llmstub.server.settings import Settings
 from llmstub.server.waits import Ending
 
-_ONE_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"te", b"trailer", b"upgrade"}
-_NOT_PASSED_ON = _ONE_HOP | {
+_NOT_PASSED_ON = ONE_HOP | {
     b"host",
     b"content-length",
     b"expect",
@@ -207,7 +206,7 @@ class _Exchange:
         headers = [
             (name.decode("latin-1").lower(), value.decode("latin-1"))
             for name, value in response.headers.raw
-            if name.lower() not in _ONE_HOP
+            if name.lower() not in ONE_HOP
         ]
         left = int(response.headers.get("content-length", -1))
         if left == 0 or status in (204, 304):

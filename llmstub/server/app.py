@@ -29,6 +29,7 @@ _CORS = {"access-control-allow-origin": "*", "access-control-expose-headers": "*
 class App:
     def __init__(self, registry: StubRegistry, console: Console | None = None) -> None:
         self.registry = registry
+        self.activity = registry.activity
         self._console = console
         self._max_body = registry.settings.max_body_mb * limits.MB
         self._cors_headers = _CORS if registry.settings.cors else {}

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from llmstub.core import limits
 from llmstub.engine.request import HttpRequest, Rejection, too_large
+from llmstub.server.waits import Activity
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
@@ -16,9 +17,22 @@ HeaderPairs = Iterable[tuple[str, str]]
 # llmstub's own server puts each request's Connection in the scope's state under this key.
 CONNECTION = "llmstub.connection"
 
+# A proxy does not pass these headers on.
+ONE_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"te", b"trailer", b"upgrade"}
+
 HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 HEAD_TOO_LARGE = f"The request's line and headers are larger than {limits.HEAD_BYTES // 1024} kB."
 _NO_MEMORY = Rejection("internal_error", "llmstub has too little memory for this body.", 413)
+
+
+class Served(Protocol):
+    """An ASGI app on llmstub's own server: the stubs', or a relay's."""
+
+    activity: Activity
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    def log_malformed(self, path: str, why: str, status: int) -> None: ...
 
 
 class Cuttable(Protocol):

@@ -15,14 +15,25 @@ from http import HTTPStatus
 from typing import Any, Literal, cast
 
 import httptools
+from uvicorn.config import Config
+from uvicorn.server import ServerState
 
 from llmstub.core import limits
-from llmstub.server.app import App
-from llmstub.server.channel import CONNECTION, HEAD_TOO_LARGE, HTTP2_PREFACE, Receive, Scope, Send
+from llmstub.server.channel import (
+    CONNECTION,
+    HEAD_TOO_LARGE,
+    HTTP2_PREFACE,
+    Receive,
+    Scope,
+    Send,
+    Served,
+)
 from llmstub.server.waits import sleep
 
 # With a shorter pause, Node reads a reset as a plain close, or loses the bytes before it.
 _BEFORE_RESET = 0.05
+# Closing an idle connection races with the client's pool, so this is a year.
+_KEEP_ALIVE = 365 * 24 * 3600
 _UPGRADE_HEADER = re.compile(rb"(?im)^upgrade:[^\n]*\n")
 _WEBSOCKET = re.compile(rb"(?im)^upgrade:[ \t]*websocket\s*$")
 _POST_TARGET = re.compile(rb"\s*POST ([^?\r\n]{0,2000}?)(?:\?| HTTP/|\r|\n|$)")
@@ -37,7 +48,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(
         self,
-        app: App,
+        app: Served,
         make_protocol: Callable[[dict[str, Any]], asyncio.Protocol],
         open_connections: set["Connection"],
     ) -> None:
@@ -63,11 +74,11 @@ class Connection(asyncio.Protocol):
         self._socket = cast(asyncio.Transport, transport)
         self._output = _Output(self._socket)
         self._open_connections.add(self)
-        self._app.registry.activity += 1
+        self._app.activity.count += 1
         self._protocol.connection_made(self._output)
 
     def data_received(self, data: bytes) -> None:
-        self._app.registry.activity += 1
+        self._app.activity.count += 1
         if self._output.upgraded:
             self._output.upgraded.data_received(data)
             return
@@ -205,7 +216,49 @@ class Connection(asyncio.Protocol):
         self.data_received(plain_head + rest)
 
 
-def with_request_counting(app: App) -> Callable[[Scope, Receive, Send], Any]:
+class Connections:
+    """The open connections to one app. ``largest_message`` is that of a WebSocket."""
+
+    def __init__(self, app: Served, largest_message: int) -> None:
+        self._app = app
+        self._open: set[Connection] = set()
+        self._state = ServerState()
+        self._config = Config(
+            _with_request_counting(app),
+            http="httptools",
+            ws=cast(Any, _websocket_protocol),
+            ws_max_size=largest_message,
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+        )
+        self._config.load()
+
+    def new(self) -> Connection:
+        return Connection(self._app, self._make_protocol, self._open)
+
+    def abort(self) -> None:
+        """They are aborted, not closed, so that no client takes half an answer for a whole one."""
+        for connection in list(self._open):
+            connection.abort()
+
+    def _make_protocol(self, state: dict[str, Any]) -> Any:
+        protocol_class: Any = self._config.http_protocol_class
+        return protocol_class(config=self._config, server_state=self._state, app_state=state)
+
+
+def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
+    # wsproto is slow to import, and few clients use a WebSocket.
+    from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
+
+    return WSProtocol(**arguments)
+
+
+def _with_request_counting(app: Served) -> Callable[[Scope, Receive, Send], Any]:
     """The app, made to tell each request's connection when it is done with that request."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:

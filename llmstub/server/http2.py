@@ -19,8 +19,14 @@ from h2.exceptions import InvalidBodyLengthError, ProtocolError
 from h2.settings import SettingCodes, Settings
 
 from llmstub.core import limits
-from llmstub.server.app import App
-from llmstub.server.channel import CONNECTION, HEAD_TOO_LARGE, HTTP2_PREFACE, Cuttable, Scope
+from llmstub.server.channel import (
+    CONNECTION,
+    HEAD_TOO_LARGE,
+    HTTP2_PREFACE,
+    Cuttable,
+    Scope,
+    Served,
+)
 
 _FRAME_HEAD = 9
 _GOAWAY = 7
@@ -31,7 +37,7 @@ _SETTINGS = {SettingCodes.MAX_CONCURRENT_STREAMS: 100_000}
 class Http2Protocol(asyncio.Protocol):
     """One HTTP/2 connection. ``Connection`` has read the preface, and passes on what follows."""
 
-    def __init__(self, app: App, connection: Cuttable) -> None:
+    def __init__(self, app: Served, connection: Cuttable) -> None:
         self._app = app
         self.connection = connection
         # A request with odd headers must be logged, and a script may send odd ones back.

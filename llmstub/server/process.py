@@ -7,11 +7,8 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
-
-from uvicorn.config import Config
-from uvicorn.server import ServerState
 
 from llmstub.core import limits
 from llmstub.core.errors import Unavailable, reason
@@ -20,7 +17,7 @@ from llmstub.log.writer import Writer
 from llmstub.script import library
 from llmstub.script.model import Script
 from llmstub.server.app import App
-from llmstub.server.connection import Connection, with_request_counting
+from llmstub.server.connection import Connections
 from llmstub.server.console import Console
 from llmstub.server.registry import StubRegistry
 from llmstub.server.responder import Responder
@@ -31,8 +28,6 @@ T = TypeVar("T")
 
 _BACKLOG = 16384
 _GRACE = 0.25
-# Closing an idle connection races with the client's pool, so this is a year.
-_KEEP_ALIVE = 365 * 24 * 3600
 
 
 class Server:
@@ -106,41 +101,19 @@ class Server:
 
     async def _serve(self) -> None:
         app = App(self.registry, self._console)
-        config = Config(
-            with_request_counting(app),
-            http="httptools",
-            ws=cast(Any, _websocket_protocol),
-            ws_max_size=2 * self.registry.settings.max_body_mb * limits.MB,
-            ws_ping_interval=None,
-            ws_per_message_deflate=False,
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            proxy_headers=False,
-            timeout_keep_alive=_KEEP_ALIVE,
-        )
-        config.load()
-        protocol_class: Any = config.http_protocol_class
-        server_state = ServerState()
-        connections: set[Connection] = set()
-
-        def make_protocol(state: dict[str, Any]) -> Any:
-            return protocol_class(config=config, server_state=server_state, app_state=state)
-
+        connections = Connections(app, 2 * self.registry.settings.max_body_mb * limits.MB)
         self._listener = await self._loop.create_server(
-            lambda: Connection(app, make_protocol, connections), sock=self._socket, backlog=_BACKLOG
+            connections.new, sock=self._socket, backlog=_BACKLOG
         )
         await self._stopping.wait()
         await self.registry.settled()
         self._listener.close()
         await self._shut_down(connections)
 
-    async def _shut_down(self, connections: set[Connection]) -> None:
+    async def _shut_down(self, connections: Connections) -> None:
         for stub in self.registry.stubs.values():
             stub.waits.drop()
-        # They are aborted, not closed, so that no client takes half an answer for a whole one.
-        for connection in list(connections):
-            connection.abort()
+        connections.abort()
         await sleep(0)
         if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             _, unfinished = await asyncio.wait(tasks, timeout=_GRACE)
@@ -148,13 +121,6 @@ class Server:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_GRACE)
         await self.registry.responder.close()
-
-
-def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
-    # wsproto is slow to import, and few clients use a WebSocket.
-    from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
-
-    return WSProtocol(**arguments)
 
 
 @contextmanager

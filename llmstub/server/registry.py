@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from llmstub.core import clock, limits, names
+from llmstub.core import limits, names
 from llmstub.core.answer import Answer
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import NotFound, Unavailable, UsageError
@@ -23,14 +23,11 @@ from llmstub.script.model import Script, logged_step
 from llmstub.server.responder import Responder
 from llmstub.server.settings import FLAG_OPTIONS, Settings
 from llmstub.server.stub_state import StubState
-from llmstub.server.waits import sleep
+from llmstub.server.waits import Activity
 
 if TYPE_CHECKING:
     from llmstub.trace.query import Search
 
-# From accepting a connection to writing its line takes about five turns of the loop.
-_TURNS_TO_LOG = 8
-_LONGEST_SETTLING = 0.25
 # This begins a ``first_script`` that was found by its stub's name.
 _LOOKED_UP = "named:"
 
@@ -55,7 +52,7 @@ class StubRegistry:
         self.stubs: dict[str, StubState] = {}
         self.started: set[str] = set()
         """The name of every stub that has been on this server."""
-        self.activity = 0
+        self.activity = Activity()
         """It goes up whenever a client connects or sends."""
         self.searches: WeakSet[Search] = WeakSet()
         """Those that control routes are running in other threads."""
@@ -185,12 +182,7 @@ class StubRegistry:
 
         A test that kills its agent and then asserts that something was not sent needs this.
         """
-        deadline = clock.monotonic() + _LONGEST_SETTLING
-        quiet_turns = 0
-        while quiet_turns < _TURNS_TO_LOG and clock.monotonic() < deadline:
-            before = self.activity
-            await sleep(0)
-            quiet_turns = quiet_turns + 1 if self.activity == before else 0
+        await self.activity.settled()
 
     async def source(self, name: str) -> "ServedSource":
         """The stub's log, once it has all that clients have sent."""

@@ -1,4 +1,4 @@
-"""The calls of one stub that are hanging or held."""
+"""The calls of one stub that are hanging or held, and waiting for clients to fall quiet."""
 
 import asyncio
 from asyncio.tasks import (
@@ -13,6 +13,26 @@ from llmstub.core.text import quote
 from llmstub.engine.plan import Pause
 
 Ending = Literal["answered", "client_left", "dropped"]
+
+# From accepting a connection to writing its line takes about five turns of the loop.
+_TURNS_TO_LOG = 8
+_LONGEST_SETTLING = 0.25
+
+
+class Activity:
+    """It counts the connections and reads of one port."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    async def settled(self) -> None:
+        """Return once the app has seen all that clients sent so far, or after a short while."""
+        deadline = clock.monotonic() + _LONGEST_SETTLING
+        quiet_turns = 0
+        while quiet_turns < _TURNS_TO_LOG and clock.monotonic() < deadline:
+            before = self.count
+            await sleep(0)
+            quiet_turns = quiet_turns + 1 if self.count == before else 0
 
 
 class _Waiter(NamedTuple):
