@@ -1,8 +1,9 @@
-"""Secrets outside a request's body, known by name or shape, so that no log or script has them."""
+"""Secrets, known by name or shape, so that no log or script has them."""
 
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 REDACTED = "[redacted]"
@@ -29,6 +30,16 @@ _USER_IN_URL = re.compile(r"(/\\?/)[^/\s\"]+(?=@)")
 _FRAGMENT = re.compile(r"(#)[^\s\"]+")
 _PARAMETER = re.compile(r"([?&;, ]([\w%.-]{1,100})=)[^&;,\s\"']+")
 _JSON_MEMBER = re.compile(r'("([^"]{1,100})"\s*:\s*")(?:[^"\\]|\\.)+')
+# The fields of a body are what a test compares, so this errs narrow. It is matched on snake_case.
+_SECRET_FIELD = re.compile(
+    r"(?:^|_)(?:pass(?:word|wd|phrase)|secret|client_?assertion"
+    r"|(?:api|private|secret|secret_access)_?key|(?:access|refresh|id|auth|session|api)_?token)$"
+)
+_CREDENTIAL_START = re.compile(r"(?i:bearer|basic) \S+$|xox[a-z]-|[sr]k_(?:live|test)_")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,64})["']? ?(?:: ?(?=["'])|= ?)""")
+_ASSIGNED = re.compile(r""""(?:[^"\\]|\\.)*+"?|'[^']*'?|[^\s&;]*""")
+# The tokens in the paths of Telegram's bots, and of Slack's and Discord's webhooks.
+_PATH_TOKEN = re.compile(r"(/bot(?=\d+:)|/services/T\w+/B\w+/|/webhooks/\d+/(?=[^/]{40}))[^/]+")
 
 
 def is_credential(name: str) -> bool:
@@ -45,6 +56,41 @@ def redact_text(text: str) -> str:
     for pattern in (_USER_IN_URL, _AFTER_SCHEME, _AFTER_NAME):
         text = pattern.sub(rf"\1{REDACTED}", text)
     return redact_keys(text)
+
+
+def redact_path(path: str) -> str:
+    return redact_keys(_PATH_TOKEN.sub(rf"\1{REDACTED}", path))
+
+
+def redact_fields(value: Any, name: str = "") -> Any:
+    """A copy of a JSON value without the fields that plainly are credentials."""
+    if isinstance(value, dict):
+        return {key: redact_fields(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [redact_fields(item, name) for item in value]
+    if type(value) not in (str, int) or value == "" or not is_credential(name):
+        return value
+    has_the_shape = _CREDENTIAL_START.match(str(value)) or _KEY.match(str(value))
+    # A `key` may be that of an object in a bucket, or of a request.
+    is_secret = _is_secret_field(name) or (has_the_shape and "key" not in name.lower())
+    return REDACTED if is_secret else value
+
+
+def redact_assignments(text: str) -> str:
+    """The same for a text with ``password=…`` or ``password: "…"`` in it."""
+    kept, end = [], 0
+    for found in _ASSIGNMENT.finditer(text):
+        if found.start() >= end and _is_secret_field(found[1]):
+            value = _ASSIGNED.match(text, found.end())
+            assert value
+            kept += [text[end : found.end()], f'"{REDACTED}"']
+            end = value.end()
+    return "".join(kept) + text[end:]
+
+
+def _is_secret_field(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).strip("_")
+    return _SECRET_FIELD.search(words.lower()) is not None
 
 
 def redact_query(query: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from llmstub import dialects
 from llmstub.core import fastjson, limits
-from llmstub.core.credentials import redact_keys
+from llmstub.core.credentials import redact_keys, redact_path
 from llmstub.core.errors import LlmstubError, Unavailable
 from llmstub.core.names import EFFECTS_PATH
 from llmstub.engine.plan import plain_plan
@@ -45,7 +45,7 @@ class App:
             if scope["method"] == "OPTIONS" and self._cors_headers:
                 await _answer_preflight(scope, channel)
             elif effect_target := self._effect_target(path):
-                await self._take_effect(*effect_target, channel)
+                await self._take_effect(*effect_target, path, channel)
             else:
                 delivery = await self._read_and_log(path, channel)
                 await delivery
@@ -68,13 +68,19 @@ class App:
             return None
         return self.registry.stubs[name], path.removeprefix(EFFECTS_PATH)
 
-    async def _take_effect(self, stub: StubState, name: str, channel: HttpChannel) -> None:
+    async def _take_effect(
+        self, stub: StubState, name: str, path: str, channel: HttpChannel
+    ) -> None:
         http = await channel.read_request(name, self._max_body)
         if http.defect and http.defect.code == "request_incomplete":
             return await channel.abort()  # A backend would not act on half a request.
         stub.effects_url_is_used = True
-        arrival = effects.arrival_of(stub.script, http)
-        plan = effects.scripted_answer(stub.script, http)
+        if http.defect:  # It is logged as a call that was refused, which fails the check.
+            logged = self._decide_and_log(http._replace(path=redact_path(path), body=None))
+            return await (logged.deliver(channel) if logged else channel.abort())
+        request = effects.BackendRequest.of(http)
+        arrival = effects.arrival_of(stub.script, request)
+        plan = effects.scripted_answer(stub.script, request)
 
         async def act() -> bool:
             return effects.is_accepted(plan.status or 0)
