@@ -84,13 +84,13 @@ def test_only_dialects_name_a_provider():
     assert naming == set()
 
 
-def test_only_the_recorder_can_call_out():
+def test_only_the_recorder_and_the_relay_can_call_out():
     users = [
         path.name
         for path in SOURCES
         if any(n.startswith(("httpx", "urllib.request")) for n in imports(path))
     ]
-    assert users == ["recorder.py"]
+    assert sorted(users) == ["recorder.py", "service.py"]
 
 
 def test_only_dialects_know_a_providers_field_names():
