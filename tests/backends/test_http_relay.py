@@ -11,12 +11,14 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from helpers import PATIENCE, answer_on, codes, connect, read_until, rest_of, wire
+from helpers import PATIENCE, answer_on, codes, connect, read_until, rest_of, until, wire
 
 from llmstub.backends.backend import Backend, Backends
 from llmstub.core.errors import LlmstubError
+from llmstub.engine.plan import Pause
 from llmstub.script import loader
 from llmstub.server.process import Server
+from llmstub.server.responder import Responder
 from llmstub.server.settings import Settings
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"
@@ -121,7 +123,7 @@ def test_both_ways_pass_unchanged(rig):
     read_until(agent, b"first")
     agent.close()
     assert rest_of(service).startswith(b"GET /events")
-    assert rig.seen() == ["effect a/../b/"]
+    assert rig.seen() == ["effect a/../b"]
 
 
 def test_the_status_decides_and_a_redirect_comes_back(rig):
@@ -198,6 +200,19 @@ def test_an_mcp_servers_question_reaches_the_agent(rig, approves):
     assert rig.seen() == ["effect pay" if approves else "refusal pay"]
 
 
+def test_only_the_result_of_an_mcp_stream_is_held(rig, monkeypatch):
+    held = {"after_effect": Pause(gate="kill")}
+    monkeypatch.setattr(Responder, "pause_at", lambda _, moment, what: held.get(moment))
+    rig.list_tools()
+    agent, service = rig.begin(calling("pay"))
+    service.sendall(STREAM + event({"jsonrpc": "2.0", "method": "notifications/progress"}))
+    read_until(agent, b"progress")
+    service.sendall(event(rpc(result={})))
+    assert until(rig.seen) == ["effect pay"]
+    agent.shutdown(socket.SHUT_WR)
+    assert b"result" not in rest_of(agent)
+
+
 def test_the_older_mcp_transport_gets_no_verdict(rig):
     rig.list_tools()
     rig.exchange(calling("pay"), answer(status=202))
@@ -252,6 +267,7 @@ def accepting(tls=None):
 # It asks the model once, and then makes the refunds that it is given as KEY:CENTS.
 AGENT = """
 import json, os, sys
+sys.tracebacklimit = 0
 from urllib.request import ProxyHandler, Request, build_opener
 post = lambda url, body, headers={}: build_opener(ProxyHandler({})).open(
     Request(url, json.dumps(body).encode(), headers)
