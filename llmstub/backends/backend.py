@@ -7,13 +7,17 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from llmstub.backends.postgres import PostgresRelay
 from llmstub.backends.relay import Relay
 from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.names import EFFECTS_PATH, RUN_ID
 from llmstub.dialects import environment
 from llmstub.server.process import Server
 
-_RELAYS: dict[str, type[Relay]] = {}
+_RELAYS: dict[str, type[Relay]] = {
+    "postgres": PostgresRelay,
+    "postgresql": PostgresRelay,
+}
 _FORMS = "It takes VAR, or VAR=URL with a URL that begins http, https, postgresql or redis."
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from llmstub.core.errors import LlmstubError, Unavailable, reason
 from llmstub.server.stub_state import StubState
 
-_TO_CONNECT = 10
+TO_CONNECT = 10
 
 
 class Relay(ABC):
@@ -42,7 +42,7 @@ class Relay(ABC):
     async def probe(self, host: str, port: int) -> None:
         """Raise unless something takes connections there."""
         try:
-            _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), _TO_CONNECT)
+            _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), TO_CONNECT)
         except (OSError, UnicodeError) as error:
             raise Unavailable(
                 f"The backend {self.variable} cannot be reached at {host}:{port}: {reason(error)}.",
