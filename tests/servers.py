@@ -21,7 +21,7 @@ PASSWORD = "hunter2-of-the-store"
 @contextmanager
 def postgres(access="host all all 127.0.0.1/32 scram-sha-256"):
     """Yields the URL of a superuser. `access` is the text of pg_hba.conf."""
-    initdb = Path(_program("initdb")).resolve()
+    initdb = Path(program("initdb")).resolve()
     port = _free_port()
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         owner = _unprivileged()
@@ -41,7 +41,7 @@ def postgres(access="host all all 127.0.0.1/32 scram-sha-256"):
 def redis(*options):
     """Yields its URL. The options go to redis-server."""
     port = _free_port()
-    serve = [_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    serve = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
     serve += ["--requirepass", PASSWORD, *options]
     with (
         tempfile.TemporaryDirectory(prefix="redis-") as folder,
@@ -50,7 +50,7 @@ def redis(*options):
         yield f"redis://:{PASSWORD}@127.0.0.1:{port}/0"
 
 
-def _program(name):
+def program(name):
     path = os.pathsep.join([os.environ["PATH"], *glob("/usr/lib/postgresql/*/bin")])
     found = shutil.which(name, path=path)
     assert found, f"{name} is not installed. .ci/run shows how to get it."

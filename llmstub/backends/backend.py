@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from llmstub.backends.postgres import PostgresRelay
+from llmstub.backends.redis import RedisRelay
 from llmstub.backends.relay import Relay
 from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.names import EFFECTS_PATH, RUN_ID
@@ -17,6 +18,7 @@ from llmstub.server.process import Server
 _RELAYS: dict[str, type[Relay]] = {
     "postgres": PostgresRelay,
     "postgresql": PostgresRelay,
+    "redis": RedisRelay,
 }
 _FORMS = "It takes VAR, or VAR=URL with a URL that begins http, https, postgresql or redis."
 

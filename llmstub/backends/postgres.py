@@ -171,7 +171,7 @@ class _Session(Session):
         if command == "COPY":
             return has_rows and "to" not in words
         if command == "SELECT" and statement.change:
-            # The count is of the rows that came back, which says nothing unless the change gave any.
+            # The count is of the rows that came back, so it says nothing without a RETURNING.
             return has_rows or "returning" not in words
         if command == "SELECT":
             return words[0] == "create" or "into" in words
