@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import llmstub
-from benchmarks import crashtest, fixture, growth, logs, scale, speed, vitest
+from benchmarks import crashtest, fixture, growth, logs, relay, scale, speed, vitest
 
 PARTS = {
     "speed": speed.throughput,
@@ -24,6 +24,7 @@ PARTS = {
     "report": logs.report,
     "live": logs.live_page,
     "crashtest": crashtest.cost,
+    "relay": relay.cost,
 }
 DEFAULT = list(PARTS)
 # For tuning, so it runs only when it is named.

@@ -22,7 +22,7 @@ PASSWORD = "hunter2-of-the-store"
 def postgres(access="host all all 127.0.0.1/32 scram-sha-256"):
     """Yields the URL of a superuser. `access` is the text of pg_hba.conf."""
     initdb = Path(program("initdb")).resolve()
-    port = _free_port()
+    port = free_port()
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         owner = _unprivileged()
         Path(folder, "password").write_text(PASSWORD)
@@ -40,7 +40,7 @@ def postgres(access="host all all 127.0.0.1/32 scram-sha-256"):
 @contextmanager
 def redis(*options):
     """Yields its URL. The options go to redis-server."""
-    port = _free_port()
+    port = free_port()
     serve = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
     serve += ["--requirepass", PASSWORD, *options]
     with (
@@ -66,7 +66,7 @@ def _unprivileged():
     return ["unshare", "--map-user=1", "--map-group=1"] if os.geteuid() == 0 else []
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return str(probe.getsockname()[1])
 

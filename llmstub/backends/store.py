@@ -189,6 +189,7 @@ class _Link:
         with self._client:
             try:
                 opening = await self._relay.opening(_tuned(self._client))
+                self._relay.is_used = True
                 with await self._relay.connect() as store:
                     async with asyncio.TaskGroup() as group:
                         requests = group.create_task(self._pass_requests(store, opening))
@@ -206,7 +207,6 @@ class _Link:
         if data.startswith(_TLS_HELLO):
             raise needs_tls("the command's client")
         while data:
-            self._relay.is_used = True
             self._session.read_requests(data)
             await send(store, data)
             data = await receive(self._client)

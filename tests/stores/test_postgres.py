@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import asyncpg
 import psycopg
 import pytest
-from helpers import until
+from helpers import PATIENCE, until
 from relayed import has_heard, relayed
 
 from llmstub.backends.postgres import PostgresRelay
@@ -172,6 +172,21 @@ def test_a_held_commit_is_in_the_store_and_unheard(store, client, direct):
     assert not has_heard(client)
     die(client)
     store.settle()
+
+
+def test_a_death_is_seen_behind_a_long_pipeline(store, client):
+    def query(text):
+        return b"Q" + (len(text) + 5).to_bytes(4) + text + b"\0"
+
+    store.holds = True
+    # Neither the queries nor their results fit in the sockets' buffers.
+    queries = query(b"delete from t") + 32 * query(b"select '%b'" % (b"x" * (1 << 20)))
+    with socket.socket(fileno=os.dup(client.fileno())) as connection:
+        connection.settimeout(PATIENCE)
+        connection.sendall(queries)
+    die(client)
+    store.settle()
+    assert store.taken() == ["DELETE FROM t"]
 
 
 def test_settling_waits_for_what_a_dead_client_sent(store, client, direct):

@@ -1,16 +1,18 @@
 """The Redis relay, between a real client and a real server."""
 
 import os
-from contextlib import suppress
+import subprocess
+from contextlib import ExitStack, suppress
 
 import pytest
 import redis
 import servers
-from helpers import connect, read_until, until
+from helpers import connect, read_until, rest_of, until
 from relayed import has_heard, relayed
 
 from llmstub.backends import resp
 from llmstub.backends.redis import RedisRelay
+from llmstub.core.errors import UsageError
 
 
 @pytest.fixture
@@ -128,3 +130,35 @@ def test_a_dead_clients_blocking_pop_takes_nothing(store, direct):
     store.settle()
     direct.rpush("l", "x")
     assert direct.llen("l") == 1
+
+
+def test_a_cluster_is_refused():
+    with (
+        servers.redis("--cluster-enabled", "yes", "--cluster-port", servers.free_port()) as url,
+        relayed(RedisRelay, url) as store,
+    ):
+        with pytest.raises(redis.exceptions.RedisClusterException):
+            redis.RedisCluster.from_url(store.url)
+        assert "Cluster or Sentinel" in store.relay.complaint.message
+
+
+def test_a_server_that_insists_on_tls(tmp_path):
+    key, certificate, port = tmp_path / "key", tmp_path / "certificate", servers.free_port()
+    create = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*create, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    options = ["--tls-port", port, "--tls-key-file", key, "--tls-cert-file", certificate]
+    with (
+        servers.redis(*options, "--tls-auth-clients", "no"),
+        pytest.raises(UsageError, match="may insist on TLS"),
+        relayed(RedisRelay, f"redis://127.0.0.1:{port}"),
+    ):
+        pass
+
+
+def test_a_store_that_goes_down():
+    with ExitStack() as server, relayed(RedisRelay, server.enter_context(servers.redis())) as store:
+        with logged_in(store) as client:
+            server.close()
+            assert rest_of(client) == b""
+        with connect(store) as client:
+            assert rest_of(client) == b""
