@@ -127,9 +127,7 @@ class _Session(Session):
                     yield Reply(end, self._end_transaction())
                 case b"C":  # CommandComplete
                     self._complete(self._next_statement(), body[:-1].decode(errors="replace"))
-                case (
-                    b"s"
-                ):  # PortalSuspended: a change is made in full before its first row is sent.
+                case b"s":  # PortalSuspended. A change is made in full before any row is sent.
                     self._complete(self._next_statement(), "SELECT 1")
                 case b"I":  # EmptyQueryResponse
                     self._next_statement()
