@@ -92,6 +92,7 @@ def _names(ignored: str, path: str) -> bool:
 
 class RunCommit(NamedTuple):
     identity: str
+    statement: str
     call: int
 
 
@@ -239,12 +240,11 @@ class Run:
 
     @cached_property
     def commits(self) -> list[RunCommit]:
-        return [
-            RunCommit(
-                Commit(e["backend"], e["statement"], e["digest"]).identity, self._step_before(e)
-            )
-            for e in self.events_of("commit")
-        ]
+        commits = []
+        for event in self.events_of("commit"):
+            commit = Commit(event["backend"], event["statement"], event["digest"])
+            commits.append(RunCommit(commit.identity, commit.statement, self._step_before(event)))
+        return commits
 
     @cached_property
     def span(self) -> clocks.Span:

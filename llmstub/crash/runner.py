@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from llmstub.core import kinds
 from llmstub.core.kinds import Finding
-from llmstub.core.text import count, quote
+from llmstub.core.text import count, quote, shorten
 from llmstub.crash import judge, points
 from llmstub.crash.attempt import Attempt, Trial
 from llmstub.crash.findings import WARNINGS, finding, first_of_each_code, with_causes
@@ -84,7 +84,7 @@ class _CrashTest:
         chosen, left_out = points.choose(habits.runs, saves, self._trial.coverage)
         self._find(self._unseen_effects(first.run))
         self._find(self._unseen_saves(chosen, first.blind_spot))
-        self._note_what_is_unchecked(first.run, left_out)
+        self._note_what_is_unchecked(habits, left_out)
         verdicts = self._pool.map(lambda point: self._try_point(habits, point), chosen)
         for done, (point, verdict) in enumerate(zip(chosen, verdicts, strict=True), 1):
             if verdict is None:
@@ -224,8 +224,15 @@ class _CrashTest:
             )
         return "The agent is the likelier cause, as the script fitted every call."
 
-    def _note_what_is_unchecked(self, run: Run, saves_left_out: int) -> None:
+    def _note_what_is_unchecked(self, habits: Habits, saves_left_out: int) -> None:
         notes = self._result.notes
+        run, second = habits.runs
+        steady = {commit.identity for commit in points.steady_commits(habits.runs)}
+        if varying := {each.statement for each in second.commits if each.identity not in steady}:
+            notes.append(
+                "These commits gave no point, as their number differs between the unharmed runs: "
+                f"{shorten('; '.join(sorted(varying)), 300)}."
+            )
         if saves_left_out:
             notes.append(
                 f"{count(saves_left_out, 'further save')} went untried; --saves all tries them."
