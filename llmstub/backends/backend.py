@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from llmstub.backends.http import HttpRelay
 from llmstub.backends.postgres import PostgresRelay
 from llmstub.backends.redis import RedisRelay
 from llmstub.backends.relay import Relay
@@ -16,6 +17,8 @@ from llmstub.dialects import environment
 from llmstub.server.process import Server
 
 _RELAYS: dict[str, type[Relay]] = {
+    "http": HttpRelay,
+    "https": HttpRelay,
     "postgres": PostgresRelay,
     "postgresql": PostgresRelay,
     "redis": RedisRelay,
