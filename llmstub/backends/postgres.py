@@ -24,13 +24,15 @@ _ASKS_FOR_TLS = re.compile(rb"\b(SSL|TLS|sslmode|no encryption)\b")
 # How many bytes are needed of each type of message. Rows, parameters and logins are not kept.
 _NAMES = 1024
 _OF_REQUESTS = {b"Q": sys.maxsize, b"P": sys.maxsize, b"B": _NAMES, b"E": _NAMES, b"C": _NAMES}
-_OF_REPLIES = dict.fromkeys((b"C", b"E", b"K", b"Z"), _NAMES)
+_OF_REPLIES = dict.fromkeys((b"C", b"E", b"K", b"N", b"Z"), _NAMES)
 
 _CHANGING_ROWS = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 # Their tags have no count. A procedure or a DO block is taken to write.
 _ALWAYS_WRITING = re.compile(
     "(CREATE|ALTER|DROP|TRUNCATE|GRANT|REVOKE|COMMENT|REFRESH|IMPORT|CALL|DO|COMMIT PREPARED)\\b"
 )
+# The codes of the notice with which a CREATE ... IF NOT EXISTS does nothing.
+_EXISTS_ALREADY = re.compile(b"\0C(42P06|42P07|42710)\0")
 _UNKNOWN = Statement([""])
 
 
@@ -93,6 +95,7 @@ class _Session(Session):
         self._awaited: deque[Statement | _End] = deque([_End.OF_QUERY])  # That of the login.
         self._transaction = _Transaction()
         self._has_failed = False
+        self._is_skipped = False
 
     def read_requests(self, data: bytes) -> None:
         for kind, body, _ in self._requests.feed(data):
@@ -136,6 +139,8 @@ class _Session(Session):
                         del self._awaited[1]
                 case b"K":  # BackendKeyData, which ends the login.
                     self.interruption = _OPENING.pack(8 + len(body), _CANCEL_REQUEST) + body
+                case b"N":  # NoticeResponse
+                    self._is_skipped = self._is_skipped or bool(_EXISTS_ALREADY.search(body))
                 case b"E":  # ErrorResponse
                     if not self.interruption and _ASKS_FOR_TLS.search(body):
                         raise needs_tls("the server")
@@ -152,6 +157,9 @@ class _Session(Session):
     def _complete(self, statement: Statement, tag: str) -> None:
         transaction, name = self._transaction, statement.words[-1].strip('"')
         command = tag.rstrip("0123456789 ")
+        is_skipped, self._is_skipped = self._is_skipped, False
+        if is_skipped and command.startswith("CREATE"):
+            return
         if command == "SAVEPOINT":
             transaction.savepoints.append((name, len(transaction.writes)))
         elif command == "RELEASE":

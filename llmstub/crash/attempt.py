@@ -122,6 +122,7 @@ class Attempt:
         self._watcher: SaveWatcher | None = None
         self._client: ProcessTree | None = None
         self._output_start = 0
+        self._has_service_ended = False
         self.teardown_failure = ""
         self._harms = Harms(point, habits.runs if habits else (), self._wake.set)
         # The second unharmed run gets new ids, so that whatever is made from one shows as noise.
@@ -231,6 +232,7 @@ class Attempt:
         if code is None and agent.process.returncode and not self._harms.is_holding:
             self._note_end(self._service_name, agent.process.returncode, is_late=False)
             raise _ServiceFailed
+        self._has_service_ended = agent.process.returncode == 0
         return code
 
     def _has_given_up(self, code: int | None) -> bool:
@@ -354,7 +356,10 @@ class Attempt:
     def _note_exit(self, code: int | None) -> None:
         who = "The second run" if "LLMSTUB_RESTARTED" in self._env else "It"
         is_late = code is None and not self._responder.is_exceeded.is_set()
-        self._note_end("The command" if self._trial.service else who, code, is_late)
+        if self._trial.service:
+            has_ended = is_late and self._has_service_ended
+            who = "The service exited with code 0, and the command" if has_ended else "The command"
+        self._note_end(who, code, is_late)
 
     def _note_end(self, who: str, code: int | None, is_late: bool, **facts: str) -> None:
         output = self._last_words() if code != 0 else ""
@@ -411,6 +416,8 @@ def last_words(output: str) -> str:
     if _NODE_VERSION.fullmatch(lines[-1]):
         # Node prints an uncaught error first, then its stack, and last its own version.
         shown = list(filter(_NODE_ERROR.match, lines))[-1:] or lines[-8:]
+    elif re.match(r"\s*(HINT|DETAIL|CONTEXT|LINE \d+):|\s*\^$|\s+Is the server", lines[-1]):
+        shown = lines[-3:]  # PostgreSQL's programs print the error before these.
     elif not any(map(str.isalnum, lines[-1])):
         # An error that is printed as indented JSON ends in a line with only a bracket.
         shown = lines[-8:]

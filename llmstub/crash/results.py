@@ -93,7 +93,7 @@ class CrashResult:
         passed = sum(not point.findings for point in self.points)
         total = count(len(self.points) + len(self.not_reached), "point")
         lines.append(f"{passed} of {total} passed.")
-        lines += [f"FAILED: {found['code']}: {found['message']}" for found in self.findings]
+        lines += [f"The whole test FAILED: {found['code']}" for found in self.findings]
         return "\n".join(["", *lines, ""])
 
 

@@ -106,7 +106,7 @@ class _CrashTest:
         if result.findings:
             codes = [found["code"] for found in result.findings]
             sentences = [result.error, *(found["message"] for found in result.findings)]
-            result.error = " ".join(sentences).strip()
+            result.error = "\n".join(filter(None, sentences))
             result.hint = result.hint or f"If that is meant: --allow {' --allow '.join(codes)}."
         return result
 

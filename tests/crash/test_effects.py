@@ -63,7 +63,7 @@ def test_a_test_that_saw_nothing_fails_in_every_form(cli):
     assert [failure.get("message") for failure in suite.iter("failure")] == unseen
     assert (suite.get("tests"), suite.get("failures")) == ("8", "2")
     for code in unseen:
-        assert f"FAILED: {code}" in done.err
+        assert f"test FAILED: {code}" in done.err
         assert code in (cli.folder / "out.html").read_text()
 
 
@@ -211,3 +211,6 @@ def test_a_timeout_quotes_the_last_output(cli):
 def test_a_worker_with_no_port_that_dies_is_not_waited_for(cli):
     result = cli("crashtest", "--service", "echo no queue; exit 3", "--", "sleep", 300, code=1).json
     assert "The service exited with code 3. no queue" in result["error"]
+    flags = ["--service", "true", "--timeout", 1, "--saves", 0]
+    result = cli("crashtest", *flags, "--", "sleep", 300, code=1).json
+    assert "The service exited with code 0, and the command did not end" in result["error"]

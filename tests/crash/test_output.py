@@ -29,3 +29,7 @@ Node.js v20.20.2
 )
 def test_it_quotes_the_error(output, words):
     assert last_words(output) == words
+
+
+def test_the_last_words_of_psql_are_not_only_its_hint():
+    assert last_words("ERROR:  no such table\nLINE 1: drop t\n     ^").startswith("ERROR:")

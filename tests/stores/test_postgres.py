@@ -79,6 +79,7 @@ CASES = {
     "with d as (delete from t returning a) select * from d"
     " | with d as (delete from t returning a) select * from d": ["DELETE FROM t"],
     "with d as (select a from t for update skip locked) select * from d": [],
+    "create table if not exists t () | create table if not exists u ()": ["CREATE TABLE"],
     "call p() | do 'begin delete from t; end' | select f()": ["CALL", "DO"],
 }
 
