@@ -1,7 +1,7 @@
 """Comparing what a run did to the world with what the unharmed runs did."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -48,7 +48,7 @@ class UsualEffects:
         self._runs = first, second
         ours, theirs = ({effect.name for effect in run.effects} for run in self._runs)
         self._stable_names = ours & theirs
-        self._patterns = sorted(set(globs.generalise(ours - theirs, theirs - ours).values()))
+        self._patterns = sorted(set(globs.in_common(ours - theirs, theirs - ours).values()))
         self._first, self._second = (self._by_name(run.counted_effects) for run in self._runs)
         self._usual = {
             name: list(_agreed(effects, self._second[name]))
@@ -129,6 +129,12 @@ class UsualEffects:
             if len(ours) > most:
                 what = f"{name} {ours[0].arrival.effect.text}".strip()
                 yield finding("effect_repeated", _against(what, len(ours), most))
+        # Or two may differ only by the id in their names.
+        times, *usual = (Counter(effect.name for effect in each) for each in runs)
+        most = max(max(each.values(), default=0) for each in usual)
+        for own_name, total in times.items():
+            if total > most and len(effects) <= self._totals(name)[1]:
+                yield finding("effect_repeated", _against(own_name, total, most))
 
     def reused_keys(self, run: Run) -> Iterator[Finding]:
         """A backend that honours the key drops the later request, or refuses it."""

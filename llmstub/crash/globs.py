@@ -26,7 +26,12 @@ def is_chosen(path: str, patterns: Iterable[str]) -> bool:
 
 
 def generalise(paths: Collection[str], other_run: Collection[str]) -> dict[str, str]:
-    """A glob for each path, with a ``*`` for what differs in the other run."""
+    """A glob for each path, with a ``*`` for any clock, and for what differs in the other run."""
+    return {path: _CLOCK.sub("*", glob) for path, glob in in_common(paths, other_run).items()}
+
+
+def in_common(paths: Collection[str], other_run: Collection[str]) -> dict[str, str]:
+    """A glob for each path, with a ``*`` only for what differs in the other run."""
     own = [path.split("/") for path in paths]
     others = [path.split("/") for path in other_run]
     return {path: _glob(path.split("/"), own, others) for path in paths}
@@ -42,7 +47,8 @@ def _glob(names: list[str], own: list[list[str]], others: list[list[str]]) -> st
         if name not in theirs:
             only_theirs = sorted(theirs - {path[depth] for path in own})
             pattern = max((_common(name, other) for other in only_theirs), key=len, default=name)
-        glob.append(_CLOCK.sub("*", pattern))
+        glob.append(pattern)
+        own = [path for path in own if matches(pattern, path[depth])]
         others = [path for path in others if matches(pattern, path[depth])]
     return "/".join(glob)
 

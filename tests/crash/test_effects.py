@@ -167,6 +167,26 @@ def test_a_name_may_hold_a_services_id_and_the_runs():
     assert [*usual.leaks(), *usual.findings(run(2)), *usual.shortfalls(run(2))] == []
 
 
+def run_of(names):
+    """Its effects have those names, and no body."""
+    mark, outcome = run_with().events
+    return Run([], [mark, *(run_with("", name=name).events[1] for name in names.split()), outcome])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "harmed", "found"),
+    [
+        ("a/1/pay b/1/go b/2/go", "a/2/pay b/3/go b/4/go", "a/3/pay b/5/go b/6/go", []),
+        ("b/1/go b/2/go", "b/3/go b/4/go", "b/5/go b/5/go", ["effect_repeated"]),
+        ("a/100007/re_1", "a/100007/re_2", "a/100007/re_3", []),
+        ("a/100007/re_1", "a/100007/re_2", "a/999/re_3", ["effect_repeated"]),
+    ],
+)
+def test_only_the_new_ids_in_a_name_may_differ(first, second, harmed, found):
+    usual = UsualEffects(run_of(first), run_of(second))
+    assert codes([*usual.leaks(), *usual.findings(run_of(harmed))]) == found
+
+
 # Around each run
 
 NOTE = 'echo {} $LLMSTUB_RUN_ID >> runs; "$LLMSTUB_BIN" effect seed'
