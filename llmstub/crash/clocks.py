@@ -6,6 +6,8 @@ from datetime import date
 from typing import NamedTuple
 
 _DAY = 86400
+# A bare number that lies further from now than this is taken for an id, and not for a time.
+_FURTHEST = 5 * 365 * _DAY
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 # A date with or without a time, a time alone, and the epoch's seconds with any smaller units.
 _READING = re.compile(
@@ -34,7 +36,8 @@ def are_alike(old: str, old_span: Span, new: str, new_span: Span) -> bool:
         least = new_span.start // unit - old_span.end // unit
         most = new_span.end // unit - old_span.start // unit
         has_ticked = least <= (now - then) // unit <= most and (then != now or unit == 1)
-        if before != after and not has_ticked:
+        is_id = before.isdigit() and abs(then - old_span.start) > _FURTHEST
+        if before != after and (is_id or not has_ticked):
             return False
     return True
 

@@ -187,6 +187,14 @@ def test_only_the_new_ids_in_a_name_may_differ(first, second, harmed, found):
     assert codes([*usual.leaks(), *usual.findings(run_of(harmed))]) == found
 
 
+@pytest.mark.parametrize("order", [1000000007, 2125550100, 1234567890123])
+def test_a_long_number_is_not_taken_for_a_time(order):
+    def run():
+        return run_with({"order": order}, {"order": order + 1}, key="k")
+
+    assert codes(UsualEffects(run(), run()).reused_keys(run())) == ["key_reused"]
+
+
 # Around each run
 
 NOTE = 'echo {} $LLMSTUB_RUN_ID >> runs; "$LLMSTUB_BIN" effect seed'
