@@ -180,11 +180,14 @@ def _at_calls(runs: Sequence[Run], coverage: Coverage) -> Iterator[Boundary]:
 
 
 def _at_effects(runs: Sequence[Run]) -> Iterator[Boundary]:
-    effects = runs[0].effects[: min(len(run.effects) for run in runs)]
-    for call, total in Counter(effect.call for effect in effects).items():
+    left_in_second = Counter(effect.arrival.series for effect in runs[1].effects)
+    since_call: Counter[int] = Counter()
+    for effect in runs[0].effects:
+        since_call[effect.call] += 1
+        left_in_second[effect.arrival.series] -= 1
         for moment, kind in MOMENTS.items():
-            if kind.of == "effect":
-                yield from (Boundary(call, moment, nth) for nth in range(1, total + 1))
+            if kind.of == "effect" and left_in_second[effect.arrival.series] >= 0:
+                yield Boundary(effect.call, moment, since_call[effect.call])
 
 
 def steady_commits(runs: Sequence[Run]) -> list[RunCommit]:
@@ -194,7 +197,7 @@ def steady_commits(runs: Sequence[Run]) -> list[RunCommit]:
 
 
 class Occurrence(NamedTuple):
-    """The nth effect of a whole run, or its nth commit of the same statements, from 1."""
+    """A whole run's nth effect of one series, or its nth commit of the same statements, from 1."""
 
     nth: int
     what: str = ""
@@ -212,7 +215,9 @@ def occurrence(boundary: Boundary, runs: Sequence[Run]) -> Occurrence:
         if boundary.nth <= len(there):
             # Before an effect it is not yet known whether the backend will refuse it.
             passing = run.attempts if boundary.moment == "before_effect" else run.effects
-            return Occurrence(passing.index(there[boundary.nth - 1]) + 1)
+            effect = there[boundary.nth - 1]
+            alike = [each for each in passing if each.arrival.series == effect.arrival.series]
+            return Occurrence(alike.index(effect) + 1, effect.arrival.series)
     return Occurrence(0)
 
 

@@ -37,6 +37,11 @@ class Arrival(NamedTuple):
     counts_for: Sequence[str] = ()
     """The script's entries with ``times`` that it fits."""
 
+    @property
+    def series(self) -> str:
+        """Repeatable effects are numbered apart, as a heartbeat would shift the others' numbers."""
+        return "repeatable" if self.repeatable else ""
+
     def facts(self) -> dict[str, Any]:
         """Those of its event."""
         defaults = self._field_defaults.items()

@@ -113,12 +113,12 @@ class StubState:
 
         ``act`` carries the effect out, and says whether it was accepted.
         """
-        if not await self._passes("before_effect", departure):
+        if not await self._passes("before_effect", departure, arrival.series):
             return False
         is_accepted = await act()
         with self._lock:
             self.writer.append_effect(arrival, is_accepted)
-        return await self._passes("after_effect" if is_accepted else "", departure)
+        return await self._passes("after_effect" if is_accepted else "", departure, arrival.series)
 
     async def take_commit(self, commit: Commit, departure: Future[None]) -> bool:
         """Returns whether the agent is to hear of it."""

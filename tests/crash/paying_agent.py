@@ -78,6 +78,16 @@ class SkipsItsOwnOrders(SkipsKnownOrders):
         return Path(f"{super().row(call)}-{os.environ['LLMSTUB_RUN_ID']}")
 
 
+class BeatsAndPaysTwice(Agent):
+    """It has no key. Its second run happens to be quick, and so has fewer heartbeats."""
+
+    def effect(self, call, key):
+        Path(os.environ["LLMSTUB_RUN_ID"]).touch()
+        for _ in range(1 if len(list(Path().glob("run_*"))) == 2 else 3):
+            post(f"{os.environ['LLMSTUB_EFFECTS_URL']}/alive", {})
+        super().effect(call, None)
+
+
 class Unseen(Pays):
     """It keeps its state, and pays, where llmstub does not look."""
 

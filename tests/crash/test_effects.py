@@ -195,6 +195,13 @@ def test_a_long_number_is_not_taken_for_a_time(order):
     assert codes(UsualEffects(run(), run()).reused_keys(run())) == ["key_reused"]
 
 
+def test_a_heartbeat_does_not_take_the_point_of_another_effect(cli):
+    options = {"steps": REFUNDS[:1], "effects": {"alive": {"repeatable": True}}}
+    result = crashtest(cli, "BeatsAndPaysTwice", "--saves", 0, "--delay", 0, code=1, **options).json
+    failed = {point["at"]: codes(point["findings"]) for point in result["points"]}
+    assert failed["0:after_effect:4"] == ["effect_repeated"]
+
+
 # Around each run
 
 NOTE = 'echo {} $LLMSTUB_RUN_ID >> runs; "$LLMSTUB_BIN" effect seed'
