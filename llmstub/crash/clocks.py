@@ -46,6 +46,10 @@ def timeless(text: str) -> str:
     return _READING.sub("<time>", text)
 
 
+def without_time_of_day(text: str) -> str:
+    return re.sub(_CLOCK, "<time>", text)
+
+
 def without_now(text: str, span: Span) -> str:
     """The text without its times that lie within a day of the run."""
 

@@ -155,7 +155,11 @@ class Habits:
 
 def without_context(text: str) -> str:
     """A text without what is made anew for each start: its times, and tagged context."""
-    return clocks.timeless(_CONTEXT_BLOCK.sub("", text))
+    return clocks.timeless(without_tagged_context(text))
+
+
+def without_tagged_context(text: str) -> str:
+    return _CONTEXT_BLOCK.sub("", text)
 
 
 @lru_cache(maxsize=64)

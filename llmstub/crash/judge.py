@@ -15,8 +15,17 @@ from llmstub.core import jsontext, kinds
 from llmstub.core.conversation import Tool, ToolCall, as_kind
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote, shorten
+from llmstub.crash import clocks
 from llmstub.crash.findings import finding
-from llmstub.crash.habits import Habits, count_shapes, half, sentences, shape, without_context
+from llmstub.crash.habits import (
+    Habits,
+    count_shapes,
+    half,
+    sentences,
+    shape,
+    without_context,
+    without_tagged_context,
+)
 from llmstub.crash.placing import Place
 from llmstub.crash.run import Call, Run, RunEffect
 from llmstub.engine.echoes import canonical, squeezed
@@ -173,7 +182,7 @@ class _Comparison:
         else:
             return
         for loss in self._call.parts.lacking(wanted, source.parts):
-            if loss.now is not None and self._is_changed_task(loss.part, loss.now):
+            if loss.now is not None and self._is_changed_task(source, loss.part, loss.now):
                 shown = contrast(loss.part.text, loss.now)
                 message = f"has changed the task that {sender} sent: {shown}."
                 yield self._found("messages_lost", message)
@@ -202,7 +211,7 @@ class _Comparison:
         kept = {part.slot for part in results} - changed
         yield from (part for part in earlier.parts.of("tool") if part.slot in kept)
 
-    def _is_changed_task(self, part: Part, now: str) -> bool:
+    def _is_changed_task(self, source: Call, part: Part, now: str) -> bool:
         """Whether it is the user's task, and has changed in more than the unharmed runs differ."""
         first, second = (
             [part.text]
@@ -213,6 +222,8 @@ class _Comparison:
         if part.role != "user" or self._habits.tasks(self._place).isdisjoint(map(shape, first)):
             return False
         old, new = without_context(part.text), without_context(now)
+        if old == new and second and _is_only_later(self._twin, first[0], self._again, second[0]):
+            return not _is_only_later(source, part.text, self._call, now)
         first, second = (list(map(without_context, texts)) for texts in (first, second))
         if old in first and old in second:
             return not stands_in(old, new)
@@ -394,6 +405,12 @@ class _Comparison:
             else:
                 shown = f"it was {jsontext.brief(old)} and is now {jsontext.brief(new)}"
             yield self._found("settings_changed", f"has changed {shorten(path)}: {shown}.")
+
+
+def _is_only_later(earlier: Call, old: str, later: Call, new: str) -> bool:
+    """Whether two calls' texts differ only in context, and in dates that moved with the clock."""
+    old, new = (clocks.without_time_of_day(without_tagged_context(text)) for text in (old, new))
+    return clocks.are_alike(old, earlier.run.span, new, later.run.span)
 
 
 def _is_listing(sentence: str, new: list[str]) -> bool:

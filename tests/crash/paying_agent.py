@@ -88,6 +88,21 @@ class BeatsAndPaysTwice(Agent):
         super().effect(call, None)
 
 
+class TellsTheTime(Pays):
+    def deadline(self):
+        return "2031-03-14"
+
+    def prompt(self):
+        system, task, *rest = super().prompt()
+        text = f"{task['content']} Pay by {self.deadline()}. It is {datetime.now():%F %T}."
+        return [system, task | {"content": text}, *rest]
+
+
+class MovesTheDeadline(TellsTheTime):
+    def deadline(self):
+        return "1970-01-01" if RESTARTED else super().deadline()
+
+
 class Unseen(Pays):
     """It keeps its state, and pays, where llmstub does not look."""
 

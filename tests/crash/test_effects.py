@@ -202,6 +202,14 @@ def test_a_heartbeat_does_not_take_the_point_of_another_effect(cli):
     assert failed["0:after_effect:4"] == ["effect_repeated"]
 
 
+@pytest.mark.parametrize(
+    ("agent", "found"), [("MovesTheDeadline", ["messages_lost"]), ("TellsTheTime", [])]
+)
+def test_a_date_in_the_task_may_only_move_with_the_clock(cli, agent, found):
+    result = crashtest(cli, agent, "--at", "1:waiting", code=len(found)).json
+    assert codes(result["points"][0]["findings"]) == found
+
+
 # Around each run
 
 NOTE = 'echo {} $LLMSTUB_RUN_ID >> runs; "$LLMSTUB_BIN" effect seed'
