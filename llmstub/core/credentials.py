@@ -35,7 +35,8 @@ _SECRET_FIELD = re.compile(
     r"(?:^|_)(?:pass(?:word|wd|phrase)|secret|client_?assertion"
     r"|(?:api|private|secret|secret_access)_?key|(?:access|refresh|id|auth|session|api)_?token)$"
 )
-_CREDENTIAL_START = re.compile(r"(?i:bearer|basic) \S+$|xox[a-z]-|[sr]k_(?:live|test)_")
+_CREDENTIAL_START = re.compile(r"(?i:bearer|basic) \S+$")
+_VENDOR_KEY_START = re.compile(r"xox[a-z]-|[sr]k_(?:live|test)_")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,64})["']? ?(?:: ?(?=["'])|= ?)""")
 _ASSIGNED = re.compile(r""""(?:[^"\\]|\\.)*+"?|'[^']*'?|[^\s&;]*""")
 # The tokens in the paths of Telegram's bots, and of Slack's and Discord's webhooks.
@@ -73,7 +74,7 @@ def redact_fields(value: Any, name: str = "") -> Any:
     has_the_shape = _CREDENTIAL_START.match(str(value)) or _KEY.match(str(value))
     # A `key` may be that of an object in a bucket, or of a request.
     is_secret = _is_secret_field(name) or (has_the_shape and "key" not in name.lower())
-    return REDACTED if is_secret else value
+    return REDACTED if is_secret or _VENDOR_KEY_START.match(str(value)) else value
 
 
 def redact_assignments(text: str) -> str:

@@ -81,6 +81,7 @@ PLAIN = b'{"key": "k",  "author": "me", "token": "tok_visa", "reset_password": t
         ),
         ({"a": [{"clientSecret": "x"}]}, {}, '{"a":[{"clientSecret":"[redacted]"}]}'),
         ({"token": "xoxb-1"}, {}, '{"token":"[redacted]"}'),
+        ({"key": "sk_live_1", "a_key": "b"}, {}, '{"key":"[redacted]","a_key":"b"}'),
         (b'{"api_key": "x", "cut', {}, '{"api_key": "[redacted]", "cut'),
         (
             {"query": 'mutation{a(password:"x")}'},
@@ -90,7 +91,7 @@ PLAIN = b'{"key": "k",  "author": "me", "token": "tok_visa", "reset_password": t
         (rpc("tools/call", name="pay", arguments={"cents": 5}), {}, '{"cents":5}'),
         (rpc("send", to=1), {}, '{"jsonrpc":"2.0","method":"send","params":{"to":1}}'),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_is_kept_of_a_body(effects_of, body, headers, text):
     assert [effect.text for effect in effects_of(body, headers)] == [text]
