@@ -14,7 +14,7 @@ _FILE = """
 import pytest
 
 def test_first(llmstub):
-    llmstub.load("reply:hi")
+    llmstub.load("reply:hi", allow=["script_unplayed"])
 
 @pytest.mark.parametrize("number", range({tests}))
 def test_each(number, {fixture}):
@@ -38,7 +38,7 @@ def cost(folder: Path) -> Iterator[Row]:
     (folder / "test_bare.py").write_text(_FILE.format(tests=_TESTS, fixture="", body="pass"))
     for label, body in (
         ("the fixture", "pass"),
-        ("with a `load`", 'llmstub.load("tool:a", "finish")'),
+        ("with a `load`", 'llmstub.load("tool:a", "finish", allow=["script_unplayed"])'),
     ):
         (folder / "test_used.py").write_text(
             _FILE.format(tests=_TESTS, fixture="llmstub", body=body)
