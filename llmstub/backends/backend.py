@@ -91,7 +91,7 @@ class Backends:
 
     @property
     def addresses(self) -> list[str]:
-        return [f"127.0.0.1:{relay.port}" for relay in self._relays]
+        return [relay.address_for_agent for relay in self._relays]
 
     def settle(self, timeout: float) -> None:
         """Wait until the backends have dealt with what a process sent before it ended."""

@@ -80,7 +80,7 @@ class Exchanges:
             url = urlsplit(urljoin(f"{real.scheme}://", location))
             ports = {each.port or (443 if real.scheme == "https" else 80) for each in (url, real)}
             if (url.scheme, url.hostname, len(ports)) == (real.scheme, real.hostname, 1):
-                return url._replace(scheme="http", netloc=f"127.0.0.1:{self.relay.port}").geturl()
+                return url._replace(scheme="http", netloc=self.relay.address_for_agent).geturl()
         return location
 
 

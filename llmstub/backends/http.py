@@ -42,8 +42,7 @@ class HttpRelay(Relay):
             self._connections.new, "127.0.0.1", 0, backlog=_BACKLOG
         )
         self.port = self._listener.sockets[0].getsockname()[1]
-        user, at, _ = url.netloc.rpartition("@")
-        return url._replace(scheme="http", netloc=f"{user}{at}127.0.0.1:{self.port}").geturl()
+        return self.url_for_agent._replace(scheme="http").geturl()
 
     async def settle(self, timeout: float) -> None:
         await self.activity.settled()

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from llmstub.core.errors import LlmstubError, Unavailable, reason
 from llmstub.server.stub_state import StubState
@@ -38,6 +38,16 @@ class Relay(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Stop listening, and end every connection. It also follows a start that failed."""
+
+    @property
+    def address_for_agent(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    @property
+    def url_for_agent(self) -> SplitResult:
+        """The real one, with its login and path, at this relay's address."""
+        login, at, _ = self.url.netloc.rpartition("@")
+        return self.url._replace(netloc=f"{login}{at}{self.address_for_agent}")
 
     async def probe(self, host: str, port: int) -> None:
         """Raise unless something takes connections there."""

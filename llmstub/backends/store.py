@@ -116,8 +116,7 @@ class StoreRelay(Relay):
         self._listener.setblocking(False)
         self.port = self._listener.getsockname()[1]
         self._accepting.append(asyncio.create_task(self._accept()))
-        login, at, _ = self.url.netloc.rpartition("@")
-        return self.url._replace(netloc=f"{login}{at}127.0.0.1:{self.port}").geturl()
+        return self.url_for_agent.geturl()
 
     def _check_url(self) -> None:
         host = self.address[0]
