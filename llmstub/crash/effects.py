@@ -119,22 +119,24 @@ class UsualEffects:
         return fitting
 
     def _repeats(self, name: str, effects: list[RunEffect]) -> Iterator[Finding]:
-        most = self._totals(name)[1]
-        if len(effects) > most:
-            yield finding("effect_repeated", _against(name, len(effects), most))
-        # The totals can agree while one thing was done twice and another not at all.
         runs = effects, self._first.get(name, []), self._second.get(name, [])
+        most_in_all = self._totals(name)[1]
+        if len(effects) > most_in_all:
+            yield finding("effect_repeated", _against(name, len(effects), most_in_all))
+        # The totals can agree while one thing was done twice and another not at all.
         for ours, *unharmed in zip(*(self._fitting(name, each) for each in runs), strict=True):
-            most = max(map(len, unharmed))
-            if len(ours) > most:
+            most_alike = max(map(len, unharmed))
+            if len(ours) > most_alike:
                 what = f"{name} {ours[0].arrival.effect.text}".strip()
-                yield finding("effect_repeated", _against(what, len(ours), most))
+                yield finding("effect_repeated", _against(what, len(ours), most_alike))
+        if len(effects) > most_in_all:
+            return
         # Or two may differ only by the id in their names.
         times, *usual = (Counter(effect.name for effect in each) for each in runs)
-        most = max(max(each.values(), default=0) for each in usual)
-        for own_name, total in times.items():
-            if total > most and len(effects) <= self._totals(name)[1]:
-                yield finding("effect_repeated", _against(own_name, total, most))
+        most_of_one_id = max(max(each.values(), default=0) for each in usual)
+        for name_with_id, total in times.items():
+            if total > most_of_one_id:
+                yield finding("effect_repeated", _against(name_with_id, total, most_of_one_id))
 
     def reused_keys(self, run: Run) -> Iterator[Finding]:
         """A backend that honours the key drops the later request, or refuses it."""

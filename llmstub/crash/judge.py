@@ -213,13 +213,15 @@ class _Comparison:
 
     def _is_changed_task(self, source: Call, part: Part, now: str) -> bool:
         """Whether it is the user's task, and has changed in more than the unharmed runs differ."""
+        if part.role != "user":
+            return False
         first, second = (
             [part.text]
             if part in call.parts
             else [text for text in call.parts.texts("user") if is_refreshed(part.text, text)]
             for call in (self._twin, self._again)
         )
-        if part.role != "user" or self._habits.tasks(self._place).isdisjoint(map(shape, first)):
+        if self._habits.tasks(self._place).isdisjoint(map(shape, first)):
             return False
         old, new = without_context(part.text), without_context(now)
         if old == new and second and _is_only_later(self._twin, first[0], self._again, second[0]):
