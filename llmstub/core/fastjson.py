@@ -23,6 +23,8 @@ class ParsedJson(NamedTuple):
     text: bytes
     """The JSON on one line, with no character escaped that need not be."""
     lone_surrogate_at: int | None = None
+    is_compact: bool = False
+    """It came just as ``dumps`` would write it."""
 
 
 def dumps(value: Any) -> bytes:
@@ -60,7 +62,7 @@ def parse(raw: bytes, exact_integers: bool = False) -> ParsedJson:
         value = orjson.loads(raw)
         # Most clients write what orjson would, which settles depth, escapes and integers at once.
         if orjson.dumps(value) == raw:
-            return ParsedJson(value, raw)
+            return ParsedJson(value, raw, None, True)
     except (ValueError, TypeError):
         return _parse_slowly(raw)
     if exact_integers:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from llmstub.core import jsontext
 from llmstub.core.answer import STAMP_LENGTH, Answer, Failure
-from llmstub.core.conversation import Conversation, ToolCall
+from llmstub.core.conversation import Conversation, Message, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.framing import Event, Framing, ServerSentEvents
 from llmstub.dialects.readback import Readback
@@ -76,6 +76,8 @@ class Route(NamedTuple):
     """It is given if the route also takes a WebSocket."""
     read_history: Callable[[Json, Conversation], None] | None = None
     """The part of ``parse`` that adds the messages and their ids, if the rest needs none."""
+    read_message: Callable[[Any, int, list[str]], Message] | None = None
+    """If the history is only ``messages``, each read by itself, this reads one and adds its ids."""
 
     def read(self, target: Target, body: Any) -> Conversation:
         if type(body) is not dict:

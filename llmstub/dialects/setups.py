@@ -11,7 +11,7 @@ from llmstub.dialects.rules import Checked, Setup
 
 # The other headers are no part of a setup, as they may change with every call.
 _HEADERS = ("user-agent", "anthropic-beta")
-_LARGEST_KEPT = limits.MB // 2
+LARGEST_KEPT = limits.MB // 2
 _recent: deque[Setup] = deque(maxlen=16)
 
 
@@ -24,7 +24,7 @@ def read(
         return conversation, Setup(b"", Checked(conversation, {}, target.path, {}))
     history_keys = route.dialect.history_keys
     parameters = {key: value for key, value in body.items() if key not in history_keys}
-    headers = {name: headers.get(name, "") for name in _HEADERS}
+    headers = headers_in(headers)
     place = target.path, target.query, target.method, target.lone_surrogate_at
     spelled = fastjson.dumps([place, headers, parameters])
     setup = _remembered(spelled)
@@ -36,9 +36,13 @@ def read(
     if setup is None:
         alone = Checked(conversation.without_history(), parameters, target.path, headers)
         setup = Setup(spelled, alone)
-        if len(spelled) <= _LARGEST_KEPT:
+        if len(spelled) <= LARGEST_KEPT:
             _recent.appendleft(setup)
     return conversation, setup
+
+
+def headers_in(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers.get(name, "") for name in _HEADERS}
 
 
 def _remembered(spelled: bytes) -> Setup | None:

@@ -12,7 +12,7 @@ from llmstub.core.conversation import Conversation, Refusal
 from llmstub.core.credentials import redact_headers, redact_keys
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import shorten
-from llmstub.dialects import setups
+from llmstub.dialects import sequels, setups
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
 from llmstub.dialects.rules import Checked, Setup
 
@@ -138,9 +138,10 @@ def parse_request(
         request.is_whole = http.defect.code == "request_incomplete"
     elif http.body is not None:
         try:
-            parsed = _read_body(request, http.body, max_body, exact_integers)
+            data = _unpack(request, http.body, max_body)
             if route and not rejection:
-                return _model_call(request, route, parsed)
+                return _model_call(request, route, data, exact_integers)
+            _parse(request, data, exact_integers)
         except BadRequest as error:
             malformed = Rejection("request_malformed", error.message, error.status, error.param)
             rejection = rejection or malformed
@@ -151,11 +152,18 @@ def parse_request(
     return Rejected(**vars(request), rejection=rejection or _NOT_KEPT)
 
 
-def _model_call(request: _Request, route: Route, parsed: fastjson.ParsedJson) -> ModelCall:
+def _model_call(request: _Request, route: Route, data: bytes, exact_integers: bool) -> ModelCall:
     http = request.http
+    target = Target(http.path, http.query, None, http.method)
+    if known := sequels.read(route, target, data, request.headers):
+        request.body, request.body_json, request.unparsed = known.body, data, None
+        return ModelCall(**vars(request), conversation=known.conversation, setup=known.setup)
+    parsed = _parse(request, data, exact_integers)
     request.held = http.session.held_history(parsed.value) if http.session else None
     target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
     conversation, setup = setups.read(route, target, parsed.value, request.headers)
+    if route.read_message and parsed.is_compact:
+        sequels.remember(target, data, parsed.value, conversation, setup)
     return ModelCall(**vars(request), conversation=conversation, setup=setup)
 
 
@@ -170,19 +178,21 @@ def _is_binary(data: bytes) -> bool:
     return _CONTROL_CHARACTER.search(data) is not None
 
 
-def _read_body(
-    request: _Request, data: bytes, max_body: int, exact_integers: bool
-) -> fastjson.ParsedJson:
+def _unpack(request: _Request, data: bytes, max_body: int) -> bytes:
     request.unparsed = data
     if "content-encoding" in request.headers:
         request.is_whole = False  # It stays so if the next line raises.
         request.unparsed = _decompress(data, request.headers["content-encoding"].lower(), max_body)
         request.is_whole = True
-    if len(request.unparsed) > limits.BINARY_BYTES and b"\0" in request.unparsed:
+    return request.unparsed
+
+
+def _parse(request: _Request, data: bytes, exact_integers: bool) -> fastjson.ParsedJson:
+    if len(data) > limits.BINARY_BYTES and b"\0" in data:
         # A parser would first copy it, twice.
         raise BadRequest("The request body is not valid JSON: it holds NUL bytes.")
     try:
-        parsed = fastjson.parse(request.unparsed, exact_integers)
+        parsed = fastjson.parse(data, exact_integers)
     except ValueError as error:
         raise BadRequest(f"The request body is not valid JSON: {error}.") from None
     request.body = parsed.value

@@ -8,7 +8,13 @@ from llmstub.core.conversation import Conversation, ToolCall, ToolKind
 from llmstub.dialects import openai
 from llmstub.dialects.base import Route
 from llmstub.dialects.chat.checks import RULES
-from llmstub.dialects.chat.request import ARGUMENTS_KEY, StreamOptions, parse, read_history
+from llmstub.dialects.chat.request import (
+    ARGUMENTS_KEY,
+    StreamOptions,
+    parse,
+    read_history,
+    read_message,
+)
 from llmstub.dialects.framing import Event
 from llmstub.dialects.readback import (
     DONE,
@@ -162,7 +168,13 @@ class Chat(openai.OpenAI):
     def routes(self) -> list[Route]:
         moderate = openai.respond_moderations
         return [
-            Route("/chat/completions", self, parse, read_history=read_history),
+            Route(
+                "/chat/completions",
+                self,
+                parse,
+                read_history=read_history,
+                read_message=read_message,
+            ),
             Route("/embeddings", self, openai.parse_embeddings, openai.respond_embeddings),
             Route("/moderations", self, openai.parse_moderations, moderate, moderate),
         ]

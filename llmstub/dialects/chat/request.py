@@ -53,10 +53,10 @@ def parse(target: Target, body: Json) -> Conversation:
 
 def read_history(body: Json, conversation: Conversation) -> None:
     for at, item in enumerate(need(body.get("messages"), list, "messages")):
-        conversation.messages.append(_message(item, at, conversation.ids))
+        conversation.messages.append(read_message(item, at, conversation.ids))
 
 
-def _message(item: Any, at: int, ids: list[str]) -> Message:
+def read_message(item: Any, at: int, ids: list[str]) -> Message:
     """Every call brings all its messages again, so the usual shape is tried before any check."""
     try:
         role = _ROLES[item["role"]]
