@@ -9,12 +9,15 @@ from typing import Any
 from llmstub.core.text import shorten
 
 _SURROGATE = "[\ud800-\udfff]"
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def dumps(value: Any, *, spaced: bool = False, indent: int | None = None) -> str:
     """JSON that keeps non-ASCII text as it is and always encodes as UTF-8."""
-    separators = None if spaced or indent else (",", ":")
-    text = json.dumps(value, ensure_ascii=False, separators=separators, indent=indent)
+    if spaced or indent:
+        text = json.dumps(value, ensure_ascii=False, indent=indent)
+    else:
+        text = _COMPACT.encode(value)
     if text.isascii():
         return text
     return re.sub(_SURROGATE, lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -128,9 +128,9 @@ def _impossible(answer: Answer, conversation: Conversation) -> Iterator[str]:
     if len(answer.calls) > 1 and not demands.allows_parallel_calls:
         calls = count(len(answer.calls), "call")
         yield f"the request forbids parallel tool calls, and it has {calls}. Split the step."
-    for call in answer.calls:
+    for call in answer.calls if allowed else ():
         names = {call.name, *(tool.name for tool in conversation.tools_named(call.name))}
-        if allowed and names.isdisjoint(demands.allowed_tools):
+        if names.isdisjoint(demands.allowed_tools):
             yield f"the request's tool_choice does not allow {call.name!r}. Call {allowed}."
     if answer.calls or not answer.text:
         return

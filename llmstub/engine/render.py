@@ -162,18 +162,18 @@ class _Renderer:
             body = self.own_body
         else:
             body = fastjson.dumps(self.dialect.render(self.answer, self.stamp, self.conversation))
-        # A fault or a wait comes between the two halves.
-        first, second = halves(body)
         parts: _Parts = []
         if self.step.tps:
             pieces = self.dialect.count_pieces(self.answer, self.conversation)
             parts.append(Pause(pieces / self.step.tps, is_pace=True))
+        stall = [self.pause] if self.pause and self.step.after is not None else []
+        # A fault or a wait comes between the two halves.
+        first, second = halves(body) if self.fault or stall else (body, b"")
         if self.fault == "malformed":
             second = b"\n<garbled>\n" + second
         elif self.fault == "truncate":
             second = b""
         length = len(first) + len(second)
-        stall = [self.pause] if self.pause and self.step.after is not None else []
         if self.fault in ("cut", "reset", "truncate"):
             parts += [first, *stall]
         elif stall:
@@ -201,7 +201,8 @@ class _Renderer:
         self, framing: Framing, break_at: int, errors: list[Event]
     ) -> Iterator[bytes | Pause]:
         events = self._events()
-        yield from self._framed(islice(events, break_at), framing, is_start=True)
+        if break_at:
+            yield from self._framed(islice(events, break_at), framing, is_start=True)
         if self.pause and self.step.after is not None:
             yield self.pause._replace(ping=framing.keepalive)
         rest: Iterable[Event] = events
@@ -237,9 +238,10 @@ class _Renderer:
     def _framed(
         self, events: Iterable[Event], framing: Framing, is_start: bool
     ) -> Iterator[bytes | Pause]:
+        tps = self.step.tps
         for event in events:
-            if self.step.tps and event.is_piece:
-                yield Pause(1 / self.step.tps, is_pace=True)
+            if tps and event.is_piece:
+                yield Pause(1 / tps, is_pace=True)
             yield framing.frame(event, is_start)
             is_start = False
 

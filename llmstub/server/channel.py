@@ -101,9 +101,9 @@ class HttpChannel:
 
     async def _read_body(self, limit: int) -> tuple[bytes | None, Rejection | None]:
         """The body as far as it is kept, and what is wrong with it."""
-        for name, value in self._scope["headers"]:
-            if name == b"content-length" and value.isdigit() and int(value) > limit:
-                return None, too_large(limit)
+        length = dict(self._scope["headers"]).get(b"content-length", b"")
+        if length.isdigit() and int(length) > limit:
+            return None, too_large(limit)
         chunks, size = [], 0
         while (message := await self._receive())["type"] == "http.request":
             chunks.append(message.get("body", b""))
