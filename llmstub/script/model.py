@@ -31,6 +31,8 @@ from llmstub.script.schema import (
 
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _SIDE_CALLS = {"when": {"has_tools": False}, "auto": True}
+# Most steps of a long script play once, and keeping them all only busies the garbage collector.
+_MOST_RESOLVED = 256
 
 
 @dataclass(frozen=True)
@@ -242,12 +244,14 @@ class Script(ScriptKeys):
         return {}
 
     def resolve(self, step: Step, offers_finish: bool) -> ResolvedStep:
-        """One of this script's steps as it is played. Each is built only once."""
+        """One of this script's steps as it is played."""
         key = id(step), offers_finish
-        if key not in self._resolved:
+        if (kept := self._resolved.get(key)) is None:
+            if len(self._resolved) >= _MOST_RESOLVED:
+                self._resolved.clear()
             played = step if step.finish is None else with_finish_decided(step, offers_finish)
-            self._resolved[key] = step, resolve(played, self.usage, self.quirks)
-        return self._resolved[key][1]
+            kept = self._resolved[key] = step, resolve(played, self.usage, self.quirks)
+        return kept[1]
 
     @cached_property
     def matches_fields(self) -> bool:
