@@ -147,8 +147,7 @@ def check(
     unmet = []
     if demands:
         summary.add_problems(_script_unplayed(summary, state, demands))
-        summary.add_problems(_unreached(summary, log, events))
-        summary.add_problems(miscounted(_since_their_script(events, log)))
+        summary.add_problems(_script_unmet(summary, log, events))
         unmet = list(_unmet(demands, summary, state.script))
     result = CheckResult(summary.calls, summary.problems, summary.warnings, missing)
     errors = [*_problems(summary, state, missing), *unmet]
@@ -169,26 +168,19 @@ def _script_unplayed(summary: _Summary, state: State, demands: Demands) -> Itera
     yield {"call": call, "code": "script_unplayed", "message": f"{what} {_WHERE_TO}"}
 
 
-def _unreached(summary: _Summary, log: Log, events: list[Event]) -> list[CallFinding]:
-    load = log.state.script.load
+def _script_unmet(summary: _Summary, log: Log, events: list[Event]) -> list[CallFinding]:
+    """A problem for each ``expect`` and ``times`` that the calls and effects did not come to."""
     if not any("awaited" in event for event in events):
         # The script is older than the calls that are checked, so earlier calls may have played it.
-        events = [event for event in log.source.events() if event.get("load") == load]
+        load, every = log.state.script.load, log.source.events()
+        events = list(itertools.dropwhile(lambda event: event.get("load") != load, every))
         if any(awaited.unreached(events, summary.played)):
             summary.played.update(map(awaited.place_of, Log(log.source).read()))
     unreached = list(awaited.unreached(events, summary.played))
     if any(problem["code"] == "expect_failed" for problem in summary.problems):
         # A call that fails an expect has reached it, but plays no step.
-        return [problem for problem in unreached if problem["code"] != "expect_unreached"]
-    return unreached
-
-
-def _since_their_script(events: list[Event], log: Log) -> list[Event]:
-    """The events, from the load of the script on if it is older than they are."""
-    if any("awaited" in event for event in events):
-        return events
-    load = log.state.script.load
-    return list(itertools.dropwhile(lambda event: event.get("load") != load, log.source.events()))
+        unreached = [problem for problem in unreached if problem["code"] != "expect_unreached"]
+    return [*unreached, *miscounted(events)]
 
 
 def _problems(summary: _Summary, state: State, missing: int) -> Iterator[str]:
