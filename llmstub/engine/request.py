@@ -15,8 +15,7 @@ from llmstub.core.text import shorten
 from llmstub.dialects import sequels, setups
 from llmstub.dialects.base import SOCKET_METHOD, Dialect, Route, SocketSession, Target
 from llmstub.dialects.rules import Checked, Setup
-
-UNLOGGED_METHODS = ("GET", "HEAD", "OPTIONS")
+from llmstub.script.model import READ_METHODS
 
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -77,7 +76,7 @@ class _Request:
 
     @property
     def is_logged(self) -> bool:
-        return self.http.method not in UNLOGGED_METHODS
+        return self.http.method not in READ_METHODS
 
 
 @dataclass(kw_only=True)

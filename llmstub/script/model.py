@@ -29,6 +29,7 @@ from llmstub.script.schema import (
     UsageSpec,
 )
 
+# HTTP calls these safe: they change nothing. So such a request is neither a call nor an effect.
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
 _SIDE_CALLS = {"when": {"has_tools": False}, "auto": True}
 # Most steps of a long script play once, and keeping them all only busies the garbage collector.
