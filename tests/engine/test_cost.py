@@ -2,10 +2,12 @@
 
 import json
 import sys
+from itertools import count
 
 import pytest
 
 from llmstub.core.cursor import Cursor
+from llmstub.dialects import sequels
 from llmstub.engine.decide import decide
 from llmstub.engine.jsonschemas import violation
 from llmstub.engine.request import HttpRequest, parse_request
@@ -28,16 +30,27 @@ def chat(tools, ids):
     return {"model": "gpt-4o", "messages": messages, "tools": offered}
 
 
-def answer(script, position, body, headers=()):
-    raw = json.dumps(body, separators=(",", ":")).encode()
-    http = HttpRequest("POST", "/v1/chat/completions", "", headers, raw)
-    return decide(script, Cursor(position), parse_request(http))
+def forget_calls():
+    sequels._recent.clear()  # noqa: SLF001
+
+
+def compact(body):
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+def read(raw, path="/v1/chat/completions", headers=()):
+    return parse_request(HttpRequest("POST", path, "", headers, raw))
+
+
+def answer(script, position, body):
+    return decide(script, Cursor(position), read(compact(body)))
 
 
 def cost(tools=(PLAIN,), exchanges=10, **more):
     """That of an agent's second call, which has a new step and new ids."""
     script = from_data({"steps": [{"tool": "f0", "args": {"n": n}} for n in range(2)]})
     first, second = (chat(tools, [f"{run}{n}" for n in range(exchanges)]) | more for run in "ab")
+    forget_calls()
     answer(script, 0, first)
     events = []
     sys.setprofile(lambda frame, event, argument: events.append(event))
@@ -62,6 +75,42 @@ def test_tools_that_came_before_cost_nothing():
 
 def test_each_exchange_costs_little():
     assert cost(exchanges=110) - cost(exchanges=10) <= 100 * 10
+
+
+def test_a_call_shares_the_messages_of_the_one_that_it_continues():
+    calls = [read(compact(chat([PLAIN], ids))) for ids in ("a", "ab", "abc", "abd")]
+    assert len({id(call.conversation.messages[1]) for call in calls}) == 1
+    assert ["".join(call.conversation.ids[::2]) for call in calls] == ["a", "ab", "abc", "abd"]
+
+
+USER = b',{"role":"user","content":"go on"}'
+
+
+@pytest.mark.parametrize(
+    ("added", "elsewhere"),
+    [
+        (USER, {}),
+        (USER, {"path": "/openai/deployments/o3/chat/completions"}),
+        (USER, {"headers": [(b"user-agent", b"another")]}),
+        (b',{"role":"tool","tool_call_id":"a","content":"again"}', {}),
+        (b',{"role":"tool"}', {}),
+        (b',{"role":"user","content":"\\u00e9"}', {}),
+        (b',{"role":"user","content":"","a":%b}' % (b"[" * 251 + b"]" * 251), {}),
+        (b',{"role":"user","content":"","a":%b}' % (b"[" * 253 + b"]" * 253), {}),
+        (USER + b'],"stop":["x"', {}),
+        (USER.replace(b",", b" ", 1), {}),
+        (b",", {}),
+    ],
+    ids=count(),
+)
+def test_a_call_that_adds_to_an_earlier_one_reads_as_it_does_alone(added, elsewhere):
+    first = compact(chat([PLAIN], "a"))
+    second = first.replace(b'],"tools"', added + b'],"tools"')
+    forget_calls()
+    alone = read(second, **elsewhere)
+    forget_calls()
+    read(first)
+    assert read(second, **elsewhere) == alone
 
 
 def test_a_setup_is_not_taken_for_one_that_differs_only_in_a_type():
