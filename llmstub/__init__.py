@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from llmstub.core.conversation import Message, ToolCall
     from llmstub.core.errors import LlmstubError, ScriptError, UsageError
+    from llmstub.crash.api import crashtest
+    from llmstub.crash.results import CrashResult
     from llmstub.log.effects import Effect
     from llmstub.script.builders import error, fault, finish, hang, hold, reply, status, tool
     from llmstub.server.factory import create_app
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CrashResult",
     "Diff",
     "Effect",
     "LlmstubError",
@@ -29,6 +32,7 @@ __all__ = [
     "StubWarning",
     "ToolCall",
     "UsageError",
+    "crashtest",
     "create_app",
     "error",
     "fault",
@@ -43,6 +47,8 @@ __all__ = [
 _MODULES = {
     "core.conversation": ("Message", "ToolCall"),
     "core.errors": ("LlmstubError", "ScriptError", "UsageError"),
+    "crash.api": ("crashtest",),
+    "crash.results": ("CrashResult",),
     "script.builders": ("error", "fault", "finish", "hang", "hold", "reply", "status", "tool"),
     "server.factory": ("create_app",),
     "trace.diff": ("Diff",),

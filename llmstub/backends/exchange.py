@@ -21,6 +21,7 @@ from llmstub.engine.request import HttpRequest
 from llmstub.server import effects
 from llmstub.server.channel import HttpChannel, Receive, Scope, Send
 from llmstub.server.operations import Operation, dig
+from llmstub.server.stub_state import Peer
 
 _PLAIN_SEGMENT = re.compile(r"[a-z_.-]{0,20}|v\d[a-z\d.]{0,8}|[\d.-]{1,10}")
 _TO_LIST_TOOLS = 5
@@ -140,8 +141,9 @@ class _Exchange:
             if self._http.method == "GET":
                 return await self._until_left(self._trip.send())
             return await self._complete(self._hear(self._listings()))
+        peer = Peer(self._http.port, self._channel.departure)
         with suppress(Unavailable):  # The log counts it as missing.
-            if not await self._stub.take_effect(arrival, self._act, self._channel.departure):
+            if not await self._stub.take_effect(arrival, self._act, peer):
                 return False
         return bool(self._trip.status) and not self._abandoned.done()
 

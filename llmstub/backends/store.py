@@ -20,7 +20,7 @@ from llmstub.core import clock
 from llmstub.core.errors import LlmstubError, UsageError
 from llmstub.core.text import shorten
 from llmstub.log.effects import Commit
-from llmstub.server.stub_state import StubState
+from llmstub.server.stub_state import Peer, StubState
 
 _CHUNK = 1 << 16
 _PATIENCE = 1
@@ -144,10 +144,10 @@ class StoreRelay(Relay):
     async def _accept(self) -> None:
         while True:
             with suppress(ConnectionError):
-                self._link((await asyncio.get_running_loop().sock_accept(self._listener))[0])
+                self._link(*await asyncio.get_running_loop().sock_accept(self._listener))
 
-    def _link(self, client: socket.socket) -> None:
-        link = _Link(self, client)
+    def _link(self, client: socket.socket, address: tuple[str, int]) -> None:
+        link = _Link(self, client, address[1])
         task = asyncio.create_task(link.run())
         self._links[task] = link
         task.add_done_callback(self._links.pop)
@@ -155,7 +155,7 @@ class StoreRelay(Relay):
     async def settle(self, timeout: float) -> None:
         with suppress(OSError):  # A client may have died before it was accepted.
             while True:
-                self._link(self._listener.accept()[0])
+                self._link(*self._listener.accept())
         await sleep(0)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -173,8 +173,9 @@ class StoreRelay(Relay):
 class _Link:
     """A client's connection, and the one to the store that it is given."""
 
-    def __init__(self, relay: StoreRelay, client: socket.socket) -> None:
+    def __init__(self, relay: StoreRelay, client: socket.socket, port: int) -> None:
         self._relay = relay
+        self._port = port
         self._client = client
         client.setblocking(False)
         self._session = relay.new_session()
@@ -249,7 +250,7 @@ class _Link:
         shapes = "\n".join(sorted({write.shape for write in writes}))
         digest = blake2b(shapes.encode(), digest_size=8).hexdigest()
         commit = Commit(self._relay.variable, summary, digest)
-        if not await self._relay.stub.take_commit(commit, self._departure):
+        if not await self._relay.stub.take_commit(commit, Peer(self._port, self._departure)):
             with suppress(OSError):
                 self._client.shutdown(socket.SHUT_WR)
 

@@ -27,7 +27,9 @@ def script_options(parser: Parser) -> None:
     )
 
 
-def server_options(parser: Parser, port: str = f"default: {DEFAULT_PORT}; 0 takes any") -> None:
+def server_options(
+    parser: Parser, port: str = f"default: {DEFAULT_PORT}; 0 takes any", printed: str = "call"
+) -> None:
     parser.value("--name", "NAME", "the stub's name, and with no steps its script's", env=True)
     parser.value("--dir", "DIR", f"the folder of the logs (default: {DEFAULT_DIR})", env=True)
     parser.value("--host", "HOST", "the address to bind (default: 127.0.0.1)", env=True)
@@ -38,7 +40,7 @@ def server_options(parser: Parser, port: str = f"default: {DEFAULT_PORT}; 0 take
     parser.value(
         "--max-body", "MB", f"the largest request (default: {limits.BODY_MB})", megabytes, True
     )
-    parser.switch("--quiet", "print no line for each call", env=True)
+    parser.switch("--quiet", f"print no line for each {printed}", env=True)
 
 
 def settings(args: Args, **fixed: Any) -> Settings:

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -39,23 +39,34 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self.takes_command = False
+        self.unlisted: Collection[str] = ()
+        """Flags that it takes as its sister commands do, but that are of no use to it."""
+        self._add_to_group = self.add_argument
         self._values: dict[str, tuple[str, Convert | None, bool]] = {}
+
+    def group(self, title: str) -> None:
+        """The help lists the flags that follow under this title."""
+        self._add_to_group = self.add_argument_group(title).add_argument
+
+    def _add(self, flag: str, help: str, **how: Any) -> argparse.Action:
+        shown = argparse.SUPPRESS if flag in self.unlisted else help
+        return self._add_to_group(flag, help=shown, **how)
 
     def value(
         self, flag: str, metavar: str, help: str, convert: Convert | None = None, env: bool = False
     ) -> None:
         if env:
             help += f" [{variable(flag)}]"
-        action = self.add_argument(flag, metavar=metavar, help=help, action=_Once)
+        action = self._add(flag, help, metavar=metavar, action=_Once)
         self._values[action.dest] = flag, convert, env
 
     def switch(self, flag: str, help: str, env: bool = False) -> None:
         """A switch that has a variable also has ``--no-...``, so that a flag can beat it."""
         if not env:
-            self.add_argument(flag, action="store_true", help=help)
+            self._add(flag, help, action="store_true")
             return
         help += f" [{variable(flag)}]"
-        action = self.add_argument(flag, action="store_const", const="1", help=help)
+        action = self._add(flag, help, action="store_const", const="1")
         negated = flag.replace("--", "--no-")
         self.add_argument(
             negated, dest=action.dest, action="store_const", const="0", help=argparse.SUPPRESS
@@ -63,7 +74,7 @@ class Parser(argparse.ArgumentParser):
         self._values[action.dest] = flag, values.flag, env
 
     def many(self, flag: str, metavar: str, help: str) -> None:
-        self.add_argument(flag, metavar=metavar, help=help, action="append")
+        self._add(flag, help, metavar=metavar, action="append")
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}.", f"See `{self.prog} --help`.")

@@ -1,7 +1,5 @@
 """``run``, and what ``crashtest`` shares with it."""
 
-import os
-
 from llmstub.backends.backend import parse_backends
 from llmstub.cli import choosing, output, sink
 from llmstub.cli.parsing import Args, Command, Parser
@@ -12,12 +10,12 @@ from llmstub.testing import run
 from llmstub.testing.workdir import Layout
 from llmstub.trace.check import Demands, describe
 
+ANY_PORT = "default: any free one"
 
-def common_options(parser: Parser) -> None:
+
+def command_options(parser: Parser) -> None:
     parser.takes_command = True
     parser.usage = "%(prog)s [OPTIONS] -- CMD [ARG...]"
-    choosing.script_options(parser)
-    choosing.server_options(parser, "default: any free one")
     parser.switch("--fresh", "it always is: an old log of that name is set aside")
     parser.switch("--home", "put HOME, the XDG folders and the current folder in the work folder")
     parser.value("--copy", "DIR", "start the work folder, $LLMSTUB_WORKDIR, as a copy of this")
@@ -25,12 +23,15 @@ def common_options(parser: Parser) -> None:
 
 
 def settings(args: Args, kind: str) -> Settings:
-    name = args.name or f"{kind}-{os.urandom(4).hex()}"
+    name = args.name or names.fresh(kind)
     return choosing.settings(args, name=name, port=args.port or 0, fresh=True)
 
 
 def _run_options(parser: Parser) -> None:
-    common_options(parser)
+    parser.unlisted = {"--fresh"}
+    choosing.script_options(parser)
+    choosing.server_options(parser, ANY_PORT)
+    command_options(parser)
     parser.value("--timeout", "SECS", "kill the command, and fail, after this long", values.seconds)
     parser.value(
         "--max-calls",

@@ -1,5 +1,6 @@
 """A stub's name is also a file name and part of a URL."""
 
+import os
 import re
 
 from llmstub.core.errors import UsageError
@@ -12,11 +13,12 @@ EFFECTS_URL = "LLMSTUB_EFFECTS_URL"
 EFFECTS_PATH = "/_effects"
 RUN_ID = "LLMSTUB_RUN_ID"
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+LONGEST = 100
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
 def is_name(name: str) -> bool:
-    return _NAME.fullmatch(name) is not None
+    return len(name) <= LONGEST and _NAME.fullmatch(name) is not None
 
 
 def checked(name: str) -> str:
@@ -26,6 +28,11 @@ def checked(name: str) -> str:
             "Use up to 100 letters, digits, '.', '_' and '-', starting with a letter or digit.",
         )
     return name
+
+
+def fresh(kind: str) -> str:
+    """One for a run that was given none."""
+    return f"{kind}-{os.urandom(4).hex()}"
 
 
 def is_loopback(host: str) -> bool:

@@ -1,11 +1,12 @@
-"""Values that arrive as text, from a flag, a variable or a query."""
+"""Values that arrive as text, from a flag, a variable or a query, or as a keyword."""
 
 from llmstub.core import limits
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote
 
 
-def flag(text: str, name: str) -> bool:
+def flag(given: str | bool, name: str) -> bool:
+    text = str(given)
     if text.lower() in ("1", "true", "yes", "on"):
         return True
     if text.lower() in ("0", "false", "no", "off"):
@@ -22,7 +23,8 @@ def seconds(text: str | float, name: str) -> float:
     raise UsageError(f"{name} must be a number of seconds, not {quote(str(text), 60)}.")
 
 
-def whole(text: str, name: str, least: int = 0, most: int = 10**18) -> int:
+def whole(given: str | int, name: str, least: int = 0, most: int = 10**18) -> int:
+    text = str(given)
     try:
         if least <= int(text) <= most:
             return int(text)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from llmstub.core import jsontext
@@ -79,8 +80,16 @@ class UsualEffects:
                 message = f"{how_often(name, len(effects))} in the first unharmed run"
                 yield finding("state_leaked", f"{message}, and {again} in the second.")
 
+    def forgone(self, run: Run, keys: Callable[[RunEffect], Iterable[str]]) -> Counter[str]:
+        """How many effects of its optional turns a run left out, under each of their keys."""
+        first = self._runs[0].counted_effects
+        usual = (each for each in first if each.step and each.step.number in run.optional)
+        ours = (e for e in run.counted_effects if e.step and e.step.placed.twin in run.optional)
+        return Counter(chain(*map(keys, usual))) - Counter(chain(*map(keys, ours)))
+
     def shortfalls(self, run: Run) -> Iterator[Shortfall]:
         ours = self._by_name(run.counted_effects)
+        forgone = self.forgone(run, lambda effect: [self._name_of(effect)])
         for name, expected in self._first.items():
             happened, least = len(ours[name]), self._totals(name)[0]
             if expected[0].arrival.repeatable:
@@ -90,6 +99,7 @@ class UsualEffects:
                     for effects in (ours, self._first, self._second)
                 )
                 least = min(unharmed)
+            least -= forgone[name]
             if happened < least:
                 yield Shortfall(_against(name, happened, least), least - happened, expected)
 
@@ -97,13 +107,33 @@ class UsualEffects:
         """Of effects that should not have happened, or not like that."""
         for name, effects in self._by_name(run.counted_effects).items():
             usual = self._usual.get(name, [])
-            if not (usual and effects[0].arrival.repeatable):
+            if run.optional and not self._totals(name)[1]:
+                yield finding("effect_added", _against(name, len(effects), 0))
+            elif not (usual and effects[0].arrival.repeatable):
                 yield from self._repeats(name, effects)
             as_usual = {effect for each in self._fitting(name, effects) for effect in each}
             altered = [effect for effect in effects if effect not in as_usual]
             if usual and altered:
                 yield _alteration(name, altered[0], usual)
         yield from self.reused_keys(run)
+        yield from self._after_cancel(run)
+
+    def _after_cancel(self, run: Run) -> Iterator[Finding]:
+        cancelled = {twin for event in run.events_of("cancel") for twin in event["twins"]}
+        earlier = {self._name_of(effect) for effect in run.effects if not effect.arrival.life}
+        for effect in run.effects_after_cancel:
+            name = self._name_of(effect)
+            if effect.arrival.repeatable and name in earlier:
+                continue  # A heartbeat goes on.
+            alike = [
+                each.effect for each in self._usual.get(name, ()) if not each.differences(effect)
+            ]
+            of_it = [each for each in alike if each.step and each.step.number in cancelled]
+            # Where a later turn has the same effect, the latest call tells whose it is.
+            is_in_it = effect.step is None or effect.step.placed.twin in cancelled
+            if of_it and (is_in_it or of_it == alike) and not any(map(_may_be_of_next_turn, of_it)):
+                what = shorten(f"{name} {effect.arrival.effect.text}".strip(), 120)
+                yield finding("effect_after_cancel", f"The effect {what!r} began after the cancel.")
 
     def _fitting(self, name: str, effects: list[RunEffect]) -> list[list[RunEffect]]:
         """For each usual effect of that name, those of ``effects`` that are like it."""
@@ -164,6 +194,12 @@ class UsualEffects:
             fields = dict.fromkeys(field for each in usual for field in each.fields)
             steady[name] = [field for field in fields if field not in noise]
         return steady
+
+
+def _may_be_of_next_turn(effect: RunEffect) -> bool:
+    """Whether it comes between an answer to the user and another call."""
+    is_between = 0 <= effect.call < len(effect.run.steps) - 1
+    return is_between and effect.run.steps[effect.call].ends_turn
 
 
 def _agreed(first: list[RunEffect], second: list[RunEffect]) -> Iterator[Usual]:

@@ -15,6 +15,7 @@ FINDINGS = {
     "effect_repeated": "running a tool again without an idempotency key that was saved first",
     "effect_missing": "saving a tool's success before it has run",
     "effect_altered": "saving only a part of a tool's arguments, or making them anew on resuming",
+    "effect_after_cancel": "running the tools that are queued without looking for a cancel",
     "key_reused": "a key that is made from too little, such as the conversation's id alone",
     "script_unfinished": "taking an interrupted task for a finished one",
     "verify_failed": "a tool that ran twice, or not at all",
@@ -28,6 +29,8 @@ FINDINGS = {
 WARNINGS = {
     "messages_changed": "context that is made anew on resuming",
     "effect_skipped": "reporting an interrupted tool rather than running it again",
+    "effect_added": "tidying up or reporting, in a turn that was cancelled or given up",
+    "verify_unmet": "a turn that was left unfinished, as it may be after a cancel or a 400",
     "steps_skipped": "a sub-agent that is not resumed",
     "work_repeated": "a kill between an answer and its save, which only costs a call",
 }

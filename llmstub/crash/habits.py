@@ -6,19 +6,13 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import takewhile
 
-from llmstub.crash import clocks
+from llmstub.crash.context import is_context, without_context
 from llmstub.crash.effects import UsualEffects
 from llmstub.crash.placing import Oracle, Place
 from llmstub.crash.run import Call, Run
 from llmstub.engine.echoes import canonical, squeezed
 from llmstub.trace.diff import changed_values
 from llmstub.trace.parts import Part, parts_of
-
-_CONTEXT_TAG = re.compile(r"\s*<[\w-]*(context|environment|reminder)", re.IGNORECASE)
-_CONTEXT_BLOCK = re.compile(
-    r"<(env|[\w-]*(?:context|environment|reminder)[\w-]*)\b[^<>]*>.*?</\1>",
-    re.IGNORECASE | re.DOTALL,
-)
 
 
 class Habits:
@@ -53,7 +47,7 @@ class Habits:
 
     def is_pinned(self, part: Part, place: Place) -> bool:
         """Whether the conversation of that place sends a part from its first call to its last."""
-        return all(part in each.call.parts for each in self._conversation_of(place))
+        return all(part in each.call.parts for each in self.oracle.conversation_of(place))
 
     @cached_property
     def stand_ins(self) -> set[str]:
@@ -77,7 +71,7 @@ class Habits:
         """The shapes of the user's tasks so far. Unlike context, these may not come again."""
         for each in reversed(list(takewhile(lambda p: p not in self._tasks, place.lineage()))):
             texts = each.call.parts.texts("user")
-            untagged = [shape(text) for text in texts if not _CONTEXT_TAG.match(text)]
+            untagged = [shape(text) for text in texts if not is_context(text)]
             staying = [text for text in untagged if text not in self._moving_parts]
             earlier = self._tasks[each.previous] if each.previous else set()
             self._tasks[each] = earlier.union((staying or list(map(shape, texts)))[-1:])
@@ -94,23 +88,6 @@ class Habits:
         return moving
 
     # Its conversations
-
-    def _conversation_of(self, place: Place) -> list[Place]:
-        *_, root = place.lineage()
-        places = [root]
-        for each in places:
-            places += each.followers
-        return places
-
-    def caller_of(self, place: Place) -> Place | None:
-        """The call whose tool ran all through this one's conversation, as for a sub-agent."""
-        numbers = [each.call.number for each in self._conversation_of(place)]
-        for parent in reversed(self._places):
-            is_tool_step = parent.call.turn.answer.calls and parent.followers
-            is_before = is_tool_step and parent.call.number < min(numbers)
-            if is_before and parent.followers[0].call.number > max(numbers):
-                return parent
-        return None
 
     def doubles_of(self, place: Place) -> list[Place]:
         """The places at which conversations ask the same as here, with this one."""
@@ -146,20 +123,11 @@ class Habits:
         """The sentences that the system prompt of that conversation always has, in both runs."""
         *_, root = place.lineage()
         if root not in self._instructions:
-            places = self._conversation_of(root)
+            places = self.oracle.conversation_of(root)
             calls = [call for each in places for call in (each.call, self.again(each))]
             prompts = {"\n".join(call.parts.texts("system")) for call in calls}
             self._instructions[root] = set.intersection(*map(set, map(sentences, prompts)))
         return self._instructions[root]
-
-
-def without_context(text: str) -> str:
-    """A text without what is made anew for each start: its times, and tagged context."""
-    return clocks.timeless(without_tagged_context(text))
-
-
-def without_tagged_context(text: str) -> str:
-    return _CONTEXT_BLOCK.sub("", text)
 
 
 @lru_cache(maxsize=64)

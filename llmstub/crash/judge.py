@@ -8,7 +8,7 @@ before the harm, which shows what this run had.
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from llmstub.core import jsontext, kinds
@@ -16,16 +16,9 @@ from llmstub.core.conversation import Tool, ToolCall, as_kind
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote, shorten
 from llmstub.crash import clocks
+from llmstub.crash.context import without_context, without_tagged_context
 from llmstub.crash.findings import finding
-from llmstub.crash.habits import (
-    Habits,
-    count_shapes,
-    half,
-    sentences,
-    shape,
-    without_context,
-    without_tagged_context,
-)
+from llmstub.crash.habits import Habits, count_shapes, half, sentences, shape
 from llmstub.crash.placing import Place
 from llmstub.crash.run import Call, Run, RunEffect
 from llmstub.engine.echoes import canonical, squeezed
@@ -39,7 +32,8 @@ def judge(habits: Habits, run: Run) -> Iterator[Finding]:
     """Findings and warnings, which their codes tell apart."""
     if not any(event["reached"] for event in run.events_of("outcome")):
         yield finding("point_not_reached", "The first run never came to this point.")
-    yield from failures(run)
+    forgone = habits.effects.forgone(run, lambda effect: effect.arrival.counts_for)
+    yield from failures(run, forgone, _is_whole(habits, run))
     for found in warnings_of(run):
         if found["code"] in kinds.PROVIDER_CODES and found["code"] not in habits.refusals:
             yield found
@@ -53,17 +47,21 @@ def judge(habits: Habits, run: Run) -> Iterator[Finding]:
 # What needs no other run to be seen
 
 
-def failures(run: Run) -> Iterator[Finding]:
-    """Its processes that failed, and its calls' problems."""
+def failures(run: Run, forgone: Mapping[str, int] = {}, is_whole: bool = True) -> Iterator[Finding]:
+    """Its processes that failed, and its calls' problems. The defaults demand all of its work."""
     for event in run.events_of("exit"):
         yield from _failed_process(event)
+    for event in run.events_of("verify"):
+        code = "verify_failed" if is_whole else "verify_unmet"
+        yield finding(code, f"--verify {event['how']}. {event['output']}")
     if run.missing or not run.events_of("outcome"):
         yield finding("requests_missing", "The log is incomplete, as it could not be written.")
     for line in run.lines:
         for found in line.problems:
             yield finding(found["code"], f"Call {line.call}: {found['message']}")
-    for problem in miscounted(run.events):
-        yield finding(problem["code"], problem["message"])
+    for each in miscounted(run.events):
+        if not each.wanted - forgone.get(each.entry, 0) <= each.times <= each.wanted:
+            yield each.finding
 
 
 def warnings_of(run: Run) -> Iterator[Finding]:
@@ -75,10 +73,7 @@ def warnings_of(run: Run) -> Iterator[Finding]:
 
 def _failed_process(event: Event) -> Iterator[Finding]:
     who, code, timeout, output = (event[key] for key in ("who", "code", "timeout", "output"))
-    if who == "--verify" and code != 0:
-        how = "did not end in time" if code is None else f"exited with code {code}"
-        yield finding("verify_failed", f"--verify {how}. {output}")
-    elif code:
+    if code and not event.get("may_fail"):
         when = " before it was ready" if "ready" in event else ""
         yield finding("exit_failed", f"{who} exited with code {code}{when}. {output}")
     elif timeout is not None and "ready" in event:
@@ -99,9 +94,12 @@ class _Comparison:
         self._twin = place.call
         self._again = habits.again(place)
         self._lineage = {each.call.number: each for each in place.lineage()}
-        self._before_harm = [c for c in call.run.steps if c.placed.life < call.placed.life]
-        led_here = [c for c in self._before_harm if c.placed.twin in self._lineage]
-        self._earlier = led_here[-1] if led_here else None
+        self._droppable = _droppable(habits, call.run, place)
+        before_harm = [c for c in call.run.steps if c.placed.life < call.placed.life]
+        self._before_harm = [c for c in before_harm if c.placed.twin not in self._droppable]
+        self._led_here = [c for c in before_harm if c.placed.twin in self._lineage]
+        binding = [c for c in self._led_here if c.placed.twin not in self._droppable]
+        self._earlier = binding[-1] if binding else None
 
     def findings(self) -> Iterator[Finding]:
         losses = list(self._gone_back()) or list(self._losses())
@@ -151,7 +149,7 @@ class _Comparison:
         if not further or self._may_be_a_slower_double():
             return
         later = further[-1].number
-        if self._habits.caller_of(place) and not after:
+        if self._habits.oracle.caller_of(place) and not after:
             message = f"starts a sub-agent anew that had come as far as call {later}."
             yield self._found("work_repeated", message)
         else:
@@ -167,8 +165,8 @@ class _Comparison:
         past_it = {placed.twin for placed in before if (placed.agent, placed.after) == next_place}
         answered_since = sum(
             call.placed.twin in doubles and call.turn.is_answered
-            for call in self._call.run.steps[len(before) :]
-            if call.number < self._call.number
+            for call in self._call.run.steps
+            if call.placed.life == self._call.placed.life and call.number < self._call.number
         )
         return len(doubles) > max(1, len(past_it) + answered_since)
 
@@ -313,7 +311,7 @@ class _Comparison:
         played = {step.placed.twin: step for step in before if step.turn.is_answered}
         for number, place in self._lineage.items():
             ours = played.get(number)
-            if ours is None or place is self._place:
+            if ours is None or place is self._place or number in self._droppable:
                 continue
             back = self._call.whole_parts(ours)
             lacking = [part for part in self._twin.whole_parts(place.call) if part not in back]
@@ -321,7 +319,7 @@ class _Comparison:
                 yield from (self._lacking_of_answer(part, ours) for part in lacking)
 
     def _lacking_of_answer(self, part: str, answered: Call) -> Finding:
-        answer, earlier = answered.turn.answer, self._earlier
+        answer, earlier = answered.turn.answer, next(reversed(self._led_here), None)
         what = f"the {part} of the answer to call {answered.number}"
         text = {"text": answer.text, "reasoning": answer.reasoning}.get(part) or ""
         for turn in self._call.turns_with(answered):
@@ -409,6 +407,14 @@ class _Comparison:
             yield self._found("settings_changed", f"has changed {shorten(path)}: {shown}.")
 
 
+def _droppable(habits: Habits, run: Run, place: Place) -> set[int | None]:
+    """The optional calls, but for those of a turn that the call at this place goes on with."""
+    for turn in habits.oracle.user_turns if run.optional else ():
+        if place in turn.places[1:]:
+            return run.optional - turn.numbers
+    return run.optional
+
+
 def _is_only_later(earlier: Call, old: str, later: Call, new: str) -> bool:
     """Whether two calls' texts differ only in context, and in dates that moved with the clock."""
     old, new = (clocks.without_time_of_day(without_tagged_context(text)) for text in (old, new))
@@ -455,6 +461,15 @@ def _effects(habits: Habits, run: Run) -> Iterator[Finding]:
             )
         else:
             yield finding("effect_skipped", f"{message} The model got another result, or none.")
+
+
+def _is_whole(habits: Habits, run: Run) -> bool:
+    """Whether it did all the work of its optional turns after all."""
+    places = (place for twin, place in habits.oracle.places.items() if twin in run.optional)
+    is_told_the_same = all(
+        _has_same_results(habits, run, p) for p in places if p.call.turn.is_answered
+    )
+    return is_told_the_same and not habits.effects.forgone(run, lambda effect: [""])
 
 
 def _was_told_otherwise(habits: Habits, run: Run, effect: RunEffect) -> bool:
@@ -514,7 +529,7 @@ def _answered(calls: list[Call]) -> set[int | None]:
 
 
 def unplayed_steps(habits: Habits, run: Run) -> Iterator[Finding]:
-    answered = _answered(run.steps)
+    answered = _answered(run.steps) | run.optional
     unplayed = [
         place
         for number, place in habits.oracle.places.items()
@@ -537,12 +552,12 @@ def unplayed_steps(habits: Habits, run: Run) -> Iterator[Finding]:
 
 def _lies_in_interrupted_tool(habits: Habits, run: Run, place: Place) -> bool:
     """Whether it lies in a tool call that a life got, and ended before it sent the result of."""
-    parent = habits.caller_of(place)
+    parent = habits.oracle.caller_of(place)
     while parent:
         followers = {each.call.number for each in parent.followers}
-        for life in range(max(1, len(run.events_of("kill")))):
+        for life in range(max(1, *(call.placed.life for call in run.steps), 0)):
             calls = [call for call in run.steps if call.placed.life == life]
             if parent.call.number in _answered(calls):
                 return all(call.placed.twin not in followers for call in calls)
-        parent = habits.caller_of(parent)
+        parent = habits.oracle.caller_of(parent)
     return False

@@ -7,12 +7,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmstub.core.conversation import Conversation, Message
+from llmstub.crash.context import without_context
 from llmstub.crash.run import Call, Placed, Run
 from llmstub.engine import history
 from llmstub.engine.echoes import quotes_answer
+from llmstub.log.effects import Origin
 from llmstub.script.model import Script, StepSequence
 from llmstub.trace.parts import parts_of
 from llmstub.trace.turn import Turn
+
+# A system prompt says whom it is for in so many characters. Context comes later.
+_ROLE_LENGTH = 100
 
 
 @dataclass(eq=False)
@@ -47,6 +52,40 @@ def words_of(messages: Iterable[Message], *roles: str) -> set[str]:
     return {word for part in parts for word in part.text.split()}
 
 
+@dataclass(eq=False)
+class UserTurn:
+    """The calls that one input of the user leads to, with those of sub-agents and later stages."""
+
+    places: list[Place] = field(default_factory=list)
+
+    @property
+    def numbers(self) -> set[int]:
+        return {place.call.number for place in self.places}
+
+    def has_role_of(self, place: Place) -> bool:
+        """Whether a new conversation is for the next input, and not a stage, such as a writer."""
+        roles = (_role_of(each.call) for each in self.places)
+        return _role_of(place.call) in roles
+
+    def is_asked_in(self, conversation: Conversation) -> bool:
+        """Whether a request has most of the words that its input added to the conversation."""
+        first = self.places[0]
+        ours = _user_words(first.call.conversation.messages)
+        before = _user_words(first.previous.call.messages) if first.previous else Counter()
+        new = [word for word in ours if word not in before] or list(ours - before or ours)
+        theirs = _user_words(conversation.messages)
+        return 2 * sum(theirs[word] >= ours[word] for word in new) > len(new)
+
+
+def _role_of(call: Call) -> tuple[str, str]:
+    return call.placed.agent, without_context(" ".join(call.parts.texts("system")))[:_ROLE_LENGTH]
+
+
+def _user_words(messages: Iterable[Message]) -> Counter[str]:
+    parts = (part for message in messages for part in parts_of(message) if part.role == "user")
+    return Counter(word for part in parts for word in without_context(part.text).split())
+
+
 class Oracle:
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -57,6 +96,42 @@ class Oracle:
             place = self.places[call.number] = Place(call)
             self._link(place)
             self.by_agent[call.placed.agent].append(place)
+
+    def conversation_of(self, place: Place) -> list[Place]:
+        *_, root = place.lineage()
+        places = [root]
+        for each in places:
+            places += each.followers
+        return places
+
+    def caller_of(self, place: Place) -> Place | None:
+        """The call whose tool ran all through this one's conversation, as for a sub-agent."""
+        numbers = [each.call.number for each in self.conversation_of(place)]
+        for parent in reversed(self.places.values()):
+            is_tool_step = parent.call.turn.answer.calls and parent.followers
+            is_before = is_tool_step and parent.call.number < min(numbers)
+            if is_before and parent.followers[0].call.number > max(numbers):
+                return parent
+        return None
+
+    @cached_property
+    def user_turns(self) -> list[UserTurn]:
+        """In the order in which they begin."""
+        turns: list[UserTurn] = []
+        turn_of: dict[Place, UserTurn] = {}
+        for place in self.places.values():
+            if place.previous:
+                is_next = place.previous.call.ends_turn and not self.caller_of(place)
+                own = None if is_next else turn_of[place.previous]
+            elif caller := self.caller_of(place):
+                own = turn_of[caller]
+            else:
+                own = turns[-1] if turns and not turns[-1].has_role_of(place) else None
+            if own is None:
+                turns.append(own := UserTurn())
+            own.places.append(place)
+            turn_of[place] = own
+        return turns
 
     def _link(self, place: Place) -> None:
         turn, placed = place.call.turn, place.call.placed
@@ -97,15 +172,59 @@ class Placer:
         """How often each agent has played each position."""
         self.ended: set[int | None] = set()
         """The twins of the calls that have run their course with no harm done to them."""
+        self.optional: set[int] = set()
+        """The unharmed calls that it need not make after its harm, or keep the answers of."""
+        self._asked: set[int | None] = set()
         self._summaries: list[_Summary] = []
         self._words: dict[str, set[str]] = {}
         """By an answer's stamp, what the user had said by then."""
 
-    def locate(self, conversation: Conversation, sequence: StepSequence, life: int) -> Placed:
+    # The turns that a harm cuts short
+
+    @property
+    def _turns(self) -> list[UserTurn]:
+        return self._oracle.user_turns if self._oracle else []
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the last turn has had its last answer."""
+        return self._turns[-1].places[-1].call.number in self.ended
+
+    def cancel(self) -> list[int]:
+        """Make the turns under way optional. Returns the calls of those that are surely so."""
+        begun = [turn for turn in self._turns if turn.numbers & self._asked] or self._turns[:1]
+        under_way = [turn for turn in begun if not turn.numbers <= self.ended]
+        # Between two turns, it may be ending the one or beginning the other.
+        either = self._turns[self._turns.index(begun[-1]) :][:2]
+        self.optional = {number for turn in under_way or either for number in turn.numbers}
+        return sorted(number for turn in under_way or either[:1] for number in turn.numbers)
+
+    def let_give_up(self) -> None:
+        unfinished = (turn for turn in self._turns if not turn.numbers <= self.ended)
+        self.optional = {number for turn in unfinished for number in turn.numbers}
+
+    def _start_of_turn(self, conversation: Conversation, agent: str) -> int:
+        """Where a request stands if it has gone on to a later turn, past one that it left."""
+        starts = [0]
+        for turn in self._turns:
+            first = turn.places[0]
+            is_after_optional = first.previous and first.previous.call.number in self.optional
+            if (
+                is_after_optional
+                and first.call.placed.agent == agent
+                and turn.is_asked_in(conversation)
+            ):
+                starts.append(first.call.placed.after)
+        return max(starts)
+
+    # One call
+
+    def locate(self, conversation: Conversation, sequence: StepSequence, origin: Origin) -> Placed:
         """Where a call stands, going by the answers that it carries."""
-        placed = Placed(
-            life, sequence.agent, history.position_after_answers(sequence, conversation) or 0
-        )
+        after = history.position_after_answers(sequence, conversation) or 0
+        if self.optional:
+            after = max(after, self._start_of_turn(conversation, sequence.agent))
+        placed = Placed(origin.life, sequence.agent, after, sender=origin.sender)
         summary = None if placed.after else self._early_summary(conversation, sequence.agent)
         return (
             placed._replace(after=summary.placed.after, summary=summary.number)
@@ -156,6 +275,7 @@ class Placer:
     ) -> None:
         """Take in a call that has been logged."""
         self.plays[placed.agent, placed.position] += 1
+        self._asked.add(placed.twin)
         words = self._words[stamp] = self._user_words(conversation, placed)
         if rule is not None and placed.life and placed.after:
             self._summaries.append(_Summary(number, placed, rule, words))

@@ -6,29 +6,43 @@ boundaries, with one harm at each. docs/contributing.md says how to add a kind o
 
 import os
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import chain, zip_longest
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from llmstub.core.errors import UsageError
 from llmstub.core.text import quote, suggest
 from llmstub.crash import globs
 from llmstub.crash.run import Run, RunCommit
+from llmstub.log.effects import REPEATABLE
+
+T = TypeVar("T")
 
 USUAL_SAVES = 30
+ALL = sys.maxsize
 _NO_FILE = ""  # The glob of a commit.
 
-_AT = re.compile(r"(start|[0-9]{1,9}):(\w+)(?::(?:(.+)#)?([1-9][0-9]{0,8}))?", re.DOTALL)
+_CALL = r"start|[0-9]{1,9}"
+_AT = re.compile(rf"({_CALL}):(\w+)(?::(?:(.+)#)?([1-9][0-9]{{0,8}}))?", re.DOTALL)
+
+Harm = Literal["kill", "fault", "overlap", "cancel"]
 
 
 class Moment(NamedTuple):
     """A kind of boundary."""
 
     of: Literal["call", "effect", "save", "commit"]
-    is_fault: bool = False
-    """The call fails and the agent lives on, where at any other moment it is killed."""
+    harm: Harm = "kill"
+    may_give_up: bool = False
+    """A correct agent may end there, with an error and its work undone."""
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the agent lives on, held at a call or, with a number, before an effect."""
+        return self.harm in ("overlap", "cancel")
 
 
 # They are tried in this order.
@@ -40,8 +54,11 @@ MOMENTS = {
     "committed": Moment("commit"),
     "before_effect": Moment("effect"),
     "after_effect": Moment("effect"),
-    "cut": Moment("call", is_fault=True),
-    "refused": Moment("call", is_fault=True),
+    "cut": Moment("call", "fault"),
+    "refused": Moment("call", "fault"),
+    "rejected": Moment("call", "fault", may_give_up=True),
+    "overlap": Moment("call", "overlap"),
+    "cancel": Moment("call", "cancel"),
 }
 
 
@@ -57,11 +74,37 @@ class Boundary(NamedTuple):
     def kind(self) -> Moment:
         return MOMENTS[self.moment]
 
+    @property
+    def harm(self) -> Harm:
+        return self.kind.harm
+
+    @property
+    def held_at(self) -> str:
+        """The moment at which the agent is stopped."""
+        if not self.kind.is_held:
+            return self.moment
+        return "before_effect" if self.nth else "waiting"
+
+    @property
+    def of(self) -> str:
+        return MOMENTS[self.held_at].of
+
     def __str__(self) -> str:
         at = f"{'start' if self.call < 0 else self.call}:{self.moment}"
         if self.glob:
             return f"{at}:{self.glob}#{self.nth}"
         return f"{at}:{self.nth}" if self.nth else at
+
+
+class Passed(NamedTuple):
+    """A boundary that a run came to."""
+
+    call: int
+    moment: str
+    what: str = ""
+    """A save's path in the work folder, a commit's identity or an effect's series."""
+    action: str = ""
+    """What a save does to its file."""
 
 
 class Point(tuple[Boundary, ...]):
@@ -73,34 +116,43 @@ class Point(tuple[Boundary, ...]):
     def label(self) -> str:
         """The same, fit for the name of a stub."""
         label = "_".join(str(each._replace(glob="")) for each in self).replace(":", "-")
-        if files := "".join(each.glob for each in self):
+        if files := "+".join(each.glob for each in self if each.glob):
             label += "-" + blake2b(files.encode(errors="replace"), digest_size=3).hexdigest()
         return label
 
     @property
-    def needs_saves(self) -> bool:
-        return any(each.kind.of == "save" for each in self)
+    def watched_lives(self) -> set[int]:
+        """Those that end at a save."""
+        return {life for life, each in enumerate(self) if each.of == "save"}
 
     @property
     def may_vary(self) -> bool:
-        """How many saves and effects come between two calls can depend on a race in the agent."""
-        return any(each.kind.of != "call" for each in self)
+        """What comes between two calls, and which comes first anew, can depend on a race."""
+        return len(self) > 1 or any(each.of != "call" for each in self)
 
 
 UNHARMED = Point()
 
 
 def parse_point(text: str) -> Point:
+    point = Point(map(_parse_boundary, re.split(rf"(?<=\w)\+(?=(?:{_CALL}):|$)", text)))
+    if len(point) > 1 and (len(point) > 2 or any(each.harm != "kill" for each in point)):
+        message = f"There is no point {quote(text, 100)}: only two kills can make a pair."
+        raise UsageError(message, "As in 0:after_effect:1+1:waiting.")
+    return point
+
+
+def _parse_boundary(text: str) -> Boundary:
     found = _AT.fullmatch(text)
     if found and found[2] in MOMENTS:
         call, nth = int(found[1].replace("start", "-1")), int(found[4] or 0)
         boundary = Boundary(call, found[2], nth, found[3] or "")
-        if boundary.kind.of in ("effect", "commit") and not boundary.glob:
-            return Point([boundary._replace(nth=nth or 1)])
-        if boundary.kind.of == "save" and boundary.glob:
-            return Point([boundary])
-        if boundary.kind.of == "call" and call >= 0 and not nth:
-            return Point([boundary])
+        if boundary.of in ("effect", "commit") and not boundary.glob:
+            return boundary._replace(nth=nth or 1)
+        if boundary.of == "save" and boundary.glob:
+            return boundary
+        if boundary.of == "call" and call >= 0 and not nth:
+            return boundary
     moment = [*text.split(":"), ""][1]
     hint = "As in 1:answered, 0:after_effect:1 or 'start:saving:state.json#2'."
     if moment not in MOMENTS:
@@ -109,32 +161,45 @@ def parse_point(text: str) -> Point:
 
 
 class Coverage(NamedTuple):
-    """Which points are asked for."""
+    """Which points are asked for. Each field is a flag."""
 
-    only: Sequence[Point] = ()
+    at: Sequence[Point] = ()
     faults: bool = False
-    saves: int | None = USUAL_SAVES
-    """The most saves to try, or None for all."""
+    overlap: bool = False
+    cancel: bool = False
+    twice: bool = False
+    pairs: int | None = None
+    saves: int = USUAL_SAVES
     saves_in: Sequence[str] = ()
+
+    def has(self, harm: Harm) -> bool:
+        if self.at:
+            return any(point[0].harm == harm for point in self.at)
+        asked = {"fault": self.faults, "overlap": self.overlap, "cancel": self.cancel}
+        return asked.get(harm, True)
 
     @property
     def needs_saves(self) -> bool:
-        if self.only:
-            return any(point.needs_saves for point in self.only)
+        if self.at and any(point.watched_lives for point in self.at):
+            return True
+        return self.saves != 0 and (self.twice or not self.at)
+
+    def wants_save(self, path: str | None) -> bool:
+        """A commit has no path."""
+        if self.saves_in:
+            return path is not None and globs.is_chosen(path, self.saves_in)
         return self.saves != 0
 
 
-class Save(NamedTuple):
-    call: int
-    path: str
-    """It is relative to the work folder."""
-
-
 class Saves(NamedTuple):
-    """Those of one unharmed run."""
+    """Those of one unharmed run, among all that it passed."""
 
-    made: Sequence[Save] = ()
+    trail: Sequence[Passed] = ()
     files_with_answers: Collection[str] = ()
+
+    @property
+    def paths(self) -> set[str]:
+        return {each.what for each in self.trail if each.moment == "saving"}
 
     def is_state_file(self, path: str) -> bool:
         """Whether a file ends up holding an answer, or is the journal or draft of one that does."""
@@ -142,11 +207,12 @@ class Saves(NamedTuple):
 
     def tally(self, patterns: Iterable[str]) -> Counter[tuple[int, str]]:
         """By the call that they follow, and by pattern."""
+        made = Counter((each.call, each.what) for each in self.trail if each.moment == "saving")
         counts: Counter[tuple[int, str]] = Counter()
-        for save, total in Counter(self.made).items():
+        for (call, path), total in made.items():
             for glob in patterns:
-                if globs.matches(glob, save.path):
-                    counts[save.call, glob] += total
+                if globs.matches(glob, path):
+                    counts[call, glob] += total
         return counts
 
 
@@ -159,12 +225,12 @@ def choose(
     runs: Sequence[Run], saves: Sequence[Saves], coverage: Coverage
 ) -> tuple[list[Point], int]:
     """The points that every unharmed run reaches, and how many saves were left out."""
-    if coverage.only:
-        for point in coverage.only:
+    if coverage.at:
+        for point in coverage.at:
             _check_exists(point[0], runs, saves)
-        return list(dict.fromkeys(coverage.only)), 0
+        return list(coverage.at), 0
     at_saves, left_out = choose_saves(saves, coverage, steady_commits(runs))
-    boundaries = [*_at_calls(runs, coverage), *_at_effects(runs), *at_saves]
+    boundaries = [*_at_calls(runs, coverage), *_at_effects(runs, coverage), *at_saves]
     order = list(MOMENTS)
     boundaries.sort(key=lambda each: (each.call, order.index(each.moment), each.glob, each.nth))
     return [Point([boundary]) for boundary in boundaries], left_out
@@ -172,21 +238,26 @@ def choose(
 
 def _at_calls(runs: Sequence[Run], coverage: Coverage) -> Iterator[Boundary]:
     for call in range(min(len(run.steps) for run in runs)):
-        # A step that fails by itself has no answer to break.
-        has_faults = coverage.faults and runs[0].steps[call].gives_answer
+        # A step that fails or hangs by itself has no answer to break or to hold back.
+        is_answered = runs[0].steps[call].turn.is_answered
         for moment, kind in MOMENTS.items():
-            if kind.of == "call" and (has_faults or not kind.is_fault):
+            if (
+                kind.of == "call"
+                and coverage.has(kind.harm)
+                and (is_answered or kind.harm == "kill")
+            ):
                 yield Boundary(call, moment)
 
 
-def _at_effects(runs: Sequence[Run]) -> Iterator[Boundary]:
+def _at_effects(runs: Sequence[Run], coverage: Coverage) -> Iterator[Boundary]:
     left_in_second = Counter(effect.arrival.series for effect in runs[1].effects)
     since_call: Counter[int] = Counter()
     for effect in runs[0].effects:
         since_call[effect.call] += 1
         left_in_second[effect.arrival.series] -= 1
         for moment, kind in MOMENTS.items():
-            if kind.of == "effect" and left_in_second[effect.arrival.series] >= 0:
+            is_wanted = kind.of == "effect" or (kind.is_held and coverage.has(kind.harm))
+            if is_wanted and left_in_second[effect.arrival.series] >= 0:
                 yield Boundary(effect.call, moment, since_call[effect.call])
 
 
@@ -194,6 +265,12 @@ def steady_commits(runs: Sequence[Run]) -> list[RunCommit]:
     """Those of the first run, but for statements such as a heartbeat, whose number varies."""
     first, second = (Counter(commit.identity for commit in run.commits) for run in runs)
     return [each for each in runs[0].commits if first[each.identity] == second[each.identity]]
+
+
+def noise_of(runs: Sequence[Run]) -> set[str]:
+    """The effects and commits that a recovery does not count, as their number may vary."""
+    steady = {commit.identity for commit in steady_commits(runs)}
+    return {REPEATABLE} | {commit.identity for run in runs for commit in run.commits} - steady
 
 
 class Occurrence(NamedTuple):
@@ -205,16 +282,16 @@ class Occurrence(NamedTuple):
 
 def occurrence(boundary: Boundary, runs: Sequence[Run]) -> Occurrence:
     """Where threads race, an effect or commit follows another call in each run. This stays."""
-    if boundary.kind.of == "commit":
+    if boundary.of == "commit":
         commits = steady_commits(runs)
         indexes = [n for n, commit in enumerate(commits) if commit.call == boundary.call]
         *earlier, own = (each.identity for each in commits[: indexes[boundary.nth - 1] + 1])
         return Occurrence(earlier.count(own) + 1, own)
     for run in runs:
         there = [effect for effect in run.effects if effect.call == boundary.call]
-        if boundary.nth <= len(there):
+        if 0 < boundary.nth <= len(there):
             # Before an effect it is not yet known whether the backend will refuse it.
-            passing = run.attempts if boundary.moment == "before_effect" else run.effects
+            passing = run.attempts if boundary.held_at == "before_effect" else run.effects
             effect = there[boundary.nth - 1]
             alike = [each for each in passing if each.arrival.series == effect.arrival.series]
             return Occurrence(alike.index(effect) + 1, effect.arrival.series)
@@ -224,13 +301,13 @@ def occurrence(boundary: Boundary, runs: Sequence[Run]) -> Occurrence:
 def _check_exists(boundary: Boundary, runs: Sequence[Run], saves: Sequence[Saves]) -> None:
     call, _, nth, glob = boundary
     wanted, there, what = call + 1, max(len(run.steps) for run in runs), "calls that play a step"
-    if boundary.kind.of == "effect" and wanted <= there:
+    if boundary.of == "effect" and wanted <= there:
         there = max(sum(effect.call == call for effect in run.effects) for run in runs)
         wanted, what = nth, "effects there"
-    elif boundary.kind.of == "commit" and wanted <= there:
+    elif boundary.of == "commit" and wanted <= there:
         there = sum(commit.call == call for commit in steady_commits(runs))
         wanted, what = nth, "commits there"
-    elif boundary.kind.of == "save" and wanted <= there:
+    elif boundary.of == "save" and wanted <= there:
         there = max(each.tally([glob])[call, glob] for each in saves)
         wanted, what = nth, "saves to such a file there"
     if wanted > there:
@@ -243,22 +320,16 @@ def choose_saves(
 ) -> tuple[list[Boundary], int]:
     """Two thirds go to commits and the conversation's files, as those decide how it resumes."""
     first, second = saves
-    paths = ({save.path for save in each.made} for each in saves)
-    glob_of = {
-        path: glob
-        for path, glob in globs.generalise(*paths).items()
-        if not coverage.saves_in or globs.is_chosen(path, coverage.saves_in)
-    }
+    generalised = globs.generalise(first.paths, second.paths)
+    glob_of = {path: glob for path, glob in generalised.items() if coverage.wants_save(path)}
     patterns = set(glob_of.values())
     counts = first.tally(patterns) & second.tally(patterns)
     main_globs = {glob for path, glob in glob_of.items() if first.is_state_file(path)}
-    if not coverage.saves_in:
+    if coverage.wants_save(None):
         counts.update((commit.call, _NO_FILE) for commit in commits)
         main_globs.add(_NO_FILE)
     main = _in_rounds({key: total for key, total in counts.items() if key[1] in main_globs})
     other = _in_rounds({key: total for key, total in counts.items() if key[1] not in main_globs})
-    if coverage.saves is None:
-        return main + other, 0
     main_share = max(coverage.saves - coverage.saves // 3, coverage.saves - len(other))
     chosen = (main[:main_share] + other)[: coverage.saves]
     return chosen, counts.total() - len(chosen)
@@ -269,15 +340,15 @@ def _in_rounds(counts: dict[tuple[int, str], int]) -> list[Boundary]:
     by_call = defaultdict(list)
     for (call, glob), total in sorted(counts.items()):
         moment = "committed" if glob == _NO_FILE else "saving"
-        by_call[call].append([Boundary(call, moment, nth, glob) for nth in _spread(total)])
-    return _interleaved([_interleaved(files) for files in by_call.values()])
+        by_call[call].append([Boundary(call, moment, nth, glob) for nth in spread(total)])
+    return interleaved([interleaved(files) for files in by_call.values()])
 
 
-def _interleaved(groups: list[list[Boundary]]) -> list[Boundary]:
-    return [boundary for boundary in chain(*zip_longest(*groups)) if boundary]
+def interleaved(groups: Sequence[Sequence[T]]) -> list[T]:
+    return [each for each in chain(*zip_longest(*groups)) if each is not None]
 
 
-def _spread(total: int) -> Iterator[int]:
+def spread(total: int) -> Iterator[int]:
     """The numbers from 1 to ``total``, so that any first few lie far apart."""
     yield from dict.fromkeys((1, total))
     gaps = [(1, total)]

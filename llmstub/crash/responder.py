@@ -1,25 +1,22 @@
-"""Answering one run of a crash test, and noticing when it comes to a boundary of its point.
+"""Answering one run of a crash test, and telling ``Harms`` of all that it passes."""
 
-``Harms`` knows which boundary is next. It is told of those that pass: calls, effects and commits
-on the server's loop, and saves in the watcher's thread. Another thread kills.
-"""
-
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable
 from dataclasses import replace
+from typing import Any
 
 from llmstub.core.cursor import Cursor
 from llmstub.core.kinds import Finding
-from llmstub.crash import globs
+from llmstub.crash.harms import Harms
 from llmstub.crash.placing import Placer
-from llmstub.crash.points import Boundary, Point, Save, occurrence
-from llmstub.crash.run import Placed, Run
+from llmstub.crash.points import Boundary
+from llmstub.crash.run import Placed
 from llmstub.engine import select
 from llmstub.engine.decide import Decision, decide
 from llmstub.engine.plan import Pause, Plan, halves
 from llmstub.engine.request import ModelCall, ParsedRequest
 from llmstub.engine.select import Selection, Selector
 from llmstub.engine.stamps import Bookmark
+from llmstub.log.effects import Origin
 from llmstub.script.model import Script, as_played
 from llmstub.script.schema import Step
 from llmstub.server.deliver import Delivery
@@ -27,74 +24,15 @@ from llmstub.server.responder import Call
 from llmstub.server.waits import Ending
 from llmstub.testing.run import CallLimit
 
-# Once a kill is due, every call, effect and commit waits at this gate.
+# Once a harm is due, every call, effect and commit waits at this gate.
 GATE = "crashtest"
 
 _HELD = Pause(gate=GATE)
 _TO_READ_HALF = 0.05
-
-
-class Harms:
-    """How far a run has come in its point. ``wake`` is called when a kill is due."""
-
-    def __init__(self, point: Point, unharmed: Sequence[Run], wake: Callable[[], None]) -> None:
-        self.life = 0
-        """How many harms have been done."""
-        self.call = -1
-        """The latest call that played a step."""
-        self.reached = 0
-        """How many of the point's boundaries it has come to."""
-        self.is_holding = False
-        """A kill is due, so the agent must get no further."""
-        self.wake = wake
-        self._point = point
-        self._occurrences = {
-            each: occurrence(each, unharmed)
-            for each in point
-            if each.kind.of in ("effect", "commit")
-        }
-        self._passed = 0
-        self.due: Boundary | None = None
-
-    def begin(self) -> None:
-        self.due = next(iter(self._point), None)
-
-    def is_at(self, call: int, moment: str) -> bool:
-        due = self.due  # Another thread may change it meanwhile.
-        return due is not None and (due.call, due.moment) == (call, moment)
-
-    def passes(self, moment: str, what: str = "") -> None:
-        """Count an effect, a commit or a save to a file, and hold the agent if it is the one."""
-        due = self.due
-        if due is None or due.moment != moment:
-            return
-        if due.kind.of == "save":
-            nth, is_counted = due.nth, due.call == self.call and globs.matches(due.glob, what)
-        else:
-            nth, is_counted = self._occurrences[due].nth, self._occurrences[due].what == what
-        self._passed += is_counted
-        if is_counted and self._passed == nth:
-            self.hold(due)
-
-    def hold(self, boundary: Boundary | None) -> None:
-        """Have the agent killed, unless that boundary's harm is past."""
-        if boundary and boundary is self.due:
-            self.reached, self.is_holding = self._point.index(boundary) + 1, True
-            self.wake()
-
-    def hold_in(self, seconds: float) -> None:
-        assert self.due
-        self.reached = self._point.index(self.due) + 1
-        asyncio.get_running_loop().call_later(seconds, self.hold, self.due)
-
-    def let_go(self) -> None:
-        """Let an agent that was sent a signal wind down, with no further harm."""
-        self.due, self.is_holding = None, False
-
-    def begin_life(self) -> None:
-        self.life += 1
-        self.due = next(iter(self._point[self.life :]), None)
-        self.is_holding, self._passed = False, 0
+_ERRORS: dict[str, dict[str, Any]] = {
+    "refused": {"error": "overloaded"},
+    "rejected": {"status": 400},
+}
 
 
 class _Choice(Selector):
@@ -128,12 +66,12 @@ class _Choice(Selector):
         )
 
     def _with_fault_if_due(self, step: Step) -> Step:
-        harms = self._harms
-        if harms.is_at(harms.call + 1, "refused"):
-            return as_played({"error": "overloaded"})
-        if harms.is_at(harms.call + 1, "cut") and not (step.status or step.error):
-            return as_played({**step.written, "fault": "cut"})
-        return step
+        due = self._harms.due
+        if not due or due.harm != "fault" or due.call != self._harms.call + 1:
+            return step
+        if due.moment != "cut":
+            return as_played(_ERRORS[due.moment])
+        return step if step.status or step.error else as_played({**step.written, "fault": "cut"})
 
     def bookmark_in_place(self, script: Script, cursor: Cursor, request: ModelCall) -> Bookmark:
         is_first_run = not self._placer.has_oracle
@@ -146,9 +84,8 @@ class CrashResponder(CallLimit):
 
     def __init__(self, placer: Placer, harms: Harms, delay: float, max_calls: int) -> None:
         super().__init__(max_calls)
-        self.saves: list[Save] = []
-        self._placer = placer
-        self._harms = harms
+        self.placer = placer
+        self.harms = harms
         self._delay = delay
         self._answered: Boundary | None = None
         """The boundary whose delay is running, which the next call cuts short."""
@@ -157,33 +94,33 @@ class CrashResponder(CallLimit):
         if not isinstance(request, ModelCall) or request.route.respond:
             return decide(script, cursor, request)
         sequence = script.sequence_for(request)
-        located = self._placer.locate(request.conversation, sequence, self._harms.life)
-        choice = _Choice(self._placer, self._harms, located)
+        located = self.placer.locate(request.conversation, sequence, self.origin(request.http.port))
+        choice = _Choice(self.placer, self.harms, located)
         decision = decide(script, cursor, request, choice)
         decision.placed = (choice.placed if decision.selection else located)._asdict()
         return decision
 
     def deliver(self, call: Call, delivery: Delivery) -> Awaitable[Ending]:
-        harms, decision = self._harms, call.decision
+        harms, decision = self.harms, call.decision
         self.count(call)
         if self.is_exceeded.is_set():
             harms.wake()
-        plan = decision.plan
-        placed = decision.placed and Placed(**decision.placed)
+        placed = Placed(**decision.placed) if decision.placed else None
         if placed and call.number is not None and call.request.conversation:
             rule = decision.selection.rule if decision.selection else None
-            self._placer.note(call.number, call.request.conversation, placed, rule, decision.stamp)
+            self.placer.note(call.number, call.request.conversation, placed, rule, decision.stamp)
             if placed.position is not None:
-                harms.call += 1
-                return self._play_step(self._harmed(plan), delivery, placed, harms.call)
-        return delivery.play(self._held_if_due(plan))
+                harms.plays_step(placed.twin, placed.sender)
+                plan = self._held_if_due(self._harmed(decision.plan), placed.sender)
+                return self._play_step(plan, delivery, placed, harms.call)
+        return delivery.play(self._held_if_due(decision.plan, placed.sender if placed else ""))
 
     def _harmed(self, plan: Plan) -> Plan:
-        harms = self._harms
+        harms, due = self.harms, self.harms.due
         harms.hold(self._answered)
         is_streaming = harms.is_at(harms.call, "streaming")
         if harms.is_at(harms.call, "waiting") or (is_streaming and not plan.status):
-            harms.hold(harms.due)
+            harms.hold(due)
         elif is_streaming:
             plan.render_rest()
             parts = list(plan.parts)
@@ -193,18 +130,20 @@ class CrashResponder(CallLimit):
             pauses = [part for part in (plan.before, *parts[:middle]) if isinstance(part, Pause)]
             harms.hold_in(_TO_READ_HALF + sum(pause.seconds or 0 for pause in pauses))
             plan = replace(plan, parts=[*parts[:middle], _HELD, *parts[middle:]])
-        elif harms.due and harms.due.kind.is_fault and harms.due.call == harms.call:
+        elif due and due.harm == "fault" and due.call == harms.call:
+            if due.kind.may_give_up:
+                self.placer.let_give_up()
             harms.reached += 1
             harms.begin_life()
-        return self._held_if_due(plan)
+        return plan
 
-    def _held_if_due(self, plan: Plan) -> Plan:
-        return replace(plan, before=_HELD) if self._harms.is_holding else plan
+    def _held_if_due(self, plan: Plan, sender: str) -> Plan:
+        return replace(plan, before=_HELD) if self.harms.holds("waiting", sender) else plan
 
     def _play_step(
         self, plan: Plan, delivery: Delivery, placed: Placed, number: int
     ) -> Awaitable[Ending]:
-        harms = self._harms
+        harms = self.harms
         is_faulted = harms.life > placed.life
 
         async def play() -> Ending:
@@ -212,21 +151,23 @@ class CrashResponder(CallLimit):
             was_open_at_a_harm = harms.is_holding or harms.life > placed.life
             # Only a call that was harmed is played again, so that a scripted error is not.
             if not is_faulted and (ending == "answered" or not was_open_at_a_harm):
-                self._placer.ended.add(placed.twin)
-            if harms.is_at(number, "answered"):
+                self.placer.ended.add(placed.twin)
+            if harms.life == placed.life and harms.is_at(number, "answered"):
                 self._answered = harms.due
                 harms.hold_in(self._delay)
             return ending
 
         return play()
 
-    def pause_at(self, moment: str, what: str) -> Pause | None:
-        self._harms.passes(moment, what)
-        return _HELD if self._harms.is_holding else None
+    def origin(self, port: int) -> Origin:
+        return self.harms.origin(port)
 
-    def on_save(self, path: str) -> bool:
+    def pause_at(self, moment: str, what: str, sender: str) -> Pause | None:
+        if moment:
+            self.harms.passes(moment, what, sender)
+        return _HELD if self.harms.holds(moment, sender) else None
+
+    def on_save(self, path: str, action: str) -> bool:
         """Returns whether the save may go ahead."""
-        if not self._harms.is_holding:
-            self.saves.append(Save(self._harms.call, path))
-        self._harms.passes("saving", path)
-        return not self._harms.is_holding
+        self.harms.passes("saving", path, action=action)
+        return not self.harms.holds("saving", "")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby
+from itertools import dropwhile, groupby, takewhile
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -45,6 +45,7 @@ class Placed(NamedTuple):
     """The position of the step that it played, counting on past the script's end."""
     twin: int | None = None
     """The call of the first unharmed run that it was placed at."""
+    sender: str = ""
 
 
 @dataclass(eq=False)
@@ -56,6 +57,11 @@ class RunEffect:
     call: int
     """The latest call that played a step, counted as a boundary's call is."""
     is_accepted: bool
+
+    @property
+    def step(self) -> "Call | None":
+        """That call. An effect before the first is taken to be of the first."""
+        return self.run.steps[max(0, self.call)] if self.run.steps else None
 
     @cached_property
     def name(self) -> str:
@@ -113,6 +119,12 @@ class Call:
     @property
     def gives_answer(self) -> bool:
         return not self.turn.fails
+
+    @property
+    def ends_turn(self) -> bool:
+        """Whether its answer is for the user."""
+        calls = self.turn.answer.calls
+        return self.turn.is_answered and all(call.name == "finish" for call in calls)
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -215,6 +227,11 @@ class Run:
     def events_of(self, kind: str) -> list[Event]:
         return [event for event in self.events if event.get("event") == kind]
 
+    @cached_property
+    def optional(self) -> set[int | None]:
+        """The unharmed calls of the turns that it was free to leave unfinished, or to drop."""
+        return {twin for event in self.events_of("outcome") for twin in event.get("optional", ())}
+
     # What it did outside itself
 
     def _step_before(self, event: Event) -> int:
@@ -237,6 +254,13 @@ class Run:
     def counted_effects(self) -> list[RunEffect]:
         """Those with one key count once."""
         return list(map(self._effect, counted(self.events)))
+
+    @cached_property
+    def effects_after_cancel(self) -> list[RunEffect]:
+        """Those that began after the signal, and before the agent was started again."""
+        since = dropwhile(lambda event: event.get("event") != "cancel", self.events)
+        events = takewhile(lambda event: event.get("event") != "restart", since)
+        return [self._effect(e) for e in events if e.get("event") == "effect" and e.get("life")]
 
     @cached_property
     def commits(self) -> list[RunCommit]:

@@ -151,9 +151,9 @@ class CannotWatch(Unavailable):
 
 
 class SaveWatcher:
-    """``on_save`` gets the path of each save in ``folder``, and says whether it may go ahead."""
+    """``on_save`` gets each save's path in ``folder`` and action, and says if it may go ahead."""
 
-    def __init__(self, folder: str, on_save: Callable[[str], bool]) -> None:
+    def __init__(self, folder: str, on_save: Callable[[str, str], bool]) -> None:
         self._machine = platform.machine()
         if sys.platform != "linux" or self._machine not in _MACHINES or sys.maxsize < 2**32:
             raise CannotWatch("that needs Linux on x86-64 or arm64")
@@ -231,7 +231,7 @@ class SaveWatcher:
                 path = None
                 self._note_if_blind(thread, notification)
             with self._deciding:
-                if path is None or self._on_save(path):
+                if path is None or self._on_save(path, syscall.action):
                     self._continue(notification)
                 else:
                     self._held.append(notification)

@@ -45,6 +45,8 @@ class HttpRequest(NamedTuple):
     """Why the body could not be read whole."""
     can_cut: bool = True
     """Whether the server is able to cut this request's connection."""
+    port: int = 0
+    """The client's."""
     session: SocketSession | None = None
     """For a message on a WebSocket, what the provider would remember of that connection."""
 

@@ -6,7 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from llmstub.core import jsontext
+from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote
+
+REPEATABLE = "repeatable"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,15 @@ class Effect:
         return jsontext.loads_or(self.text)
 
 
+class Origin(NamedTuple):
+    """Where in a crash test a request came from, when it came."""
+
+    life: int = 0
+    """How many harms had been done."""
+    sender: str = ""
+    """Which start of the agent sent it, if there were several: ``life 2``, ``second copy``."""
+
+
 class Arrival(NamedTuple):
     """A request for an effect, with what the script says of it. A backend may yet refuse it."""
 
@@ -36,11 +48,14 @@ class Arrival(NamedTuple):
     repeatable: bool = False
     counts_for: Sequence[str] = ()
     """The script's entries with ``times`` that it fits."""
+    life: int = 0
+    sender: str = ""
+    """These two are its ``Origin``."""
 
     @property
     def series(self) -> str:
         """Repeatable effects are numbered apart, as a heartbeat would shift the others' numbers."""
-        return "repeatable" if self.repeatable else ""
+        return REPEATABLE if self.repeatable else ""
 
     def facts(self) -> dict[str, Any]:
         """Those of its event."""
@@ -82,18 +97,32 @@ def effects_in(events: Iterable[dict[str, Any]]) -> list[Effect]:
     return [Arrival.of(event).effect for event in counted(events)]
 
 
-def miscounted(events: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """A problem for each ``times`` that is not met. One that the next script has too counts on."""
+class Miscount(NamedTuple):
+    """A ``times`` that is not met."""
+
+    call: int
+    """The first of its script."""
+    entry: str
+    times: int
+    wanted: int
+
+    @property
+    def finding(self) -> Finding:
+        said = f"{how_often(self.entry, self.times)}, and the script says times: {self.wanted}."
+        return {"code": "effect_count", "message": said}
+
+
+def miscounted(events: Sequence[dict[str, Any]]) -> Iterator[Miscount]:
+    """An entry that the next script has too counts on."""
     effects = set(map(id, counted(events)))
     happened: Counter[str] = Counter()
     wanted: dict[str, int] = {}
     call = 0
 
-    def settle(names: Iterable[str]) -> Iterator[dict[str, Any]]:
+    def settle(names: Iterable[str]) -> Iterator[Miscount]:
         for name in names:
             if (times := happened.pop(name, 0)) != wanted[name]:
-                message = f"{how_often(name, times)}, and the script says times: {wanted[name]}."
-                yield {"call": call, "code": "effect_count", "message": message}
+                yield Miscount(call, name, times, wanted[name])
 
     for event in events:
         if id(event) in effects:

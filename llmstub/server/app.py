@@ -17,7 +17,7 @@ from llmstub.server.channel import Channel, HttpChannel, Receive, Scope, Send
 from llmstub.server.console import Console
 from llmstub.server.deliver import Delivery
 from llmstub.server.registry import StubRegistry
-from llmstub.server.stub_state import StubState
+from llmstub.server.stub_state import Peer, StubState
 from llmstub.server.websocket import LoggedCall, Socket
 
 if TYPE_CHECKING:
@@ -85,8 +85,9 @@ class App:
         async def act() -> bool:
             return effects.is_accepted(plan.status or 0)
 
+        peer = Peer(http.port, channel.departure)
         try:
-            if arrival and not await stub.take_effect(arrival, act, channel.departure):
+            if arrival and not await stub.take_effect(arrival, act, peer):
                 return await channel.abort()
         except Unavailable as error:
             plan = plain_plan(507, fastjson.dumps({"ok": False, "error": error.message}))

@@ -25,6 +25,12 @@ HEAD_TOO_LARGE = f"The request's line and headers are larger than {limits.HEAD_B
 _NO_MEMORY = Rejection("internal_error", "llmstub has too little memory for this body.", 413)
 
 
+def port_of(scope: Scope) -> int:
+    """That of the client, or 0 if it has none."""
+    client = scope.get("client")
+    return client[1] if client else 0
+
+
 class Served(Protocol):
     """An ASGI app on llmstub's own server: the stubs', or a relay's."""
 
@@ -97,7 +103,8 @@ class HttpChannel:
             body, defect = None, _NO_MEMORY
         query = scope["query_string"].decode("latin-1")
         can_cut = self._connection is not None
-        return HttpRequest(scope["method"], path, query, scope["headers"], body, defect, can_cut)
+        method, headers = scope["method"], scope["headers"]
+        return HttpRequest(method, path, query, headers, body, defect, can_cut, port_of(scope))
 
     async def _read_body(self, limit: int) -> tuple[bytes | None, Rejection | None]:
         """The body as far as it is kept, and what is wrong with it."""

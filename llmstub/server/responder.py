@@ -7,6 +7,7 @@ from llmstub.core.cursor import Cursor
 from llmstub.engine.decide import Decision, decide
 from llmstub.engine.plan import Pause
 from llmstub.engine.request import ParsedRequest
+from llmstub.log.effects import Origin
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.waits import Ending
@@ -34,7 +35,11 @@ class Responder:
         """What it returns should not hold on to the request, which may be large."""
         return delivery.play(call.decision.plan)
 
-    def pause_at(self, moment: str, what: str) -> Pause | None:
+    def origin(self, port: int) -> Origin:
+        """That of a request which has just come from that port."""
+        return Origin()
+
+    def pause_at(self, moment: str, what: str, sender: str) -> Pause | None:
         """The agent passes an effect or a commit. Returns the wait before it may go on."""
         return None
 

@@ -5,6 +5,7 @@ import os
 import threading
 from asyncio import Future
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from llmstub.core import clock
@@ -33,6 +34,13 @@ class _InFlight(NamedTuple):
     """A call's number alone would be ambiguous after ``--fresh``."""
     call: int
     began: float
+
+
+class Peer(NamedTuple):
+    """The agent's end of the connection that an effect or a commit came on."""
+
+    port: int
+    departure: Future[None]
 
 
 class StubState:
@@ -107,28 +115,31 @@ class StubState:
         return self._until_ended(delivery, self.responder.deliver(call, delivery))
 
     async def take_effect(
-        self, arrival: Arrival, act: Callable[[], Awaitable[bool]], departure: Future[None]
+        self, arrival: Arrival, act: Callable[[], Awaitable[bool]], peer: Peer
     ) -> bool:
         """Returns whether the agent is to get its answer, and raises if it cannot be logged.
 
         ``act`` carries the effect out, and says whether it was accepted.
         """
-        if not await self._passes("before_effect", departure, arrival.series):
+        life, sender = self.responder.origin(peer.port)
+        passes = partial(self._passes, peer, sender, arrival.series)
+        if not await passes("before_effect"):
             return False
         is_accepted = await act()
         with self._lock:
-            self.writer.append_effect(arrival, is_accepted)
-        return await self._passes("after_effect" if is_accepted else "", departure, arrival.series)
+            self.writer.append_effect(arrival._replace(life=life, sender=sender), is_accepted)
+        return await passes("after_effect" if is_accepted else "")
 
-    async def take_commit(self, commit: Commit, departure: Future[None]) -> bool:
+    async def take_commit(self, commit: Commit, peer: Peer) -> bool:
         """Returns whether the agent is to hear of it."""
+        sender = self.responder.origin(peer.port).sender
         with self._lock:
-            self.writer.note("commit", self.writer.log.calls, **commit._asdict())
-        return await self._passes("committed", departure, commit.identity)
+            self.writer.note("commit", self.writer.log.calls, **commit._asdict(), sender=sender)
+        return await self._passes(peer, sender, commit.identity, "committed")
 
-    async def _passes(self, moment: str, departure: Future[None], what: str = "") -> bool:
-        pause = self.responder.pause_at(moment, what)
-        return pause is None or await self.waits.wait(pause, departure) == "answered"
+    async def _passes(self, peer: Peer, sender: str, what: str, moment: str) -> bool:
+        pause = self.responder.pause_at(moment, what, sender)
+        return pause is None or await self.waits.wait(pause, peer.departure) == "answered"
 
     async def _until_ended(self, delivery: Delivery, sending: Awaitable[Ending]) -> Ending:
         ending: Ending = "dropped"  # A server that shuts down may cancel the app.

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from llmstub.dialects.base import SOCKET_METHOD, SocketCall, SocketSession
 from llmstub.engine.request import HttpRequest, too_large
-from llmstub.server.channel import CONNECTION, Channel, Cuttable, HeaderPairs, Receive, Scope, Send
+from llmstub.server.channel import (
+    CONNECTION,
+    Channel,
+    Cuttable,
+    HeaderPairs,
+    Receive,
+    Scope,
+    Send,
+    port_of,
+)
 
 _MESSAGE_TOO_BIG = 1009
 
@@ -32,7 +41,8 @@ class Socket:
     def request(self, path: str, method: str = "GET") -> HttpRequest:
         query = self._scope["query_string"].decode("latin-1")
         can_cut = self.connection is not None
-        return HttpRequest(method, path, query, self._scope["headers"], can_cut=can_cut)
+        headers, port = self._scope["headers"], port_of(self._scope)
+        return HttpRequest(method, path, query, headers, can_cut=can_cut, port=port)
 
     async def refuse(self, status: int, why: str) -> None:
         await self._receive()

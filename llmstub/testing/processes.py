@@ -44,6 +44,32 @@ class ProcessTree:
             raise _cannot_run(command, "there is no such program")
         return command
 
+    @property
+    def code(self) -> int | None:
+        """The command's exit code, once ``on_exit`` or ``kill`` has seen it end."""
+        return self.process.returncode
+
+    def has_ended(self) -> bool:
+        return self.code is not None
+
+    def has_group_ended(self) -> bool:
+        """Whether the command has ended, and all that ``signal_group`` reaches."""
+        for member in self._members() if self.has_ended() else ():
+            with suppress(ProcessLookupError):
+                if os.getpgid(member.pid) == self.process.pid:
+                    return False
+        return self.has_ended()
+
+    def has_port(self, port: int) -> bool:
+        """Whether one of its processes has a TCP socket with that port at its own end."""
+        for member in self._members():
+            with suppress(psutil.Error):
+                if any(
+                    each.laddr and each.laddr.port == port for each in member.net_connections("tcp")
+                ):
+                    return True
+        return False
+
     def on_exit(self, notify: Callable[[], None]) -> None:
         def wait() -> None:
             self.process.wait()

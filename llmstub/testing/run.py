@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -35,9 +35,6 @@ from llmstub.trace.check import CheckResult, Demands, check_source
 
 _POLL = 0.02
 _TO_WIND_DOWN = 10
-ENDING_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
 
 
 class Job(NamedTuple):
@@ -177,6 +174,13 @@ def _check(server: Server, demands: Demands, is_scripted: bool) -> CheckResult:
     return result
 
 
+def ending_signals() -> Iterator[int]:
+    """Those that end a test. Under nohup, a hang-up does not."""
+    yield from (signal.SIGINT, signal.SIGTERM)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        yield signal.SIGHUP
+
+
 def _wait(
     command: Sequence[str],
     env: dict[str, str],
@@ -189,10 +193,8 @@ def _wait(
     A run that was interrupted has the code of that signal, whatever the command made of it.
     """
     received: list[tuple[float, int]] = []
-    for number in ENDING_SIGNALS:
-        is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
-        if not is_under_nohup:
-            signal.signal(number, lambda number, _: received.append((clock.monotonic(), number)))
+    for number in ending_signals():
+        signal.signal(number, lambda number, _: received.append((clock.monotonic(), number)))
     tree = ProcessTree(command, env, cwd=cwd)
     deadline = math.inf if timeout is None else clock.monotonic() + timeout
     passed_on = 0

@@ -180,7 +180,7 @@ def _script_unmet(summary: _Summary, log: Log, events: list[Event]) -> list[Call
     if any(problem["code"] == "expect_failed" for problem in summary.problems):
         # A call that fails an expect has reached it, but plays no step.
         unreached = [problem for problem in unreached if problem["code"] != "expect_unreached"]
-    return [*unreached, *miscounted(events)]
+    return [*unreached, *({"call": each.call, **each.finding} for each in miscounted(events))]
 
 
 def _problems(summary: _Summary, state: State, missing: int) -> Iterator[str]:

@@ -25,7 +25,11 @@ Json = dict[str, Any]
 _REQUESTS_KEPT = 256
 _OF_THE_LINE = ("call", "at", "time", "path", "agent", "usage", "problems", "warnings")
 _COLOURS = {"lost": "red", "duplicated": "red", "changed": "amber"}
-_MARK_COLOURS = {"kill": "red", "effect": "green", "route_unknown": "amber"}
+_MARK_COLOURS = {
+    **dict.fromkeys(("kill", "cancel", "overlap"), "red"),
+    "effect": "green",
+    "route_unknown": "amber",
+}
 
 
 class Texts:

@@ -15,6 +15,7 @@ _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 3
 _MARKS = {"added": "", "lost": "red", "changed": "yellow", "duplicated": "red"}
 _LABEL = 14
 _LINES = 8
+_LINES_IN_A_FAILURE = 200
 
 
 class Style:
@@ -108,6 +109,14 @@ class Transcript:
             times = made_calls[index].times if made_calls else 1
             again = f"  (the same call {times} times now)" if times > 1 else ""
             yield self._style.row(f"{sign} tool", f"{call.name} {call.arguments}{again}", colour)
+
+
+def shortened_transcript(source: Source) -> str:
+    """What a failing test shows. The stub's start is left out, and the middle of a long run."""
+    lines = list(Transcript(source, None, Style(False, False)).lines())
+    if len(lines) > _LINES_IN_A_FAILURE:
+        lines[20 : 20 - _LINES_IN_A_FAILURE] = ["…"]
+    return "\n".join(lines[1:])
 
 
 def diff_lines(diff: Diff, style: Style) -> Iterator[str]:

@@ -9,9 +9,7 @@ from llmstub.log.entry import LogEntry
 from llmstub.log.source import Source
 from llmstub.trace.check import CallFinding
 from llmstub.trace.watch import Watch
-from llmstub.views.transcript import Style, Transcript
-
-_LINES_SHOWN = 200
+from llmstub.views.transcript import shortened_transcript
 
 
 class Verdict(NamedTuple):
@@ -65,13 +63,9 @@ def without_fixture(strays: list[LogEntry], base_url: str) -> str:
 def calls_as_text(source: Source, base_url: str, footer: str | None = None) -> str:
     """What a failing test shows of its stub. The footer is left out if there is no call."""
     try:
-        lines = list(Transcript(source, None, Style(False, False)).lines())
+        text = shortened_transcript(source)
     except LlmstubError as error:
         return error.message
-    if not any(line.startswith("call") for line in lines):
+    if not any(line.startswith("call") for line in text.split("\n")):
         return f"The stub at {base_url} got no call."
-    if len(lines) > _LINES_SHOWN:
-        lines[20 : 20 - _LINES_SHOWN] = ["…"]
-    if footer:
-        lines.append(footer)
-    return "\n".join(lines[1:])
+    return f"{text}\n{footer}" if footer else text

@@ -25,6 +25,7 @@ FAULTS = {
     "empty": "with an empty body",
     "error_in_200": "with an error in place of the answer",
 }
+_HARMS = {"cancel": "SIGINT sent", "overlap": "the first copy is held, and a second started"}
 
 
 def manner(step: Step) -> str:
@@ -56,6 +57,8 @@ def played(turn: "Turn") -> str:
 def about(turn: "Turn") -> str:
     """How a call stands to those before it."""
     facts = [f"agent {turn.line.agent}"] if turn.line.agent else []
+    if sender := (turn.line.placed or {}).get("sender"):
+        facts.append(sender)
     if turn.conversation is None:
         facts.append("side call")
     if turn.follows and turn.is_retry:
@@ -123,21 +126,30 @@ def event(happened: dict[str, Any]) -> str:
     if kind == "exit":
         how = "was killed" if happened["code"] is None else f"exited with code {happened['code']}"
         return f"{happened['who'].lower()} {how}"
+    if kind == "verify":
+        return f"--verify {happened['how']}"
+    by = f"{happened['sender']}: " if happened.get("sender") else ""
     if kind == "route_unknown":
         return f"{happened.get('request')} got a 404"
     if kind == "commit":
-        return f"commit to {happened['backend']}: {happened['statement']}"
+        return f"{by}commit to {happened['backend']}: {happened['statement']}"
     if kind in ("effect", "refusal"):
         what = "effect" if kind == "effect" else "refused effect"
         key = f" with the key {happened['key']}" if happened.get("key") else ""
-        return shorten(f"{what} {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300)
+        return shorten(
+            f"{by}{what} {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300
+        )
     if kind == "kill":
         how = f"{happened.get('signal')} sent" if happened.get("was_running") else "it had ended"
         return f"crash test at {happened.get('point')}: {how}"
+    if kind in _HARMS:
+        return f"crash test at {happened['point']}: {_HARMS[kind]}"
+    if kind == "release":
+        return "the first copy goes on"
     if kind == "removed":
         return "lines were removed from the log"
     if kind == "restart":
-        return "started again"
+        return "started a third time" if happened.get("life") == 3 else "started again"
     if kind in ("finding", "warning"):
         return f"{kind} {happened.get('code')}: {happened.get('message')}"
     steps = count(happened.get("steps", 0), "step")

@@ -202,7 +202,7 @@ def test_an_mcp_servers_question_reaches_the_agent(rig, approves):
 
 def test_only_the_result_of_an_mcp_stream_is_held(rig, monkeypatch):
     held = {"after_effect": Pause(gate="kill")}
-    monkeypatch.setattr(Responder, "pause_at", lambda _, moment, what: held.get(moment))
+    monkeypatch.setattr(Responder, "pause_at", lambda _, moment, *facts: held.get(moment))
     rig.list_tools()
     agent, service = rig.begin(calling("pay"))
     service.sendall(STREAM + event({"jsonrpc": "2.0", "method": "notifications/progress"}))

@@ -313,12 +313,14 @@ class Sqlite(Agent):
 class Service(Agent):
     """It serves one request at a time, and runs the task for each but a look at /ready."""
 
+    agent = Agent
+
     def run(self):
         with socket.create_server(("127.0.0.1", int(os.environ["LLMSTUB_SERVICE_PORT"]))) as server:
             while True:
                 with server.accept()[0] as client:
                     if client.recv(65536).startswith(b"POST"):
-                        Agent().run()
+                        self.agent().run()
                     client.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
 
 

@@ -31,6 +31,7 @@ from llmstub.log.source import LocalSource
 
 HERE = Path(__file__).parent
 NAMES = [name for name in AGENTS if name not in ("Helper", "Client")]
+HARMS = ["--faults", "--twice", "--cancel", "--jobs", "2"]
 AGENT = [sys.executable, "-S", str(HERE / "known_agents.py")]
 FIRST = tool(
     "refund",
@@ -75,7 +76,7 @@ def crashtest_of(name, folder):
 
 def record(name):
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--name", "c", "--faults", *crashtest_of(name, Path(folder))]
+        flags = ["--name", "c", *HARMS, *crashtest_of(name, Path(folder))]
         command = [sys.executable, "-m", "llmstub", "crashtest", *flags]
         done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE)
         store(name, Path(folder).resolve(), json.loads(done.stdout))

@@ -114,7 +114,7 @@ def test_saves_in_and_saves_choose_among_the_saves(cli):
         f"{call}:saving:history.json.new#{nth}" for call in ("start", 0) for nth in (1, 2)
     ]
     chosen, said = saves("--saves", 1)
-    assert (chosen, "5 further saves went untried" in said) == (
+    assert (chosen, "Not tried: 5 further saves (--saves all), " in said) == (
         ["start:saving:history.json#1"],
         True,
     )

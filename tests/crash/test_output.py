@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmstub.crash.attempt import last_words
+from llmstub.crash.stage import last_words
 
 FROM_NODE = """Error: an earlier one, which was caught
 file:///app/agent.mjs:9

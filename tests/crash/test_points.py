@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from llmstub.crash import globs
-from llmstub.crash.points import Coverage, Save, Saves, choose_saves, parse_point
+from llmstub.crash.points import Coverage, Passed, Saves, choose_saves, parse_point
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,10 @@ def test_what_differs_in_a_name_becomes_a_star(first, second, glob):
 def test_two_thirds_of_the_saves_go_to_the_files_that_hold_answers():
     def run(extra):
         names = ["chat.db", "chat.db-wal", *["debug.log"] * 20] * 15
-        return Saves([Save(call, name) for call in (-1, 0) for name in names + extra], ["chat.db"])
+        return Saves(
+            [Passed(call, "saving", name) for call in (-1, 0) for name in names + extra],
+            ["chat.db"],
+        )
 
     chosen, left_out = choose_saves([run(["only-once"]), run([])], Coverage())
     assert Counter(point.glob for point in chosen) == {

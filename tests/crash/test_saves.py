@@ -81,7 +81,7 @@ if platform.machine() == "x86_64":
 def watch(folder, command):
     """Run a command to its end. Returns its saves and the watcher's blind spot."""
     saves = []
-    watcher = SaveWatcher(str(folder), lambda path: saves.append(path) or True)
+    watcher = SaveWatcher(str(folder), lambda path, action: saves.append(path) or True)
     try:
         watcher.start(lambda: subprocess.run(command, cwd=folder, timeout=PATIENCE, check=True))
     finally:
@@ -118,7 +118,7 @@ try:
 except OSError:
     os._exit(7)
 """
-    watcher = SaveWatcher(str(tmp_path), lambda path: True)
+    watcher = SaveWatcher(str(tmp_path), lambda path, action: True)
     command = [sys.executable, "-BSc", code]
     with watcher.start(lambda: subprocess.Popen(command, stdin=subprocess.PIPE)) as process:
         watcher.close()
@@ -133,7 +133,7 @@ libc.prctl(38, 1, 0, 0, 0)  # No child of root gets the capabilities back.
 assert libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)) == 0
 for code in sys.argv[1:]:
     saves = []
-    watcher = SaveWatcher(".", lambda path: saves.append(path) or True)
+    watcher = SaveWatcher(".", lambda path, action: saves.append(path) or True)
     watcher.start(lambda: subprocess.run([sys.executable, "-Sc", code]))
     watcher.close()
     print(saves[:1], watcher.blind_spot)
@@ -159,7 +159,7 @@ for _ in range(30):
 
 
 def test_a_save_that_is_held_during_the_release_goes_ahead(tmp_path):
-    def hold_while_releasing(path):
+    def hold_while_releasing(path, action):
         releasing = threading.Thread(target=watcher.release)
         releasing.start()
         releasing.join(0.1)

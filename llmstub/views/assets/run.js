@@ -57,9 +57,13 @@ function totalsOf(totals) {
   });
 }
 
-// What a crash test found comes first. One that is about no call leads to the kill.
+function firstHarm() {
+  return run.marks.find((mark) => ["kill", "cancel", "overlap"].includes(mark.kind));
+}
+
+// What a crash test found comes first. One that is about no call leads to the harm.
 function drawFindings(turns) {
-  const kill = run.marks.some((mark) => mark.kind === "kill") ? "kill" : null;
+  const kill = firstHarm() ? "kill" : null;
   const found = run.marks.filter(isFinding).map(({ kind, code, words, about }) => ({
     code,
     message: words,
@@ -73,7 +77,7 @@ function drawFindings(turns) {
   }
   const items = found.slice(0, MOST_FINDINGS_ON_TOP).map(({ code, message, colour, place }) =>
     el("li", colour, el("b", "code", code), " ", el("span", "text", visible(message)), " ",
-      place && link(`#${run.prefix}${place}`, "", `Go to ${place === "kill" ? "the kill" : place.replace("-", " ")}`)));
+      place && link(`#${run.prefix}${place}`, "", `Go to ${place === "kill" ? `the ${firstHarm().kind}` : place.replace("-", " ")}`)));
   const more = found.length - items.length;
   if (more) items.push(el("li", "red", `… and ${more} more.`));
   if (page.live?.firstCall) {
@@ -110,7 +114,7 @@ function isShown(turn) {
 
 function divider(mark) {
   const node = el("div", `divider ${mark.colour}`, el("span", "text", visible(mark.words)));
-  if (mark.kind === "kill") node.id = "kill";
+  if (mark === firstHarm()) node.id = "kill";
   return node;
 }
 
