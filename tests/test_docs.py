@@ -109,8 +109,12 @@ def test_the_readme_opens_with_output_that_the_tutorial_checks():
 def test_the_python_examples_pass(pytester):
     code = {f"test_{page.stem}": "\n".join(blocks(page, "python")) for page in REFERENCE}
     pytester.makepyfile(**code)
+    (pytester.path / "examples").symlink_to(ROOT / "examples")
     run = pytester.runpytest_subprocess(
-        "-pno:hypothesispytest", "-Werror::llmstub.StubWarning", "--snapshot-update"
+        "-pno:hypothesispytest",
+        "-Werror::llmstub.StubWarning",
+        "--snapshot-update",
+        "--ignore=examples",
     )
     run.assert_outcomes(passed="".join(code.values()).count("def test_"))
 

@@ -41,8 +41,9 @@ def see_through(server: httpx.Client) -> None:
         server.post(f"{path}/events", json=TASK).raise_for_status()
     elif status() != "finished":
         server.post(f"{path}/run").raise_for_status()
-    # After a restart the status is `error` until the new run begins, so that is not the end.
-    while status() != "finished":
+    while (now := status()) != "finished":
+        if now == "error":  # It is also the status after a restart, until the new run begins.
+            server.post(f"{path}/run")
         time.sleep(0.2)
 
 

@@ -46,3 +46,21 @@ def test_a_finding_leads_to_its_call_and_a_held_answer_is_not_shown_as_sent(repo
     expect(page.locator("#call-3 > summary")).to_contain_text("4 lost")
     expect(page.locator("#call-3 > summary")).to_contain_text("messages_lost")
     expect(page.locator("#call-2 .label", has_text="reply")).to_have_text(["meant reply"])
+
+
+def test_a_second_copy_and_a_second_kill_are_told_apart(tmp_path, page):
+    points = ["--at", "0:overlap", "--at", "0:waiting+0:waiting", "--report", "out.html"]
+    with Cli(tmp_path) as cli:
+        script = cli.write("script.json", STEPS)
+        cli("crashtest", "--script", script, *points, "--", *AGENT, "IdempotencyKey", code=1)
+    page.goto((tmp_path / "out.html").as_uri())
+    expect(page.locator("#grid li.amber")).to_contain_text("Not tried: all other points")
+    page.click(".cell.red")
+    expect(page.locator(".divider")).to_contain_text(["second copy: effect", "first copy: effect"])
+    expect(page.locator("#call-1")).to_contain_text("second copy")
+    page.get_by_role("link", name="Go to the overlap").click()
+    expect(page.locator("#kill")).to_contain_text("a second started")
+    page.click("#back")
+    page.click(".cell:has-text('waiting+0:waiting')")
+    expect(page.locator("#kill")).to_have_count(1)
+    expect(page.locator("#call-2")).to_contain_text("life 3")

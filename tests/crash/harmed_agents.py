@@ -216,14 +216,15 @@ class SkipsTheNextTurnToo(GoesOn):
         super().remember(message)
 
 
-class DropsTheTurnBeforeToo(DropsTheTurn):
-    """It goes on with the second question alone."""
+class DamagesTheTurnBefore(GoesOn):
+    """A cancel in the second turn loses the results of the first."""
 
     def end_turn(self):
-        self.history = self.history[self.start_of_turn() :][:1]
-        self.stop.clear()
-        self.remember(self.think())
-        sys.exit(0)
+        if len(self.asked()) == 2:
+            self.history[2]["content"] = self.history[3]["content"] = "(dropped)"
+            self.save()
+            sys.exit(130)
+        super().end_turn()
 
 
 class ClosesHeldCalls(Agent):
