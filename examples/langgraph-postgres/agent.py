@@ -3,6 +3,7 @@
 It is correct, unless it is given the name of a bug:
 
 - `read-early` marks a message as read before a checkpoint holds it, so a kill can lose it.
+- `no-lock` does not lock its thread, so two workers that overlap both pay.
 - `shared-table` skips the orders in a table that all runs share, so only the first run pays.
 """
 
@@ -77,6 +78,8 @@ builder.add_edge(START, "think").add_edge("tools", "think")
 builder.add_conditional_edges("think", tools_condition)
 
 with database, PostgresSaver.from_conn_string(os.environ["DATABASE_URL"]) as saver:
+    if "no-lock" not in BUGS:  # The server frees it when this connection ends.
+        database.execute("SELECT pg_advisory_lock(hashtext(%s))", [THREAD])
     saver.setup()
     graph = builder.compile(checkpointer=saver)
     finish_turn()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: [BUG=read-early|shared-table] examples/langgraph-postgres/crashtest.sh [CRASHTEST FLAGS]
+# Usage: [BUG=read-early|no-lock|shared-table] examples/langgraph-postgres/crashtest.sh [CRASHTEST FLAGS]
 # Crash-tests agent.py on a PostgreSQL server of its own, which it removes afterwards. It needs
 # PostgreSQL, and from PyPI langgraph-checkpoint-postgres, langgraph, langchain-openai and psycopg.
 set -eu

@@ -44,6 +44,14 @@ _REFUSALS = {
     "signature_missing": "saving an answer without its signature",
 }
 
+# After these harms, a finding has another cause than after a kill.
+_TWO_COPIES = "two copies that work on one session, with no lock or lease"
+_OF_MOMENT = {
+    "overlap": dict.fromkeys(("effect_repeated", "work_repeated"), _TWO_COPIES),
+    "cancel": {"tool_call_unanswered": "leaving a call with no result when it is cancelled"},
+    "rejected": {"effect_repeated": "a retry of the whole workflow, with its tools"},
+}
+
 CODES = (*FINDINGS, *WARNINGS)
 
 
@@ -58,7 +66,7 @@ def first_of_each_code(findings: Iterable[Finding]) -> list[Finding]:
     return list(first.values())
 
 
-def with_causes(findings: list[Finding]) -> list[Finding]:
+def with_causes(findings: list[Finding], moment: str = "") -> list[Finding]:
     """One finding can make another's usual cause unlikely."""
     causes = FINDINGS | WARNINGS | _REFUSALS
     codes = {found["code"] for found in findings}
@@ -66,6 +74,7 @@ def with_causes(findings: list[Finding]) -> list[Finding]:
         causes["exit_failed"] = causes["script_unfinished"] = "a request that was refused"
     if "effect_repeated" in codes:
         causes["work_repeated"] = "a kill between an answer and its save"
+    causes |= _OF_MOMENT.get(moment, {})
     return [_with_cause(found, causes.get(found["code"])) for found in findings]
 
 

@@ -11,10 +11,8 @@ from llmstub.core import clock
 from llmstub.crash import globs
 from llmstub.crash.points import Boundary, Passed, Point, noise_of, occurrence
 from llmstub.crash.run import Run
-from llmstub.log.effects import Origin
+from llmstub.log.effects import FIRST_COPY, Origin
 from llmstub.testing.processes import ProcessTree
-
-FIRST_COPY, SECOND_COPY = "first copy", "second copy"
 
 
 class Harms:

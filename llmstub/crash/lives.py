@@ -14,12 +14,12 @@ from string import Template
 from llmstub.core import clock
 from llmstub.core.errors import Failed, Unavailable, UsageError
 from llmstub.core.http import Exchange
-from llmstub.crash.harms import FIRST_COPY, SECOND_COPY
 from llmstub.crash.points import Boundary, Point
 from llmstub.crash.responder import GATE, CrashResponder
 from llmstub.crash.saves import SaveWatcher
 from llmstub.crash.stage import Stage
 from llmstub.crash.trial import ON_ITS_OWN_PORT, SERVICE_PORT
+from llmstub.log.effects import FIRST_COPY, SECOND_COPY
 from llmstub.testing.processes import ProcessTree
 
 _LONGEST_WINDING_DOWN = 10

@@ -86,19 +86,27 @@ def _gaps(trail: Sequence[Passed], glob_of: Mapping[str, str]) -> Iterator[_Gap]
 
 
 def _in_rounds(by_gap: Mapping[_Gap, list[Point]], usual: set[_Gap]) -> list[Point]:
-    def is_dull(gap: _Gap) -> bool:
-        """A life that has done nothing yet leaves what the first kill left.
+    """One pair of each gap, then another, and so on. A round takes turns among the first kills."""
+    rounds: dict[tuple[int, bool], dict[Boundary, list[Point]]] = defaultdict(dict)
+    for gap in sorted(by_gap, key=lambda gap: gap[1].moment != "waiting"):
+        for number, pair in enumerate(_from_the_middle(by_gap[gap])):
+            rounds[number, _is_dull(gap, usual)].setdefault(pair[0], []).append(pair)
+    in_turn = (interleaved(list(by_first.values())) for _, by_first in sorted(rounds.items()))
+    return [pair for pairs in in_turn for pair in pairs]
 
-        By its first call it may have done much that llmstub does not see, such as take a lock.
-        """
-        before, after = gap
-        if after.moment == "waiting":
-            return gap in usual
-        return gap in usual or before == _Deed() or after.moment == "streaming"
 
-    def from_the_middle(pairs: list[Point]) -> list[Point]:
-        """A recovery at either end of a run has the least to lose."""
-        order = list(spread(len(pairs)))
-        return [pairs[nth - 1] for nth in order[2:] + order[:2]]
+def _is_dull(gap: _Gap, usual: set[_Gap]) -> bool:
+    """A life that has done nothing yet leaves what the first kill left.
 
-    return interleaved([from_the_middle(by_gap[gap]) for gap in sorted(by_gap, key=is_dull)])
+    But by its first call it may have done much that llmstub does not see, such as take a lock.
+    """
+    before, after = gap
+    if after.moment == "waiting":
+        return gap in usual
+    return gap in usual or before == _Deed() or after.moment == "streaming"
+
+
+def _from_the_middle(pairs: list[Point]) -> list[Point]:
+    """A recovery at either end of a run has the least to lose."""
+    order = list(spread(len(pairs)))
+    return [pairs[nth - 1] for nth in order[2:] + order[:2][::-1]]

@@ -355,7 +355,7 @@ class _CrashTest:
             return None
         if not attempt.is_reached and attempt.harms.reached:
             raise _no_such_pair(point, recovery)
-        found = with_causes(list(judge.judge(habits, attempt.run)))
+        found = with_causes(list(judge.judge(habits, attempt.run)), point[0].moment)
         kept = [each for each in found if each["code"] not in self._trial.allow]
         return _Outcome(self._verdict(attempt, point, kept), recovery)
 

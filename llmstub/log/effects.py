@@ -10,6 +10,7 @@ from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote
 
 REPEATABLE = "repeatable"
+FIRST_COPY, SECOND_COPY = "first copy", "second copy"
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,11 @@ class LogEntry:
         return route is not None and route.respond is None and self.conversation is not None
 
     @property
+    def sender(self) -> str:
+        """In a crash test, which life or copy of the agent sent it, if there were several."""
+        return str((self.placed or {}).get("sender", ""))
+
+    @property
     def is_turn(self) -> bool:
         """Whether it is part of the agent's conversation, unlike a side call or a compaction."""
         conversation = self.conversation if self.generates and self.rule is None else None

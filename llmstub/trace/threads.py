@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from llmstub.core.conversation import Conversation
 from llmstub.engine.echoes import quotes_answer
+from llmstub.log.effects import SECOND_COPY
 from llmstub.log.entry import LogEntry
 from llmstub.log.spool import Spool
 from llmstub.trace.diff import message_key, split_system
@@ -109,6 +110,8 @@ class Threads:
             are_steps = entry.position is not None and tip.turn.line.position is not None
             if are_steps and tip.turn.line.agent != entry.agent:
                 continue
+            if (entry.sender == SECOND_COPY) != (tip.turn.line.sender == SECOND_COPY):
+                continue  # Each copy goes on from its own answers.
             if is_side_call and not outline.extends(tip.outline):
                 continue
             fit = self._fit(tip, outline, conversation, ids)

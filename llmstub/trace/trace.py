@@ -75,7 +75,7 @@ class Trace:
             yield item
 
     def _mark(self, event: Event) -> Event:
-        if event.get("event") in ("start", "kill", "cancel", "overlap"):
+        if event.get("event") in ("start", "kill", "cancel"):
             self._threads.interrupted_before = event["call"]
         return event
 

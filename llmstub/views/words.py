@@ -57,8 +57,8 @@ def played(turn: "Turn") -> str:
 def about(turn: "Turn") -> str:
     """How a call stands to those before it."""
     facts = [f"agent {turn.line.agent}"] if turn.line.agent else []
-    if sender := (turn.line.placed or {}).get("sender"):
-        facts.append(sender)
+    if turn.line.sender:
+        facts.append(turn.line.sender)
     if turn.conversation is None:
         facts.append("side call")
     if turn.follows and turn.is_retry:

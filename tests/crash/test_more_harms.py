@@ -126,6 +126,8 @@ def test_the_trace_says_which_copy_did_what(cli):
     assert sorted(marks, key=trace.index) == marks
     calls = [line for line in trace.splitlines() if line.startswith("call ") and "/v1/" in line]
     assert ["second copy" in line for line in calls] == [False, True, True, False]
+    assert calls[3].endswith("first copy, 1 kept from call 0")
+    assert "with no lock or lease" in trace
 
 
 def test_the_first_copy_may_not_fail_unless_the_second_took_over(cli):

@@ -42,13 +42,19 @@ def test_temporal_repeats_an_effect_that_has_no_idempotency_key(recipe, bug, fou
 
 
 def test_langgraph_on_postgres_resumes_at_its_input_and_its_approval(recipe):
-    result = recipe("langgraph-postgres", "start:committed:1", "0:committed:3")
-    assert findings(result) == {"start:committed:1": [], "0:committed:3": []}
+    result = recipe("langgraph-postgres", "start:committed:1", "0:committed:3", "0:overlap")
+    assert findings(result) == {"start:committed:1": [], "0:committed:3": [], "0:overlap": []}
 
 
 def test_a_message_that_is_marked_as_read_before_its_checkpoint_is_lost(recipe):
     result = recipe("langgraph-postgres", "start:committed:1", bug="read-early")
     assert "messages_lost" in findings(result)["start:committed:1"]
+
+
+def test_two_workers_that_do_not_lock_their_thread_both_pay(recipe):
+    assert findings(recipe("langgraph-postgres", "0:overlap", bug="no-lock")) == {
+        "0:overlap": ["effect_repeated"]
+    }
 
 
 def test_a_table_that_runs_share_leaks_state(recipe):
