@@ -1,5 +1,6 @@
 """One point or unharmed run, on a stub of its own: from ``--setup`` to reading its log back."""
 
+import asyncio
 import inspect
 import os
 import subprocess
@@ -100,11 +101,9 @@ class Attempt:
         stage.note("crashtest", point=str(self._point), own=own)
         stage.server.call(self.harms.begin)
         stage.begin_output()
-        began = clock.monotonic()
         with suppress(ServiceFailed):
             lives.live(self._point)
             self._verify()
-        self.start_up = self.harms.first_call_at - began
         self.blind_spot = lives.watcher.blind_spot if lives.watcher else ""
         optional = sorted(self._responder.placer.optional)
         stage.note("outcome", reached=self.is_reached, optional=optional)
@@ -141,6 +140,8 @@ class Attempt:
 
     def _verify(self) -> None:
         hook = self._trial.verify
+        if self._responder.placer.optional:
+            self._stage.env["LLMSTUB_UNFINISHED"] = "1"
         if hook and (how := self._run_own(hook, self._stage.work.path)):
             self._stage.note("verify", how=how, output=self._stage.last_words())
 
@@ -169,10 +170,20 @@ class Attempt:
         return f"exited with code {tree.code}" if tree.code else ""
 
     def _call(self, function: Function, env: dict[str, str]) -> str:
-        arguments = [env] if inspect.signature(function).parameters else []
         try:
-            return "returned False" if function(*arguments) is False else ""
+            returned = function(*([env] if _takes_an_argument(function) else []))
+            if inspect.iscoroutine(returned):
+                returned = asyncio.run(returned)
+            return "returned False" if returned is False else ""
         except BaseException as error:  # What pytest.fail raises is no Exception.
             text = f"{traceback.format_exc()}\n{one_line(str(error)) or '.'}\n"
             self._stage.output.write(text.encode(errors="replace"))
             return f"raised {type(error).__name__}"
+
+
+def _takes_an_argument(function: Function) -> bool:
+    """Whether it needs one, or takes any number. An optional one is for something else."""
+    return any(
+        each.default is each.empty and each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
+        for each in inspect.signature(function).parameters.values()
+    )

@@ -107,9 +107,11 @@ class UsualEffects:
         """Of effects that should not have happened, or not like that."""
         for name, effects in self._by_name(run.counted_effects).items():
             usual = self._usual.get(name, [])
-            if run.optional and not self._totals(name)[1]:
-                yield finding("effect_added", _against(name, len(effects), 0))
-            elif not (usual and effects[0].arrival.repeatable):
+            if reports := [each for each in effects if self._is_report(each)]:
+                what = f"{name} {reports[0].arrival.effect.text}".strip()
+                yield finding("effect_added", _against(what, len(reports), 0))
+                effects = [each for each in effects if each not in reports]
+            if effects and not (usual and effects[0].arrival.repeatable):
                 yield from self._repeats(name, effects)
             as_usual = {effect for each in self._fitting(name, effects) for effect in each}
             altered = [effect for effect in effects if effect not in as_usual]
@@ -117,6 +119,16 @@ class UsualEffects:
                 yield _alteration(name, altered[0], usual)
         yield from self.reused_keys(run)
         yield from self._after_cancel(run)
+
+    def _is_report(self, effect: RunEffect) -> bool:
+        """Whether it may tell of a turn that was left: it is new, or ends a turn in other words."""
+        if not (effect.run.optional and effect.arrival.life):
+            return False
+        name = self._name_of(effect)
+        usual = self._usual.get(name, [])
+        is_unusual = all(each.differences(effect) for each in usual)
+        may_close = any(_closes_turn(each.effect) for each in usual)
+        return not self._totals(name)[1] or (is_unusual and may_close)
 
     def _after_cancel(self, run: Run) -> Iterator[Finding]:
         cancelled = {twin for event in run.events_of("cancel") for twin in event["twins"]}
@@ -131,7 +143,7 @@ class UsualEffects:
             of_it = [each for each in alike if each.step and each.step.number in cancelled]
             # Where a later turn has the same effect, the latest call tells whose it is.
             is_in_it = effect.step is None or effect.step.placed.twin in cancelled
-            if of_it and (is_in_it or of_it == alike) and not any(map(_may_be_of_next_turn, of_it)):
+            if of_it and (is_in_it or of_it == alike) and not any(map(_closes_turn, of_it)):
                 what = shorten(f"{name} {effect.arrival.effect.text}".strip(), 120)
                 yield finding("effect_after_cancel", f"The effect {what!r} began after the cancel.")
 
@@ -196,10 +208,10 @@ class UsualEffects:
         return steady
 
 
-def _may_be_of_next_turn(effect: RunEffect) -> bool:
-    """Whether it comes between an answer to the user and another call."""
-    is_between = 0 <= effect.call < len(effect.run.steps) - 1
-    return is_between and effect.run.steps[effect.call].ends_turn
+def _closes_turn(effect: RunEffect) -> bool:
+    """Whether it follows an answer to the user, and so is no tool's."""
+    step = effect.run.steps[effect.call] if effect.call >= 0 else None
+    return step is not None and step.ends_turn
 
 
 def _agreed(first: list[RunEffect], second: list[RunEffect]) -> Iterator[Usual]:

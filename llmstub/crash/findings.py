@@ -30,7 +30,7 @@ WARNINGS = {
     "messages_changed": "context that is made anew on resuming",
     "effect_skipped": "reporting an interrupted tool rather than running it again",
     "effect_added": "tidying up or reporting, in a turn that was cancelled or given up",
-    "verify_unmet": "a turn that was left unfinished, as it may be after a cancel or a 400",
+    "gave_up": "a job that a 400 has failed for good, or else state that can no longer be read",
     "steps_skipped": "a sub-agent that is not resumed",
     "work_repeated": "a kill between an answer and its save, which only costs a call",
 }
@@ -45,11 +45,16 @@ _REFUSALS = {
 }
 
 # After these harms, a finding has another cause than after a kill.
-_TWO_COPIES = "two copies that work on one session, with no lock or lease"
 _OF_MOMENT = {
-    "overlap": dict.fromkeys(("effect_repeated", "work_repeated"), _TWO_COPIES),
+    "overlap": {
+        "effect_repeated": "two copies that work on one session, with no lock or lease",
+        "work_repeated": "a second copy that asks what the first was asking",
+    },
     "cancel": {"tool_call_unanswered": "leaving a call with no result when it is cancelled"},
-    "rejected": {"effect_repeated": "a retry of the whole workflow, with its tools"},
+    "rejected": {
+        "effect_repeated": "a retry of the whole workflow, with its tools",
+        "timed_out": "waiting for a job that has failed",
+    },
 }
 
 CODES = (*FINDINGS, *WARNINGS)

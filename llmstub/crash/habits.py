@@ -8,11 +8,11 @@ from itertools import takewhile
 
 from llmstub.crash.context import is_context, without_context
 from llmstub.crash.effects import UsualEffects
-from llmstub.crash.placing import Oracle, Place
+from llmstub.crash.placing import Oracle, Place, closing_texts
 from llmstub.crash.run import Call, Run
 from llmstub.engine.echoes import canonical, squeezed
 from llmstub.trace.diff import changed_values
-from llmstub.trace.parts import Part, parts_of
+from llmstub.trace.parts import Part
 
 
 class Habits:
@@ -160,6 +160,4 @@ def count_shapes(call: Call) -> Counter[str]:
 
 
 def _closing_parts(call: Call) -> set[str]:
-    closing = takewhile(lambda message: message.role != "assistant", reversed(call.messages))
-    parts = (part for message in closing for part in parts_of(message))
-    return {shape(part.text) for part in parts if part.role == "user"}
+    return set(map(shape, closing_texts(call.messages)))

@@ -34,7 +34,8 @@ class Harms:
         """What it has passed in each life."""
         self.copies: dict[str, ProcessTree] = {}
         self.holds_first_copy = False
-        self.first_call_at = 0.0
+        self.start_ups: dict[int, float] = {}
+        """For each life, the time until its first call."""
         self.heard_at = 0.0
         """The time of its latest call or effect since a harm, but for a first copy's."""
         self.wake = wake
@@ -43,8 +44,10 @@ class Harms:
         self._noise = noise_of(unharmed) if point else set()
         self._numbers = {call.number: n for run in unharmed[:1] for n, call in enumerate(run.steps)}
         self._passed = 0
+        self._began = 0.0
 
     def begin(self) -> None:
+        self._began = clock.monotonic()
         self.due = next(iter(self._point), None)
 
     def origin(self, port: int) -> Origin:
@@ -60,7 +63,7 @@ class Harms:
 
     def plays_step(self, twin: int | None, sender: str) -> None:
         """A recovery's call has the number of its twin, and ends the time for a second kill."""
-        self.first_call_at = self.first_call_at or clock.monotonic()
+        self.start_ups.setdefault(self.life, clock.monotonic() - self._began)
         self.call = self._numbers.get(twin or 0, 0) if self.life else self.call + 1
         self.trails[-1].append(Passed(self.call, "waiting"))
         self._hear(sender)
@@ -74,7 +77,7 @@ class Harms:
         if self.is_holding or (self.life and moment != "saving" and what in self._noise):
             return
         self.trails[-1].append(Passed(self.call, moment, what, action))
-        if moment == "before_effect":
+        if moment == "after_effect":
             self._hear(sender)
         if due is None or due.held_at != moment:
             return
@@ -101,12 +104,17 @@ class Harms:
     def hold(self, boundary: Boundary | None) -> None:
         """Have the agent harmed, unless that boundary's harm is past."""
         if boundary and boundary is self.due:
-            self.reached, self.is_holding = self.life + 1, True
+            self._reach()
+            self.is_holding = True
             self.wake()
 
     def hold_in(self, seconds: float) -> None:
-        self.reached = self.life + 1
+        self._reach()
         asyncio.get_running_loop().call_later(seconds, self.hold, self.due)
+
+    def _reach(self) -> None:
+        """A second boundary does not count if the first was missed."""
+        self.reached += self.reached == self.life
 
     def let_go(self) -> None:
         """Let an agent that was sent a signal wind down, with no further harm."""
@@ -117,4 +125,4 @@ class Harms:
         self.life += 1
         self.trails.append([])
         self.due = next(iter(self._point[self.life :]), None)
-        self.is_holding, self._passed = False, 0
+        self.is_holding, self._passed, self._began = False, 0, clock.monotonic()

@@ -27,13 +27,15 @@ from llmstub.log.state import Event
 from llmstub.trace.diff import changed_values, tool_changes
 from llmstub.trace.parts import Loss, Part, closest, contrast, is_refreshed, stands_in, words
 
+_MAY_BE_UNFINISHED = "A turn may be unfinished here, which --verify sees by LLMSTUB_UNFINISHED=1."
+
 
 def judge(habits: Habits, run: Run) -> Iterator[Finding]:
     """Findings and warnings, which their codes tell apart."""
     if not any(event["reached"] for event in run.events_of("outcome")):
         yield finding("point_not_reached", "The first run never came to this point.")
     forgone = habits.effects.forgone(run, lambda effect: effect.arrival.counts_for)
-    yield from failures(run, forgone, _is_whole(habits, run))
+    yield from failures(run, forgone)
     for found in warnings_of(run):
         if found["code"] in kinds.PROVIDER_CODES and found["code"] not in habits.refusals:
             yield found
@@ -47,13 +49,13 @@ def judge(habits: Habits, run: Run) -> Iterator[Finding]:
 # What needs no other run to be seen
 
 
-def failures(run: Run, forgone: Mapping[str, int] = {}, is_whole: bool = True) -> Iterator[Finding]:
-    """Its processes that failed, and its calls' problems. The defaults demand all of its work."""
+def failures(run: Run, forgone: Mapping[str, int] = {}) -> Iterator[Finding]:
+    """Its processes that failed, and its calls' problems. ``times`` may lack what is forgone."""
     for event in run.events_of("exit"):
         yield from _failed_process(event)
     for event in run.events_of("verify"):
-        code = "verify_failed" if is_whole else "verify_unmet"
-        yield finding(code, f"--verify {event['how']}. {event['output']}")
+        unfinished = _MAY_BE_UNFINISHED if run.optional else ""
+        yield finding("verify_failed", f"--verify {event['how']}. {event['output']} {unfinished}")
     if run.missing or not run.events_of("outcome"):
         yield finding("requests_missing", "The log is incomplete, as it could not be written.")
     for line in run.lines:
@@ -73,7 +75,9 @@ def warnings_of(run: Run) -> Iterator[Finding]:
 
 def _failed_process(event: Event) -> Iterator[Finding]:
     who, code, timeout, output = (event[key] for key in ("who", "code", "timeout", "output"))
-    if code and not event.get("may_fail"):
+    if code and event.get("may_give_up"):
+        yield finding("gave_up", f"{who} exited with code {code}. {output}")
+    elif code and not event.get("may_fail"):
         when = " before it was ready" if "ready" in event else ""
         yield finding("exit_failed", f"{who} exited with code {code}{when}. {output}")
     elif timeout is not None and "ready" in event:
@@ -461,15 +465,6 @@ def _effects(habits: Habits, run: Run) -> Iterator[Finding]:
             )
         else:
             yield finding("effect_skipped", f"{message} The model got another result, or none.")
-
-
-def _is_whole(habits: Habits, run: Run) -> bool:
-    """Whether it did all the work of its optional turns after all."""
-    places = (place for twin, place in habits.oracle.places.items() if twin in run.optional)
-    is_told_the_same = all(
-        _has_same_results(habits, run, p) for p in places if p.call.turn.is_answered
-    )
-    return is_told_the_same and not habits.effects.forgone(run, lambda effect: [""])
 
 
 def _was_told_otherwise(habits: Habits, run: Run, effect: RunEffect) -> bool:

@@ -14,7 +14,7 @@ from string import Template
 from llmstub.core import clock
 from llmstub.core.errors import Failed, Unavailable, UsageError
 from llmstub.core.http import Exchange
-from llmstub.crash.points import Boundary, Point
+from llmstub.crash.points import UNHARMED, Boundary, Point
 from llmstub.crash.responder import GATE, CrashResponder
 from llmstub.crash.saves import SaveWatcher
 from llmstub.crash.stage import Stage
@@ -35,8 +35,8 @@ class ServiceFailed(Exception):
 
 
 class Lives:
-    """``watched`` has the lives whose saves are watched. ``start_up`` is the time from an unharmed
-    start to its first call, and ``is_unfinished`` says whether the run still lacks an answer."""
+    """``watched`` has the lives whose saves are watched. ``start_up`` is the time from a start
+    to its first call, and ``is_unfinished`` says whether the run still lacks an answer."""
 
     _agent: ProcessTree
     """The command, or else the service."""
@@ -60,11 +60,12 @@ class Lives:
         self.watcher: SaveWatcher | None = None
         self._client: ProcessTree | None = None
         """A service's client is started once, and outlives the kills."""
-        self._may_service_leave = False
-        self._may_give_up = False
+        self._point = UNHARMED
+        self._is_taken_over = False
         self.ports = self._choose_ports() if self._trial.service else []
 
     def live(self, point: Point) -> None:
+        self._point = point
         self._agent = self._start(self._trial.service or self._trial.command, is_agent=True)
         self._until_harm_or_end()
         for boundary in point:
@@ -78,12 +79,26 @@ class Lives:
         if not self._trial.service:
             self._agent.kill()
         self._stage.backends.settle(self._trial.timeout)
-        self._note_end(self._driver_name, code, self._may_give_up)
+        self._note_end(
+            self._driver_name, code, may_fail=self._is_taken_over, may_give_up=self._may_give_up
+        )
 
     @property
     def _driver(self) -> ProcessTree:
         """The process whose end is that of the run."""
         return self._client or self._agent
+
+    @property
+    def _done(self) -> Sequence[Boundary]:
+        return self._point[: self._harms.life]
+
+    @property
+    def _may_give_up(self) -> bool:
+        return any(each.kind.may_give_up for each in self._done)
+
+    @property
+    def _is_told_to_stop(self) -> bool:
+        return self._may_give_up or any(each.harm == "cancel" for each in self._done)
 
     # The harms
 
@@ -95,7 +110,6 @@ class Lives:
 
     def _after_fault(self, boundary: Boundary) -> None:
         """The responder has broken a call, and begun a life. One that gave up is started again."""
-        self._may_give_up = boundary.kind.may_give_up
         code = self._driver.code
         if code is None or (code == 0 and not self._is_unfinished()):
             return
@@ -120,7 +134,6 @@ class Lives:
         stage.server.call(press_stop)
         stage.wait(agent.has_group_ended, self._trial.delay)
         self._release()
-        self._may_service_leave = True
         self._until_harm_or_end()
         if self._client and self._client.code:
             self._note_end("The command", self._client.code, may_fail=True)
@@ -130,10 +143,10 @@ class Lives:
         elif agent.code == 0 and self._harms.heard_at and placer.has_ended:
             return  # It went on to its later turns.
         else:
-            self._start_after_cancel()
+            self._start_after_leaving()
         self._until_harm_or_end()
 
-    def _start_after_cancel(self) -> None:
+    def _start_after_leaving(self) -> None:
         # A shell dies of the signal at once, while the agent that it started winds down.
         self._stage.wait(self._agent.has_group_ended, self._patience)
         self._note_end("The service" if self._client else "It", self._agent.code, may_fail=True)
@@ -194,9 +207,9 @@ class Lives:
             message = "With --overlap, two copies of the service cannot share one port."
             raise UsageError(message, ON_ITS_OWN_PORT)
         if self._client and self._agent.code:
-            self._note_end("The first copy", self._agent.code, bool(self._harms.heard_at))
+            self._note_end("The first copy", self._agent.code, may_fail=bool(self._harms.heard_at))
         if second_driver and self._harms.heard_at and second_driver.code == 0:
-            self._may_give_up = True
+            self._is_taken_over = True
             if self._client and self._agent.has_ended():
                 self._client = second_driver  # The first client has no service left to ask.
         if second_driver and (second_driver.has_ended() or not self._client):
@@ -282,9 +295,13 @@ class Lives:
             return
         self._until_client_ends()
         if self._may_service_leave and self._agent.has_ended():
-            self._may_service_leave = False
-            self._start_after_cancel()
+            self._start_after_leaving()
             self._until_client_ends()
+
+    @property
+    def _may_service_leave(self) -> bool:
+        """It may do so once, on a cancel or a 400."""
+        return self._is_told_to_stop and self._harms.starts == 1
 
     def _until_client_ends(self) -> None:
         service, stage = self._agent, self._stage
@@ -294,26 +311,24 @@ class Lives:
 
         if self._trial.ready and not self._may_service_leave:
             is_late = not self._wait(lambda: is_gone() or self._is_ready(stage.env))
-            if is_late or is_gone():
-                stage.note_end(self._service_name, service.code, is_late, ready=self._trial.ready)
-                raise ServiceFailed
+            if is_late or service.code:
+                self._fail_service(is_late, ready=self._trial.ready)
         if self._harms.is_holding:
             return
         if self._client and self._client.has_ended():
             stage.pause(self._trial.delay)  # It may take up a finished task again.
         client = self._client = self._client or self._start(self._trial.command)
         self._wait(lambda: is_gone() or client.has_ended())
-        if is_gone() and not (
-            client.has_ended() or self._harms.is_holding or self._may_service_leave
-        ):
-            stage.note_end(self._service_name, service.code, is_late=False)
-            raise ServiceFailed
+        is_in_vain = is_gone() and not (client.has_ended() or self._harms.is_holding)
+        if is_in_vain and not self._may_service_leave:
+            self._fail_service(is_late=False)
+
+    def _fail_service(self, is_late: bool, **facts: str) -> None:
+        who = "The restarted service" if self._harms.starts > 1 else "The service"
+        self._stage.note_end(who, self._agent.code, is_late, may_give_up=self._may_give_up, **facts)
+        raise ServiceFailed
 
     # A service
-
-    @property
-    def _service_name(self) -> str:
-        return "The restarted service" if self._harms.starts > 1 else "The service"
 
     def _choose_ports(self) -> list[int]:
         """One for the service, and one for a second copy."""
@@ -341,6 +356,6 @@ class Lives:
         has_left = self._agent.code == 0 and not self._driver.has_ended()
         return "The service exited with code 0, and the command" if has_left else "The command"
 
-    def _note_end(self, who: str, code: int | None, may_fail: bool) -> None:
+    def _note_end(self, who: str, code: int | None, **excuses: bool) -> None:
         is_late = code is None and not self._responder.is_exceeded.is_set()
-        self._stage.note_end(who, code, is_late, **({"may_fail": True} if may_fail else {}))
+        self._stage.note_end(who, code, is_late, **excuses)

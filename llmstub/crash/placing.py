@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from llmstub.core.conversation import Conversation, Message
-from llmstub.crash.context import without_context
+from llmstub.crash import clocks
+from llmstub.crash.context import without_context, without_tagged_context
 from llmstub.crash.run import Call, Placed, Run
 from llmstub.engine import history
 from llmstub.engine.echoes import quotes_answer
@@ -18,6 +20,8 @@ from llmstub.trace.turn import Turn
 
 # A system prompt says whom it is for in so many characters. Context comes later.
 _ROLE_LENGTH = 100
+_HALF_ALIKE = 0.5
+_JOINED = 0.99  # An agent may join an unanswered input and the next into one text.
 
 
 @dataclass(eq=False)
@@ -62,28 +66,57 @@ class UserTurn:
     def numbers(self) -> set[int]:
         return {place.call.number for place in self.places}
 
+    @property
+    def first(self) -> Place:
+        return self.places[0]
+
     def has_role_of(self, place: Place) -> bool:
         """Whether a new conversation is for the next input, and not a stage, such as a writer."""
-        roles = (_role_of(each.call) for each in self.places)
-        return _role_of(place.call) in roles
+        return _role_of(place.call) in (_role_of(each.call) for each in self.places)
 
-    def is_asked_in(self, conversation: Conversation) -> bool:
-        """Whether a request has most of the words that its input added to the conversation."""
-        first = self.places[0]
-        ours = _user_words(first.call.conversation.messages)
-        before = _user_words(first.previous.call.messages) if first.previous else Counter()
-        new = [word for word in ours if word not in before] or list(ours - before or ours)
-        theirs = _user_words(conversation.messages)
-        return 2 * sum(theirs[word] >= ours[word] for word in new) > len(new)
+    @cached_property
+    def inputs(self) -> list[str]:
+        """What the user said to begin it, without a reminder that ends every request."""
+        texts = closing_texts(self.first.call.conversation.messages)
+        others = [*self.first.followers, *filter(None, [self.first.previous])]
+        reminders = {text for each in others for text in closing_texts(each.call.messages)}
+        return [text for text in texts if text not in reminders] or texts
+
+    def likeness(self, text: str) -> tuple[float, float]:
+        """How near a text is to its input: with no regard to times, and then exactly."""
+        return max((_likeness(own, text) for own in self.inputs), default=(0, 0))
+
+    def may_begin(self, conversation: Conversation, agent: str) -> bool:
+        """A request with another system prompt is a sub-agent's, whatever it asks."""
+        ours, theirs = _system_of(self.first.call.messages), _system_of(conversation.messages)
+        return self.first.call.placed.agent == agent and (ours == theirs or not (ours and theirs))
+
+
+def closing_texts(messages: Sequence[Message]) -> list[str]:
+    """The user's texts after the latest answer."""
+    closing = list(takewhile(lambda message: message.role != "assistant", reversed(messages)))
+    parts = (part for message in reversed(closing) for part in parts_of(message))
+    return [part.text for part in parts if part.role == "user"]
+
+
+def _likeness(own: str, text: str) -> tuple[float, float]:
+    own, text = without_tagged_context(own), without_tagged_context(text)
+    timeless = _overlap(set(clocks.timeless(own).split()), set(clocks.timeless(text).split()))
+    is_joined = bool(own.strip()) and own in text
+    return max(timeless, is_joined * _JOINED), _overlap(set(own.split()), set(text.split()))
+
+
+def _overlap(ours: set[str], theirs: set[str]) -> float:
+    return len(ours & theirs) / max(1, len(ours | theirs))
+
+
+def _system_of(messages: Iterable[Message]) -> str:
+    texts = (message.text for message in messages if message.role == "system")
+    return without_context(" ".join(texts))[:_ROLE_LENGTH]
 
 
 def _role_of(call: Call) -> tuple[str, str]:
-    return call.placed.agent, without_context(" ".join(call.parts.texts("system")))[:_ROLE_LENGTH]
-
-
-def _user_words(messages: Iterable[Message]) -> Counter[str]:
-    parts = (part for message in messages for part in parts_of(message) if part.role == "user")
-    return Counter(word for part in parts for word in without_context(part.text).split())
+    return call.placed.agent, _system_of(call.messages)
 
 
 class Oracle:
@@ -174,6 +207,7 @@ class Placer:
         """The twins of the calls that have run their course with no harm done to them."""
         self.optional: set[int] = set()
         """The unharmed calls that it need not make after its harm, or keep the answers of."""
+        self._is_cancelled = False
         self._asked: set[int | None] = set()
         self._summaries: list[_Summary] = []
         self._words: dict[str, set[str]] = {}
@@ -192,6 +226,7 @@ class Placer:
 
     def cancel(self) -> list[int]:
         """Make the turns under way optional. Returns the calls of those that are surely so."""
+        self._is_cancelled = True
         begun = [turn for turn in self._turns if turn.numbers & self._asked] or self._turns[:1]
         under_way = [turn for turn in begun if not turn.numbers <= self.ended]
         # Between two turns, it may be ending the one or beginning the other.
@@ -203,27 +238,36 @@ class Placer:
         unfinished = (turn for turn in self._turns if not turn.numbers <= self.ended)
         self.optional = {number for turn in unfinished for number in turn.numbers}
 
-    def _start_of_turn(self, conversation: Conversation, agent: str) -> int:
-        """Where a request stands if it has gone on to a later turn, past one that it left."""
-        starts = [0]
-        for turn in self._turns:
-            first = turn.places[0]
-            is_after_optional = first.previous and first.previous.call.number in self.optional
-            if (
-                is_after_optional
-                and first.call.placed.agent == agent
-                and turn.is_asked_in(conversation)
-            ):
-                starts.append(first.call.placed.after)
-        return max(starts)
+    def _later_turn(
+        self, conversation: Conversation, agent: str, origin: Origin
+    ) -> UserTurn | None:
+        """The turn that a request begins, if it has gone on past one that it left."""
+        for text in reversed(closing_texts(conversation.messages)):
+            best = max(turn.likeness(text) for turn in self._turns)
+            if best[0] <= _HALF_ALIKE:
+                continue
+            alike = [turn for turn in self._turns if turn.likeness(text) == best]
+            later = (turn for turn in alike if self._is_next(turn))
+            turn = next((turn for turn in later if turn.may_begin(conversation, agent)), None)
+            if turn is None or turn is alike[0]:
+                return turn
+            # The user has said the same twice. It is the second time if the first is still there,
+            # or if the process that was told to stop says it.
+            times, wanted = (_times_said(each, text) for each in (conversation, turn.first.call))
+            return turn if times >= wanted or (self._is_cancelled and not origin.sender) else None
+        return None
+
+    def _is_next(self, turn: UserTurn) -> bool:
+        previous, is_open = turn.first.previous, turn.first.call.number not in self.ended
+        return previous is not None and previous.call.number in self.optional and is_open
 
     # One call
 
     def locate(self, conversation: Conversation, sequence: StepSequence, origin: Origin) -> Placed:
         """Where a call stands, going by the answers that it carries."""
         after = history.position_after_answers(sequence, conversation) or 0
-        if self.optional:
-            after = max(after, self._start_of_turn(conversation, sequence.agent))
+        if self.optional and (turn := self._later_turn(conversation, sequence.agent, origin)):
+            after = max(after, turn.first.call.placed.after)
         placed = Placed(origin.life, sequence.agent, after, sender=origin.sender)
         summary = None if placed.after else self._early_summary(conversation, sequence.agent)
         return (
@@ -291,6 +335,11 @@ class Placer:
         )
 
 
+def _times_said(request: Conversation | Call, text: str) -> int:
+    parts = (part for message in request.messages for part in parts_of(message))
+    return sum(part.role == "user" and part.text == text for part in parts)
+
+
 def _may_restart(place: Place, conversation: Conversation, reached: int) -> bool:
     summary = place.call.turn.summary if place.restarts_at else None
     holds_summary = summary is None or quotes_answer(conversation, summary.step, summary.answer)
@@ -299,6 +348,6 @@ def _may_restart(place: Place, conversation: Conversation, reached: int) -> bool
 
 def _most_similar(places: Sequence[Place], words: set[str]) -> list[Place]:
     """Those whose system and user parts share the most words with a request's."""
-    scores = [len(words & place.words) / max(1, len(words | place.words)) for place in places]
+    scores = [_overlap(words, place.words) for place in places]
     best = max(scores)
     return [place for place, score in zip(places, scores, strict=True) if score == best]

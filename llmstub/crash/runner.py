@@ -1,5 +1,6 @@
 """A whole crash test: two unharmed runs, and then each point."""
 
+import os
 import shlex
 import signal
 import threading
@@ -23,6 +24,7 @@ from llmstub.crash.results import CrashResult, RunResult, junit, report
 from llmstub.crash.run import Run
 from llmstub.crash.saves import CannotWatch
 from llmstub.crash.trial import Trial
+from llmstub.log.files import DEFAULT_DIR
 from llmstub.log.source import LocalSource
 from llmstub.testing.run import ending_signals
 from llmstub.trace.check import Demands, check_source
@@ -133,8 +135,9 @@ class _CrashTest:
         if not self._passes(second, with_causes(self._unwaived(reused)), _FAILS_UNHARMED):
             return result
         coverage, saves = self._trial.coverage, (first.saves(), second.saves())
-        self._start_up = max(first.start_up, second.start_up)
         chosen, saves_left_out = points.choose(habits.runs, saves, coverage)
+        if coverage.has("overlap"):
+            self._start_up = self._longest_start_up(habits, first, second)
         self._find(self._unseen_effects(first.run))
         self._find(self._unseen_saves(chosen, first.blind_spot))
         self._note_what_is_unchecked(habits)
@@ -153,9 +156,12 @@ class _CrashTest:
             result.notes.append(f"{missed} came in an earlier run but not again, so was not tried.")
         if failed := [point for point in result.points if point.findings]:
             result.error = f"{len(failed)} of {count(len(result.points), 'crash point')} failed."
+            files = failed[0].files
+            is_elsewhere = files.dir != os.path.abspath(DEFAULT_DIR)
+            where = f" --dir {shlex.quote(files.dir)}" if is_elsewhere else ""
             result.hint = (
                 f"Rerun one with --at {shlex.quote(failed[0].at)}, and read it with "
-                f"`llmstub sink show --name {failed[0].files.name}`."
+                f"`llmstub sink show --name {files.name}{where}`."
             )
         if result.findings:
             codes = [found["code"] for found in result.findings]
@@ -232,6 +238,12 @@ class _CrashTest:
     def _unharmed(self, label: str = "unharmed", oracle: Oracle | None = None) -> Attempt:
         return Attempt(self._trial, label, oracle).make(watched=[0] if self._watches else [])
 
+    def _longest_start_up(self, habits: Habits, *unharmed: Attempt) -> float:
+        """A second copy resumes, which may take longer than to begin. So a resume is timed too."""
+        point = Point([Boundary(len(habits.runs[0].steps) - 1, "waiting")])
+        resumed = Attempt(self._trial, "resumed", habits.oracle, habits, point).make(watched=())
+        return max(time for each in (*unharmed, resumed) for time in each.harms.start_ups.values())
+
     def _failures(self, attempt: Attempt, more: Iterable[Finding] = ()) -> list[Finding]:
         run = attempt.run
         found = [*judge.failures(run), *more]
@@ -286,6 +298,8 @@ class _CrashTest:
                 "These commits gave no point, as their number differs between the unharmed runs: "
                 f"{shorten('; '.join(sorted(varying)), 300)}."
             )
+        if self._trial.coverage.has("cancel") and self._trial.verify and not run.effects:
+            notes.append("No effect was seen, so a tool that runs after a cancel would not be.")
         for found in first_of_each_code(judge.warnings_of(run)):
             unchecked = ""
             if found["code"] in kinds.PROVIDER_CODES:
@@ -353,7 +367,8 @@ class _CrashTest:
         recovery = pairs.recovery(next(iter(attempt.harms.trails[1:]), ()))
         if not attempt.is_reached and point.may_vary and not is_asked_for:
             return None
-        if not attempt.is_reached and attempt.harms.reached:
+        has_ended_well = not any(judge.failures(attempt.run))
+        if not attempt.is_reached and attempt.harms.reached and has_ended_well:
             raise _no_such_pair(point, recovery)
         found = with_causes(list(judge.judge(habits, attempt.run)), point[0].moment)
         kept = [each for each in found if each["code"] not in self._trial.allow]

@@ -1,5 +1,6 @@
 """What a crash test is asked to do. Flags and Python's keywords are read and checked here alike."""
 
+import inspect
 import os
 import re
 import shlex
@@ -13,7 +14,7 @@ from typing import Any
 from llmstub.backends.backend import Backend, parse_backends
 from llmstub.core import kinds, limits, values
 from llmstub.core.errors import UsageError
-from llmstub.core.text import quote
+from llmstub.core.text import quote, shorten
 from llmstub.crash import findings
 from llmstub.crash.points import ALL, Coverage, Point, parse_point
 from llmstub.log.userfile import UserFile
@@ -68,13 +69,13 @@ def trial_of(
 ) -> Trial:
     """``flags`` has any of ``FLAGS``, each as text or as a value. None is the default."""
     given = {
-        key: read(flags[key], f"--{key.replace('_', '-')}")
+        key: _read(read, flags[key], f"--{key.replace('_', '-')}")
         for key, read in FLAGS.items()
         if flags.get(key) is not None
     }
     layout = Layout(**{key: given.pop(key) for key in Layout._fields if key in given})
     coverage = Coverage(**{key: given.pop(key) for key in Coverage._fields if key in given})
-    words = _command_line(command, "The command")
+    words = _read(_command_line, command, "The command")
     trial = Trial(settings._replace(quiet=True), script, words, layout, coverage, **given)
     _check(trial)
     return trial
@@ -82,7 +83,14 @@ def trial_of(
 
 def script_codes(allow: str | Sequence[str] | None) -> list[str]:
     """Those of ``--allow`` that a script knows."""
-    return [code for code in _listed(allow or ()) if code in kinds.CODES]
+    return [code for code in _read(_listed, allow or (), "--allow") if code in kinds.CODES]
+
+
+def _read(read: Callable[[Any, str], Any], value: object, flag: str) -> Any:
+    try:
+        return read(value, flag)
+    except TypeError:
+        raise UsageError(f"{flag} cannot be {shorten(repr(value), 60)}.") from None
 
 
 def _check(trial: Trial) -> None:
@@ -123,6 +131,8 @@ def _command_line(given: CommandLine, flag: str) -> list[str]:
 
 
 def _hook(given: CommandLine | Function, flag: str) -> Hook:
+    if inspect.isgeneratorfunction(given) or inspect.isasyncgenfunction(given):
+        raise UsageError(f"{flag} is a generator, so calling it would run none of its code.")
     return given if callable(given) else _command_line(given, flag)
 
 

@@ -94,6 +94,7 @@ def command_environment(server: Server, work: WorkFolder) -> dict[str, str]:
         "LLMSTUB_NAME": None,
         "LLMSTUB_BIN": _program(server.own.writer.files, registry.url),
         "LLMSTUB_RESTARTED": None,
+        "LLMSTUB_UNFINISHED": None,
         RUN_ID: f"run_f{os.urandom(8).hex()}",  # With the f, a snapshot always labels it as an id.
     }
     return environment.with_changes(environment.variables(registry.url) | own | work.variables)

@@ -13,9 +13,9 @@ import threading
 import time
 from pathlib import Path
 
-from known_agents import AGENTS, WORK, Agent, Service, post, user
+from known_agents import AGENTS, WORK, Agent, Service, SubAgent, post, user
 
-QUESTIONS = ["Refund the orders 1 and 2.", "Refund the order 3."]
+QUESTIONS = sys.argv[2:] or ["Refund the orders 1 and 2.", "Refund the order 3."]
 
 
 # A second kill
@@ -89,6 +89,12 @@ class LeavesIfLocked(WaitsForTheLock):
 class ReadsBeforeTheLock(WaitsForTheLock):
     def reload(self):
         pass
+
+
+class SlowToResume(Agent):
+    def resume(self):
+        time.sleep(1.2)
+        super().resume()
 
 
 class Fenced(Agent):
@@ -184,6 +190,19 @@ class ReportsTheCancel(GoesOn):
     def end_turn(self):
         post(f"{os.environ['LLMSTUB_EFFECTS_URL']}/cancelled", {})
         super().end_turn()
+
+
+class ReportsEachTurn(GoesOn):
+    def finish_turn(self):
+        is_open = self.history and not self.is_done()
+        super().finish_turn()
+        if is_open:
+            state = "stopped" if self.history[-1]["content"] == "Cancelled." else "done"
+            post(f"{os.environ['LLMSTUB_EFFECTS_URL']}/status", {"state": state})
+
+
+class Delegates(ExitsOnCancel, SubAgent):
+    pass
 
 
 class DropsTheTurn(GoesOn):
@@ -308,6 +327,10 @@ class SavesTheRefusedTaskTwice(FailsForGood):
     def fail(self):
         self.remember(user(self.task))
         sys.exit("The workflow has failed.")
+
+
+class QuittingService(Service):
+    agent = FailsForGood
 
 
 class Sleeps(Agent):

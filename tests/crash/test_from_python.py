@@ -60,7 +60,17 @@ def test_functions_set_up_verify_and_tear_down_each_run():
     assert signal.getsignal(signal.SIGTERM) is handler
 
 
-@pytest.mark.parametrize("verify", [lambda: False, lambda: pytest.fail("No.")])
+async def fails_when_awaited():
+    raise ValueError
+
+
+def yields():
+    yield
+
+
+@pytest.mark.parametrize(
+    "verify", [lambda: False, lambda: pytest.fail("No."), fails_when_awaited, lambda own=False: own]
+)
 def test_a_run_that_fails_unharmed_fails_the_check(verify):
     result = llmstub.crashtest([*AGENT, "NoLock"], *STEPS, verify=verify)
     assert (result.points, codes(result.unharmed.findings)) == ([], ["verify_failed"])
@@ -84,6 +94,8 @@ def test_a_script_is_a_file_and_a_command_may_be_a_text():
         ({"saves": 1.5}, "--saves, unless it is all, must be a whole number"),
         ({"pairs": 3}, "--pairs needs --twice"),
         ({"allow": "effect_twice"}, "not a code"),
+        ({"at": 5}, "--at cannot be 5"),
+        ({"setup": yields}, "--setup is a generator"),
         ({"restart": []}, "--restart is empty"),
     ],
 )

@@ -119,6 +119,12 @@ def test_two_copies_must_not_both_pay(cli, agent, found):
     assert found_at(cli, agent, ["0:overlap", "0:overlap:2", "1:overlap"]) == found
 
 
+def test_a_second_copy_gets_the_time_that_a_resume_takes(cli):
+    assert found_at(cli, "SlowToResume", ["0:overlap"]) == PAYS_TWICE
+    trace = shown(cli, "0-overlap")
+    assert trace.index("second copy: effect") < trace.index("goes on")
+
+
 def test_the_trace_says_which_copy_did_what(cli):
     found_at(cli, "NoLock", ["0:overlap"])
     trace = shown(cli, "0-overlap")
@@ -167,6 +173,7 @@ UNANSWERED = ["exit_failed", "tool_call_unanswered", "effect_count", "script_unf
         ("GoesOn", {}),
         ("DropsTheTurn", {}),
         ("ReportsTheCancel", {}),
+        ("ReportsEachTurn", {}),
         ("ClosesHeldCalls", {}),
         ("RunsQueuedTools", at_each(CANCELS[:2], "effect_after_cancel")),
         ("LeavesHeldCallsOpen", at_each(CANCELS[:2], *UNANSWERED)),
@@ -192,13 +199,31 @@ def test_a_service_that_leaves_on_a_cancel_is_started_again(cli):
 
 
 @pytest.mark.parametrize(
-    ("agent", "findings", "warnings"),
-    [("GoesOn", [], ["verify_unmet"]), ("ExitsOnCancel", ["verify_failed"], [])],
+    "questions",
+    [
+        ["Pay invoice 1 but not invoice 2", "Pay invoice 2"],
+        ["Pay for 2026-01-05", "Pay for 2026-02-05"],
+        ["next", "next"],
+    ],
 )
-def test_verify_binds_only_if_the_turn_was_finished(cli, agent, findings, warnings):
-    verify = ["--verify", 'test -z "$LLMSTUB_RESTARTED" && ! grep -q Cancelled history.json']
-    point = crashtest(cli, agent, "--at=0:cancel", *verify, steps=TWO_TURNS).json["points"][0]
-    assert (codes(point["findings"]), codes(point["warnings"])) == (findings, warnings)
+def test_the_next_turn_is_known_though_it_has_no_new_word(cli, questions):
+    cli.write("script.json", json.dumps(TWO_TURNS))
+    flags = ["--script", "script.json", "--at=0:cancel:1", "--delay", 0.3]
+    assert cli("crashtest", *flags, "--", *AGENT, "DropsTheTurn", *questions).json["ok"]
+
+
+def test_a_sub_agents_task_is_not_taken_for_the_next_turn(cli):
+    steps = ["tool:delegate", "reply:A-1.", "reply:It is A-1.", "tool:refund", "reply:Done."]
+    flags = [*(f"--step={step}" for step in steps), "--at=0:rejected", "--at=0:cancel", "--jobs=2"]
+    questions = ["Look for late orders.", "Which orders are late?"]
+    assert cli("crashtest", *flags, "--", *AGENT, "Delegates", *questions).json["ok"]
+
+
+@pytest.mark.parametrize(("unless", "code"), [("false", 1), ('test -n "$LLMSTUB_UNFINISHED"', 0)])
+def test_verify_is_told_that_a_turn_may_be_unfinished(cli, unless, code):
+    verify = ["--verify", f"{unless} || ! grep -q Cancelled history.json"]
+    done = crashtest(cli, "GoesOn", "--at=0:cancel", *verify, steps=TWO_TURNS, code=code)
+    assert ("sees by LLMSTUB_UNFINISHED=1" in done.err) == bool(code)
 
 
 # A 400
@@ -217,6 +242,12 @@ def test_verify_binds_only_if_the_turn_was_finished(cli, agent, findings, warnin
 )
 def test_after_a_400_it_may_give_up_but_not_pay_again(cli, agent, found):
     assert found_at(cli, agent, ["0:rejected", "1:rejected"]) == found
+
+
+def test_a_service_may_give_up_too_and_its_last_words_are_shown(cli):
+    done = crashtest(cli, "Client", "--at=1:rejected", *serving("QuittingService"), *READY, code=0)
+    (warning,) = done.json["points"][0]["warnings"]
+    assert (warning["code"], "The workflow has failed." in warning["message"]) == ("gave_up", True)
 
 
 def test_each_flag_adds_its_points(cli):
