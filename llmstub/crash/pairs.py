@@ -91,8 +91,12 @@ def _in_rounds(by_gap: Mapping[_Gap, list[Point]], usual: set[_Gap]) -> list[Poi
     for gap in sorted(by_gap, key=lambda gap: gap[1].moment != "waiting"):
         for number, pair in enumerate(_from_the_middle(by_gap[gap])):
             rounds[number, _is_dull(gap, usual)].setdefault(pair[0], []).append(pair)
-    in_turn = (interleaved(list(by_first.values())) for _, by_first in sorted(rounds.items()))
-    return [pair for pairs in in_turn for pair in pairs]
+    pairs = []
+    for _, by_first in sorted(rounds.items()):
+        # A kill before any call leaves the least to recover.
+        firsts = sorted(by_first, key=lambda first: first.call < 0)
+        pairs += interleaved([by_first[first] for first in firsts])
+    return pairs
 
 
 def _is_dull(gap: _Gap, usual: set[_Gap]) -> bool:

@@ -202,7 +202,7 @@ class TwoAtOnce(Agent):
         import threading
 
         agents = [Agent(shop, f"Refund the late orders of {shop}.") for shop in ("north", "south")]
-        threads = [threading.Thread(target=agent.run) for agent in agents]
+        threads = [threading.Thread(target=agent.run, daemon=True) for agent in agents]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -252,6 +252,10 @@ class ContextAfterTask(Agent):
 
 
 class WindowOverTheTask(NoteAndContinue):
+    def resume(self):
+        if self.history[-1] != user("Continue."):  # A second note would fill the whole window.
+            super().resume()
+
     def prompt(self):
         recent = self.history[-4:]
         while recent[0]["role"] == "tool":

@@ -31,7 +31,7 @@ from llmstub.log.source import LocalSource
 
 HERE = Path(__file__).parent
 NAMES = [name for name in AGENTS if name not in ("Helper", "Client")]
-HARMS = ["--faults", "--twice", "--cancel", "--jobs", "2"]
+HARMS = ["--faults", "--twice", "--cancel", "--jobs", "4"]
 AGENT = [sys.executable, "-S", str(HERE / "known_agents.py")]
 FIRST = tool(
     "refund",

@@ -146,7 +146,9 @@ def findings(found):
 def test_a_correct_agent_passes_every_point(name):
     judged = verdicts(name)
     assert {at: findings(found) for at, found in judged.items() if findings(found)} == {}
-    assert {"waiting", "saving", "after_effect", "cut"} <= {at.split(":")[1] for at in judged}
+    moments = {at.split(":")[1] for at in judged}
+    assert {"waiting", "saving", "after_effect", "cut", "rejected", "cancel"} <= moments
+    assert any("+" in at for at in judged)
 
 
 @pytest.mark.parametrize("name", BUGS)
