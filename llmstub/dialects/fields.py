@@ -3,6 +3,7 @@
 A field that the table lacks is accepted, whatever it holds.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,8 +24,12 @@ class Field:
     values: Collection[str] = ()
     members: Mapping[str, "Field"] = field(default_factory=dict)
     variants: Mapping[str, "Field"] = field(default_factory=dict)
-    """By an object's ``type``, what more it must meet."""
+    """By the value of an object's ``tag``, what more it must meet."""
+    tag: str = "type"
     item: "Field | None" = None
+    """Each item of an array, or each value of an object whose keys are free."""
+    pattern: str = ""
+    """A regex that the whole of a text must match."""
     is_required: bool = False
     may_be_null: bool = True
 
@@ -37,16 +42,22 @@ def integer(least: int | None = None, most: int | None = None) -> Field:
     return Field((int,), least, most)
 
 
-def string(longest: int | None = None) -> Field:
-    return Field((str,), most=longest)
+def string(longest: int | None = None, shortest: int | None = None, pattern: str = "") -> Field:
+    return Field((str,), shortest, longest, pattern=pattern)
 
 
 def enum(*values: str) -> Field:
     return Field((str,), values=values)
 
 
-def array(item: Field | None = None, longest: int | None = None) -> Field:
-    return Field((list,), most=longest, item=item)
+def array(
+    item: Field | None = None, longest: int | None = None, shortest: int | None = None
+) -> Field:
+    return Field((list,), shortest, longest, item=item)
+
+
+def map_of(value: Field, longest: int | None = None) -> Field:
+    return Field((dict,), most=longest, item=value)
 
 
 def holding(**members: Field) -> Field:
@@ -55,6 +66,10 @@ def holding(**members: Field) -> Field:
 
 def by_type(**variants: Field) -> Field:
     return Field((dict,), variants=variants)
+
+
+def by_role(**variants: Field) -> Field:
+    return Field((dict,), variants=variants, tag="role")
 
 
 def required(shape: Field) -> Field:
@@ -91,11 +106,13 @@ def mistakes_in(
         yield _mistake("not_listed", value, path, others=", ".join(others), last=last)
     elif (shape.least is not None or shape.most is not None) and shape.types:
         yield from _out_of_bounds(value, shape, path)
+    if kind is str and shape.pattern and not re.fullmatch(shape.pattern, value):
+        yield _mistake("no_match", value, path, pattern=shape.pattern)
     if kind is dict:
-        if shape.variants and type(value.get("type")) is str and value["type"] in shape.variants:
-            yield from mistakes_in(value, shape.variants[value["type"]], path, spell)
+        if type(tag := value.get(shape.tag)) is str and tag in shape.variants:
+            yield from mistakes_in(value, shape.variants[tag], path, spell)
         for key, inner in value.items():
-            member = shape.members.get(spell(key))
+            member = shape.members.get(spell(key), shape.item)
             if member and (inner is not None or not member.may_be_null):
                 yield from mistakes_in(inner, member, (*path, spell(key)), spell)
         for key, member in shape.members.items():
