@@ -62,7 +62,7 @@ ON_ANY_CLOUD = [
     ("tool_call_unanswered", cloud(HI, use("a"), HI), cloud(HI, use("a"), used("a")), "without `tool_result` blocks immediately after: a."),
 ]  # fmt: skip
 
-CLOUD_AND_COMPLETIONS_RULES = {
+RULES = {
     "converse": [
         ("tool_call_unanswered", offering(ASKED, uses("a", "b"), results("a")), offering(ASKED, uses("a", "b"), results("b", "a")), "Expected toolResult blocks at messages.2.content for the following Ids: b"),
         ("tool_result_orphaned", offering(results("a")), one_call(), "toolResult blocks at messages.0.content exceeds"),

@@ -1,13 +1,15 @@
 """Each provider rule: that it fires in the provider's words, and that its neighbour passes."""
 
 import json
+from importlib import import_module
+from pathlib import Path
 
 import pytest
-from cloud_and_completions_rule_cases import CLOUD_AND_COMPLETIONS_RULES, PATHS
+from cloud_and_completions_rule_cases import PATHS
 from helpers import CHAT, assistant, chat, chat_body, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
-from rule_cases import ENCRYPTED, HI, RULES, THOUGHT, claude, items, output
+from rule_cases import ENCRYPTED, HI, THOUGHT, claude, items, output
 from sdks import simplest
 
 from llmstub.core.kinds import PROVIDER_CODES
@@ -17,7 +19,8 @@ from llmstub.engine.request import HttpRequest, ModelCall, parse_request
 
 CASES = [
     pytest.param(dialect, *rule, id=f"{dialect}-{rule[0]}")
-    for dialect, rules in (RULES | CLOUD_AND_COMPLETIONS_RULES).items()
+    for file in sorted(Path(__file__).parent.glob("*rule_cases.py"))
+    for dialect, rules in import_module(file.stem).RULES.items()
     for rule in rules
 ]
 # The sources of these rules conflict.
@@ -106,7 +109,7 @@ def test_no_wrong_value_makes_a_check_fail(random):
 
 
 def test_every_code_has_a_case():
-    assert {rule[0] for rules in RULES.values() for rule in rules} == set(PROVIDER_CODES)
+    assert {case.values[1] for case in CASES} == set(PROVIDER_CODES)
 
 
 def test_without_strict_it_is_a_warning_and_allow_waives_it(shared):
