@@ -4,7 +4,6 @@ from llmstub.backends.backend import parse_backends
 from llmstub.cli import choosing, output, sink
 from llmstub.cli.parsing import Args, Command, Parser
 from llmstub.core import limits, names, values
-from llmstub.core.text import count
 from llmstub.server.settings import Settings
 from llmstub.testing import run
 from llmstub.testing.workdir import Layout
@@ -54,23 +53,18 @@ def _run(args: Args) -> int:
     backends = parse_backends(args.backend or ())
     job = run.Job(args.command, layout, args.timeout, max_calls, is_scripted, backends)
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
-    code, result, log, workdir = run.run(chosen, script, job, demands)
+    outcome = run.run(chosen, script, job, demands)
+    result = outcome.check
     for warning in result.warnings:
         # The others were shown with their calls.
         if chosen.quiet or warning["code"] == "route_unknown":
             output.say(f"llmstub: warning: {describe(warning)}")
     if not result.ok:
         output.say(f"llmstub: FAILED: {result.error}\n{result.hint}")
-    totals = [count(len(result.problems), "problem"), count(len(result.warnings), "warning")]
-    verdict = "ok" if result.ok else "failed"
-    if code:
-        verdict = f"the command exited with {code}"
-    output.say(
-        f"llmstub: {verdict}: {count(result.requests, 'call')}, {', '.join(totals)}. Log: {log}"
-    )
+    output.say(f"llmstub: {outcome.summary}. Log: {outcome.log}")
     if args.home or args.copy:
-        output.say(f"llmstub: work folder: {workdir}")
-    return code or int(not result.ok)
+        output.say(f"llmstub: work folder: {outcome.workdir}")
+    return outcome.code or int(not result.ok)
 
 
 RUN = Command(

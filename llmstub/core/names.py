@@ -48,3 +48,8 @@ def is_loopback(host: str) -> bool:
 def url_of(name: str, server_url: str, own: str) -> str:
     """A server's own stub is at its root."""
     return server_url if name == own else f"{server_url}/stubs/{name}"
+
+
+def page_of(name: str, own: str) -> str:
+    """The path of a stub's live page."""
+    return "/_llmstub/" if name == own else f"/_llmstub/?stub={name}"

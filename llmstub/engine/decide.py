@@ -80,6 +80,8 @@ class Decision:
     stamp: str = ""
     cursor: Cursor | None = None
     """The new cursor of a call that plays nothing, but that a rule has counted."""
+    reason: str = ""
+    """Why it gets an error that neither a step nor a problem accounts for."""
     placed: dict[str, Any] | None = None
     """What a crash test adds to the call's line."""
 
@@ -122,7 +124,8 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
         tokens = conversation.estimate_tokens()
         if tokens > script.context_window:
             failure = Failure("context_length", tokens=tokens, window=script.context_window)
-            return refuse(request, failure, findings)
+            reason = f"about {tokens} tokens are over the context_window of {script.context_window}"
+            return replace(refuse(request, failure, findings), reason=reason)
     selection = selector.select(script, cursor, request)
     if not isinstance(selection, Selection):
         return fail_test(request, [selection], findings)

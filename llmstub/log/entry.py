@@ -29,9 +29,14 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "stamp": (str,),
     "held": (list,),
     "error": (str,),
+    "reason": (str,),
     "placed": (dict,),
     "waived": (list,),
 }
+_IF_GIVEN = (
+    *("agent", "stamp", "usage", "problems", "warnings", "waived"),
+    *("error", "reason", "placed"),
+)
 
 
 @dataclass
@@ -56,6 +61,7 @@ class LogEntry:
     waived: list[Finding] = field(default_factory=list)
     status: int | None = 200
     error: str | None = None
+    reason: str = ""
     placed: dict[str, Any] | None = None
     next: Any = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -89,7 +95,7 @@ class LogEntry:
             keys["position"] = self.position
         if self.rule is not None:
             keys["rule"] = self.rule
-        for key in ("agent", "stamp", "usage", "problems", "warnings", "waived", "error", "placed"):
+        for key in _IF_GIVEN:
             if value := getattr(self, key):
                 keys[key] = value
         if self.status != 200:

@@ -52,6 +52,16 @@ class ServerInfo(NamedTuple):
     """Those that it cannot change while it runs."""
     unloaded: bool = False
 
+    @property
+    def is_gone(self) -> bool:
+        """Whether its process is known to have ended."""
+        import psutil  # `sink read` has no need of it.
+
+        try:
+            return self.pid > 0 and psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.Error as error:
+            return isinstance(error, psutil.NoSuchProcess)
+
 
 class Run(NamedTuple):
     """It begins with a start without ``--resume``."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from llmstub import dialects
-from llmstub.core import fastjson, limits
+from llmstub.core import fastjson, limits, names
 from llmstub.core.credentials import redact_keys, redact_path
 from llmstub.core.errors import LlmstubError, Unavailable
 from llmstub.core.names import EFFECTS_PATH
@@ -18,6 +18,7 @@ from llmstub.server.console import Console
 from llmstub.server.deliver import Delivery
 from llmstub.server.registry import StubRegistry
 from llmstub.server.stub_state import Peer, StubState
+from llmstub.server.waits import Waits
 from llmstub.server.websocket import LoggedCall, Socket
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class App:
         try:
             if scope["method"] == "OPTIONS" and self._cors_headers:
                 await _answer_preflight(scope, channel)
+            elif scope["method"] == "GET" and (page := self._page_for(path, scope)):
+                await Delivery(channel, Waits()).play(plain_plan(302, b"", {"location": page}))
             elif effect_target := self._effect_target(path):
                 await self._take_effect(*effect_target, path, channel)
             else:
@@ -60,6 +63,15 @@ class App:
         """
         logged = self._decide_and_log(await channel.read_request(path, self._max_body))
         return logged.deliver(channel) if logged else channel.abort()
+
+    def _page_for(self, path: str, scope: Scope) -> str | None:
+        """Where to send a browser that opens a stub's URL. It is relative, to pass any proxy."""
+        name, rest = self._stub_and_path(path)
+        is_browser = b"text/html" in dict(scope["headers"]).get(b"accept", b"")
+        if not (is_browser and rest.rstrip("/") in ("", "/v1") and names.is_name(name)):
+            return None
+        up = "/".join([".", *[".."] * (path.count("/") - 1)])
+        return up + names.page_of(name, self.registry.settings.name)
 
     def _effect_target(self, path: str) -> tuple[StubState, str] | None:
         """The stub and the name of an effect. One for no stub is logged as any stray call is."""

@@ -28,7 +28,7 @@ class Console:
         if decision.resolved:
             line += words.step(decision.resolved)
         elif decision.plan.status != 200:
-            line += f"status {decision.plan.status}"
+            line += f"status {decision.plan.status}  {decision.reason}"
         elif errand:
             line += errand.replace("_", "-")
         findings = decision.findings

@@ -34,8 +34,7 @@ from llmstub.server.waits import sleep
 from llmstub.trace.check import Demands, describe
 from llmstub.trace.query import Query, Search, polling
 from llmstub.trace.watch import Wait, Watch, mark_at_end
-from llmstub.views.live import LivePage
-from llmstub.views.page import ask_for_token
+from llmstub.views.live import LivePage, Serving, live_page
 from llmstub.views.verdict import between_tests, calls_as_text, for_stub, judge, without_fixture
 
 _LINES = "application/x-ndjson"
@@ -47,14 +46,6 @@ _STATUSES = ((UsageError, 400), (NotFound, 404), (Failed, 409), (LlmstubError, 5
 
 def _failure(status: int, message: str, hint: str) -> Response:
     return _json_response({"ok": False, "error": message, "hint": hint}, status)
-
-
-def _refusal(request: Request, status: int, message: str, hint: str) -> Response:
-    is_the_page = request.scope["path"].rstrip("/") == "/_llmstub"
-    if status == 401 and is_the_page and "text/html" in request.headers.get("accept", ""):
-        html = ask_for_token(was_wrong=bool(request.query_params.get("token")))
-        return HTMLResponse(html, status, _PAGE_HEADERS)
-    return _failure(status, message, hint)
 
 
 def _explained(request: Request, error: Any) -> Response:
@@ -138,7 +129,7 @@ class ControlApp:
         extras = {"llmstub.prefix": scope.get("root_path", ""), "llmstub.channel": channel}
         scope = {**scope, "path": path, "root_path": "", **extras}
         refused = guard.refusal(Request(scope), self.registry)
-        answer = _refusal(Request(scope), *refused) if refused else self._app
+        answer = self._refusal(Request(scope), *refused) if refused else self._app
         try:
             await answer(scope, receive, send)
         except Exception:
@@ -183,7 +174,7 @@ class ControlApp:
         script = await asyncio.to_thread(_script, body, _script_defaults(given))
         await self.registry.settled()  # A call that was sent before this belongs to the old script.
         answer = self.registry.load(name, script, fresh, keep, given.flag("resume"))
-        for key in ("url", "base_url"):
+        for key in ("url", "base_url", "page"):
             answer[key] = self._as_reached(request, answer[key])
         return _json_response(answer)
 
@@ -225,16 +216,23 @@ class ControlApp:
         await _sleep_through(polling(has_match, wait), request)
         return _lines(search.log.state, search.log.counters, lines)
 
+    def _refusal(self, request: Request, status: int, message: str, hint: str) -> Response:
+        """The page holds nothing of a log, so a browser gets it, and there gives the token."""
+        is_the_page = request.scope["path"].rstrip("/") == "/_llmstub"
+        if status == 401 and is_the_page and "text/html" in request.headers.get("accept", ""):
+            return HTMLResponse(live_page(self.registry.settings.name), status, _PAGE_HEADERS)
+        return _failure(status, message, hint)
+
     async def page(self, request: Request) -> Response:
-        name = Parameters(request, "stub", "token").text("stub") or self.registry.settings.name
-        stubs = sorted(self.registry.stubs)
-        html = await asyncio.to_thread(self.live.page, ServedSource(self.registry, name), stubs)
-        return HTMLResponse(html, headers=_PAGE_HEADERS)
+        Parameters(request, "stub", "token", "from")
+        return HTMLResponse(live_page(self.registry.settings.name), headers=_PAGE_HEADERS)
 
     async def trace(self, request: Request) -> Response:
-        source = ServedSource(self.registry, _stub_name(request))
-        seen = Parameters(request, "seen").text("seen")
-        data = await asyncio.to_thread(self.live.news, source, sorted(self.registry.stubs), seen)
+        registry, given = self.registry, Parameters(request, "seen", "from")
+        source = ServedSource(registry, _stub_name(request))
+        first = None if given.text("from") is None else given.number("from")
+        server = Serving(registry.url, set(registry.stubs), set(registry.started))
+        data = await asyncio.to_thread(self.live.news, source, server, given.text("seen"), first)
         return Response(data, headers=_PAGE_HEADERS, media_type="application/json")
 
 

@@ -201,6 +201,7 @@ class StubRegistry:
             "path": stub.writer.files.script,
             "url": url,
             "base_url": f"{url}/v1",
+            "page": self.url + names.page_of(stub.name, self.settings.name),
             "steps": stub.script.length,
             "already_running": already_running,
             "requests_log": stub.writer.files.log,

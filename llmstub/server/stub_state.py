@@ -215,6 +215,7 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         query=request.http.query and redact_query(request.http.query),
         raw=request.raw,
         error=shorten(decision.plan.error.decode(errors="replace"), _LONGEST_ERROR),
+        reason=decision.reason,
         placed=decision.placed,
         held=request.held,
         unread=not request.is_whole,

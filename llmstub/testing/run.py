@@ -23,6 +23,7 @@ from llmstub.engine.decide import Decision, Findings, decide, fail_test
 from llmstub.engine.request import ParsedRequest
 from llmstub.log.files import Files
 from llmstub.log.source import LocalSource
+from llmstub.log.writer import Writer
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.process import Server
@@ -124,6 +125,20 @@ class Outcome(NamedTuple):
     log: str
     workdir: str
 
+    @property
+    def ok(self) -> bool:
+        return self.check.ok and not self.code
+
+    @property
+    def summary(self) -> str:
+        check = self.check
+        verdict = "ok" if check.ok else "failed"
+        if self.code:
+            verdict = f"the command exited with {self.code}"
+        totals = (check.requests, "call"), (len(check.problems), "problem")
+        counts = (count(*each) for each in (*totals, (len(check.warnings), "warning")))
+        return f"{verdict}: {', '.join(counts)}"
+
 
 def run(settings: Settings, script: Script, job: Job, demands: Demands) -> Outcome:
     limit = CallLimit(job.max_calls)
@@ -151,7 +166,16 @@ def run(settings: Settings, script: Script, job: Job, demands: Demands) -> Outco
     if limit.is_exceeded.is_set():
         hint = "If it loops, `llmstub sink show` shows on what. If not, raise --max-calls."
         result = result._replace(hint=hint)
-    return Outcome(code or 0, result, files.log, work.path)
+    outcome = Outcome(code or 0, result, files.log, work.path)
+    _note_verdict(server.own.writer, outcome)
+    return outcome
+
+
+def _note_verdict(writer: Writer, outcome: Outcome) -> None:
+    """The lines alone do not show it, as the command or an unreached ``expect`` can fail a run."""
+    check = outcome.check
+    facts = {"ok": outcome.ok, "words": outcome.summary, "error": check.error}
+    writer.note("verdict", writer.counters.calls, problems=len(check.problems), **facts)
 
 
 def _check(server: Server, demands: Demands, is_scripted: bool) -> CheckResult:

@@ -4,6 +4,7 @@
 ``diff`` what changed. The views, ``sink diff`` and the crash test all read a run through here.
 """
 
+import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -42,11 +43,13 @@ class Trace:
         self._threads = Threads()
         self._early: dict[int, Event] = {}
         """Word of deliveries whose calls are yet to be read."""
+        self._open: list[Turn] = []
+        """The calls that were still waiting when they were read."""
         self._made: dict[tuple[int | None, str], tuple[Turn, MadeCall]] = {}
         """Each tool call and the call that got it, by conversation and the id that came back."""
 
     def link(
-        self, entries: Iterable[LogEntry], events: list[Event]
+        self, entries: Iterable[LogEntry], events: list[Event], is_server_gone: bool = False
     ) -> Iterator[Added | Turn | Event]:
         """Yield what is new, in order. A ``Turn`` is an old call whose answer got further."""
         marks: deque[Event] = deque()
@@ -59,20 +62,37 @@ class Trace:
                 yield turn
             else:
                 self._early[event["call"]] = event
+        starts = (event["call"] for event in marks if event.get("event") == "start")
+        lost_before = math.inf if is_server_gone else max(starts, default=0)
+        waiting, self._open = self._open, []
+        yield from (turn for turn in waiting if self._lose(turn, lost_before))
         for entry in entries:
             while marks and marks[0]["call"] <= entry.call:
                 yield self._mark(marks.popleft())
-            yield self._add(entry)
+            added = self._add(entry)
+            self._lose(added.turn, lost_before)
+            yield added
         yield from map(self._mark, marks)
 
     def read(
-        self, entries: Iterable[LogEntry], events: list[Event]
+        self, entries: Iterable[LogEntry], events: list[Event], is_server_gone: bool = False
     ) -> Iterator[Added | Turn | Event]:
         """The same, and work out what is new in each call."""
-        for item in self.link(entries, events):
+        for item in self.link(entries, events, is_server_gone):
             if isinstance(item, Added):
                 self._find_changes(*item)
             yield item
+
+    def _lose(self, turn: Turn, lost_before: float) -> bool:
+        """End a call that a killed server left open, and say whether it was one."""
+        if not turn.is_open:
+            return False
+        if turn.call >= lost_before:
+            self._open.append(turn)
+            return False
+        turn.lose()
+        self.touched.add(turn.call)
+        return True
 
     def _mark(self, event: Event) -> Event:
         if event.get("event") in ("start", "kill", "cancel"):
@@ -267,7 +287,11 @@ class Follower:
     def news(self) -> Iterator[Added | Turn | Event]:
         """What has happened since the last time. ``trace`` holds for it from this call on."""
         entries, events = self._log.news()
-        return self.trace.read(entries, events)
+        return self.trace.read(entries, events, self._log.state.server.is_gone)
+
+    @property
+    def epoch(self) -> str:
+        return self._log.state.epoch
 
     def gaps(self) -> list[Gap]:
         """What the trace lacks, as of the last news."""

@@ -123,6 +123,25 @@ class Turn:
         return logged_step(got).answer if got else Answer()
 
     @property
+    def is_open(self) -> bool:
+        return not (self.is_delivered or self.ending)
+
+    @property
+    def status(self) -> int | None:
+        """That of its answer, if that has begun."""
+        has_begun = self.delivery.get("started", True) if self.delivery else self.is_delivered
+        return self.line.status if has_begun else None
+
+    @property
+    def usage(self) -> list[int] | None:
+        """Its input and output tokens, which a client is told only at the end."""
+        return self.line.usage if self.is_answered else None
+
+    def lose(self) -> None:
+        """Its server was killed. Of a paced stream, the log does not say how much had left."""
+        self.delivery = {"started": False, **(self.delivery or {}), "event": "ended", "how": "lost"}
+
+    @property
     def error(self) -> str:
         """The body of its error, if that has left."""
         return (self.line.error or "") if self.is_delivered else ""

@@ -21,26 +21,12 @@ def run_of(source: Source, since: Since, texts: Texts) -> Json:
 
 def render(runs: list[Json], texts: Texts, **more: Json) -> str:
     """``more`` is ``grid`` for a crash test, or ``live`` for a running server."""
-    script = "\n".join(map(_asset, _SCRIPTS))
-    policy = f"script-src {_hash(script)}; img-src data:"
-    if "live" in more:
-        policy += "; connect-src 'self'"
+    script, style = "\n".join(map(_asset, _SCRIPTS)), _asset("page.css")
+    policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+    policy += "; img-src data:; connect-src 'self'" if "live" in more else "; img-src data:"
     data = jsontext.dumps({"runs": runs, "texts": texts.all, **more}).replace("<", "\\u003c")
-    html = _with_style("page.html", policy).replace("@script@", script)
-    return html.replace("@data@", data, 1)
-
-
-def ask_for_token(was_wrong: bool) -> str:
-    script = _asset("token.js")
-    html = _with_style("token.html", f"script-src {_hash(script)}; img-src data:")
-    why = "That token is wrong." if was_wrong else "This server needs a token."
-    return html.replace("@why@", why).replace("@script@", script)
-
-
-def _with_style(name: str, policy: str) -> str:
-    style = _asset("page.css")
-    policy = f"default-src 'none'; style-src {_hash(style)}; {policy}"
-    return _asset(name).replace("@policy@", policy).replace("@style@", style)
+    html = _asset("page.html").replace("@policy@", policy).replace("@style@", style)
+    return html.replace("@script@", script).replace("@data@", data, 1)
 
 
 def _asset(name: str) -> str:

@@ -4,14 +4,16 @@ Every text is stored once and referred to by number, and a request holds only wh
 lacks. So the data grows with the conversation, and not with the square of it.
 """
 
+import math
 import re
 from collections import Counter, OrderedDict
 from typing import Any
 
-from llmstub.core import fastjson
+from llmstub.core import fastjson, limits
 from llmstub.core.answer import Answer
 from llmstub.core.conversation import Attachment, Message
 from llmstub.core.text import count, shared_start
+from llmstub.dialects import spoken_by
 from llmstub.log.entry import LogEntry
 from llmstub.log.source import Source
 from llmstub.log.state import Event, Since
@@ -23,7 +25,7 @@ from llmstub.views import words
 Json = dict[str, Any]
 
 _REQUESTS_KEPT = 256
-_OF_THE_LINE = ("call", "at", "time", "path", "agent", "usage", "problems", "warnings")
+_OF_THE_LINE = ("call", "at", "time", "path", "agent", "problems", "warnings")
 _COLOURS = {"lost": "red", "duplicated": "red", "changed": "amber"}
 _MARK_COLOURS = {
     **dict.fromkeys(("kill", "cancel", "overlap"), "red"),
@@ -59,19 +61,26 @@ class PageData:
         self._requests: dict[int, Json] = {}
         self._lists: OrderedDict[int, dict[str, list[int]]] = OrderedDict()
 
-    def update(self) -> None:
+    @property
+    def epoch(self) -> str:
+        return self._follower.epoch
+
+    def update(self, until: float = math.inf) -> None:
+        """With ``until``, it reads no further than that call, and must not be updated again."""
         news = self._follower.news()
         if self.trace is not self._follower.trace:
             self._start_over()
         added = set()
         for item in news:
+            if isinstance(item, Added) and item.turn.call >= until:
+                break
             if isinstance(item, Added):
                 self._requests[item.turn.call] = self._request(item.entry, item.turn.follows)
                 self.items.append(item.turn.call)
                 added.add(item.turn.call)
             elif not isinstance(item, Turn) and words.event(item):
-                self.items.append(_mark(item))
-        self.items += sorted(self.trace.touched - added)
+                self.items.append(self._mark(item))
+        self.items += sorted((self.trace.touched & self._requests.keys()) - added)
         self.trace.touched.clear()
 
     def to_json(self, first_item: int = 0) -> Json:
@@ -103,7 +112,8 @@ class PageData:
         self._lists[entry.call] = lists
         if len(self._lists) > _REQUESTS_KEPT:
             self._lists.popitem(last=False)
-        return {"members": members, "headers": self._json(entry.headers)}
+        history = list(spoken_by(entry.path, "", {}).history_keys)
+        return {"members": members, "history": history, "headers": self._json(entry.headers)}
 
     def _json(self, value: Any) -> int:
         return self.texts.number(fastjson.dumps(value).decode())
@@ -113,6 +123,10 @@ class PageData:
         return {
             **{key: getattr(turn.line, key) for key in _OF_THE_LINE},
             "model": turn.model,
+            "usage": turn.usage,
+            "status": words.status_of(turn),
+            "isOpen": turn.is_open,
+            "hasNewSetup": bool(turn.tools or turn.parameters),
             "conversation": turn.conversation,
             "follows": turn.follows and turn.follows.call,
             "played": words.played(turn),
@@ -142,6 +156,19 @@ class PageData:
             "calls": calls,
         }
 
+    def _mark(self, event: Event) -> Json:
+        kind = str(event.get("event"))
+        mark = {"call": event["call"], "kind": kind}
+        if kind in ("finding", "warning"):
+            message = str(event.get("message"))
+            about = re.search(r"\b[Cc]all (\d+)", message)
+            call = about and int(about[1])
+            return mark | {"code": event.get("code"), "words": message, "about": call}
+        if kind == "verdict":
+            mark |= {key: event[key] for key in ("ok", "error", "problems")}
+        colour = _MARK_COLOURS.get(kind, "blue") if event.get("ok", True) else "red"
+        return mark | {"words": words.event(event, limits.EFFECT_BYTES), "colour": colour}
+
     def _change(self, change: Change) -> Json:
         shown = self._message(change.message) | {"mark": change.mark, "whose": change.whose}
         if change.was:
@@ -164,7 +191,7 @@ class PageData:
 
 
 def _badges(turn: Turn) -> list[tuple[str, str]]:
-    """Each with its colour. A call that has any is flagged."""
+    """Each with its colour. The page adds those of its problems, warnings and findings."""
     badges = []
     for change in turn.changes:
         if change.message.role == "system" and change.mark in _COLOURS:
@@ -186,30 +213,25 @@ def _badges(turn: Turn) -> list[tuple[str, str]]:
         badges.append(("repeated call", "amber"))
     if any(made.result and made.result.is_error for made in turn.made_calls):
         badges.append(("tool error", "amber"))
-    if (turn.fails and not turn.line.problems) or turn.waits:
-        badges.append((words.manner_of(turn), "red" if turn.fails else "amber"))
+    if turn.fails and turn.is_delivered and not turn.line.problems:
+        badges.append((_failure(turn), "red"))
+    elif turn.waits:
+        badges.append(("held" if turn.step.hang is None else f"hang {turn.step.hang:g} s", "amber"))
     if turn.ending and turn.ending.get("how") != "answered":
         badges.append((words.ENDINGS.get(turn.ending.get("how", ""), "ended"), "amber"))
-    badges += [(problem["code"], "red") for problem in turn.line.problems]
-    return badges + [(warning["code"], "amber") for warning in turn.line.warnings]
+    return badges
+
+
+def _failure(turn: Turn) -> str:
+    return words.manner(turn.step) or f"status {turn.status}"
 
 
 def _outcome(turn: Turn, ended: str) -> str:
     """What the run ended with, if this was its last call."""
     if turn.line.problems:
         return turn.line.problems[0]["code"]
-    if turn.fails:
-        return words.manner_of(turn)
-    if not turn.is_answered:
+    if not turn.is_delivered:
         return ended if turn.ending else "waiting"
+    if turn.fails:
+        return _failure(turn)
     return f"tool {turn.made_calls[0].name}" if turn.made_calls else "reply"
-
-
-def _mark(event: Event) -> Json:
-    kind = str(event.get("event"))
-    mark = {"call": event["call"], "kind": kind}
-    if kind not in ("finding", "warning"):
-        return mark | {"words": words.event(event), "colour": _MARK_COLOURS.get(kind, "blue")}
-    message = str(event.get("message"))
-    about = re.search(r"\b[Cc]all (\d+)", message)
-    return mark | {"code": event.get("code"), "words": message, "about": about and int(about[1])}

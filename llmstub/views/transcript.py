@@ -65,6 +65,8 @@ class Transcript:
                 yield self._style.paint(f"── {said} ──", "cyan")
 
     def _sent(self, turn: Turn) -> Iterator[str]:
+        if status := words.status_of(turn):
+            yield self._style.row("→ status", status, "green")
         if turn.error and not turn.line.problems:  # A problem has the same words.
             yield self._style.row("→ body", " ".join(turn.error.split()), "green")
         yield from self._answer(turn.got, turn.made_calls, "→", "green")
@@ -78,7 +80,7 @@ class Transcript:
             yield from self._change(change)
         yield from (style.row("note", note, "yellow") for note in words.notes_on(turn))
         if manner := words.manner_of(turn):
-            yield style.row("→", manner, "green")
+            yield style.row("step", manner)
         yield from self._sent(turn)
         if ended := words.ended(turn):
             yield style.row("ended", ended)

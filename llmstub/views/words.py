@@ -16,6 +16,7 @@ ENDINGS = {
     "answered": "answered",
     "client_left": "the client hung up",
     "dropped": "dropped when the stub stopped",
+    "lost": "lost when the stub was killed",
 }
 FAULTS = {
     "reset": "the connection was reset",
@@ -43,8 +44,13 @@ def manner(step: Step) -> str:
 
 
 def manner_of(turn: "Turn") -> str:
-    status = "" if turn.line.status == 200 else f"status {turn.line.status}"
-    return manner(turn.step) or status or turn.errand or ""
+    """What it was to get beside an answer, whether or not it did."""
+    return manner(turn.step) or turn.line.reason or turn.errand or ""
+
+
+def status_of(turn: "Turn") -> str:
+    """That of a call that went wrong, if it was sent."""
+    return str(turn.status) if turn.status and turn.fails else ""
 
 
 def played(turn: "Turn") -> str:
@@ -95,8 +101,10 @@ def ended(turn: "Turn") -> str:
     """How a call ended, unless it was simply answered at once."""
     ending = turn.ending
     if ending is None:
-        return "" if turn.is_delivered else "not yet, or the stub was killed"
-    said = f"{ENDINGS.get(ending.get('how', ''), 'ended')} after {ending.get('seconds', 0):g} s"
+        return "" if turn.is_delivered else "not yet, as far as the log says"
+    said = ENDINGS.get(ending.get("how", ""), "ended")
+    if ending.get("how") != "lost":
+        said += f" after {ending.get('seconds', 0):g} s"
     if not turn.is_delivered:
         return f"{said}, partway through the answer" if ending.get("started") else said
     return FAULTS.get(turn.step.fault or "", "with an error") if turn.fails else said
@@ -118,7 +126,7 @@ def step(resolved: ResolvedStep) -> str:
     return ", ".join(filter(None, words)) or "an empty reply"
 
 
-def event(happened: dict[str, Any]) -> str:
+def event(happened: dict[str, Any], longest: int = 300) -> str:
     """It is empty for one that is not worth a line."""
     kind = happened.get("event")
     if kind in ("crashtest", "outcome") or (kind == "exit" and happened["code"] == 0):
@@ -126,6 +134,8 @@ def event(happened: dict[str, Any]) -> str:
     if kind == "exit":
         how = "was killed" if happened["code"] is None else f"exited with code {happened['code']}"
         return f"{happened['who'].lower()} {how}"
+    if kind == "verdict":
+        return f"llmstub run: {happened['words']}"
     if kind == "verify":
         return f"--verify {happened['how']}"
     by = f"{happened['sender']}: " if happened.get("sender") else ""
@@ -137,7 +147,7 @@ def event(happened: dict[str, Any]) -> str:
         what = "effect" if kind == "effect" else "refused effect"
         key = f" with the key {happened['key']}" if happened.get("key") else ""
         return shorten(
-            f"{by}{what} {happened.get('name')}{key} {happened.get('text')}".rstrip(), 300
+            f"{by}{what} {happened.get('name')}{key} {happened.get('text')}".rstrip(), longest
         )
     if kind == "kill":
         how = f"{happened.get('signal')} sent" if happened.get("was_running") else "it had ended"

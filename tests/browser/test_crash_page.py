@@ -64,3 +64,25 @@ def test_a_second_copy_and_a_second_kill_are_told_apart(tmp_path, page):
     page.click(".cell:has-text('waiting+0:waiting')")
     expect(page.locator("#kill")).to_have_count(1)
     expect(page.locator("#call-2")).to_contain_text("life 3")
+
+
+def test_another_point_opens_unfiltered_and_the_grid_keeps_the_focus(reports, page):
+    page.goto((reports / "ToolRunTwice.html").as_uri())
+    page.locator(".cell.green").last.click()
+    page.fill("#search", "Both are")
+    expect(page.locator("#kill")).to_have_count(0)
+    page.click("#back")
+    expect(page.locator(".cell.green").last).to_be_focused()
+    page.click(".cell.red")
+    expect(page.locator("#search")).to_have_value("")
+    expect(page.locator("#kill")).to_be_visible()
+
+
+def test_a_warning_that_fails_a_point_is_a_finding_on_its_card(tmp_path, page):
+    flags = ["--no-strict", "--at", "0:after_effect:1", "--report", "out.html"]
+    with Cli(tmp_path) as cli:
+        script = cli.write("script.json", STEPS)
+        cli("crashtest", "--script", script, *flags, "--", *AGENT, "UnansweredCall", code=1)
+    page.goto((tmp_path / "out.html").as_uri() + "#run-2")
+    labels = page.locator("#call-1 .row", has_text="tool_call_unanswered").locator(".label")
+    expect(labels).to_have_text(["finding"])

@@ -1,13 +1,17 @@
 """The page of a running server."""
 
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
+import pytest
 from helpers import begin, calling, chat, result, send
 from playwright.sync_api import expect
 
 from llmstub.core import limits
+from llmstub.log import reader
 
 
 def test_it_follows_a_call_to_its_end(cli, page):
@@ -74,16 +78,103 @@ def test_going_back_shows_the_name_of_the_stub_that_is_shown(cli, page):
     expect(page.locator("#stubs")).to_have_value("default")
 
 
-def test_it_asks_for_the_token_which_may_have_a_plus(cli, page):
-    server = cli.serve("--token", "a+b", "--step", "reply:a")
-    page.goto(f"{server.url}/_llmstub/?token=wrong")
-    expect(page.locator("p")).to_contain_text("That token is wrong.")
-    page.fill("input", "a+b")
-    page.press("input", "Enter")
+def log_in(page, token):
+    page.fill("#token", token)
+    page.press("#token", "Enter")
     expect(page.locator("#state")).to_have_text("● live")
-    page.goto(f"{server.url}/_llmstub/?token=a+b")
+    expect(page.locator("#login")).to_be_hidden()
+
+
+def killed_and_resumed(cli, server, *flags):
+    server.process.kill()
+    server.process.wait()
+    return cli.serve("--resume", "--port", urlsplit(server.url).port, *flags)
+
+
+def test_the_token_stays_out_of_the_address_and_a_new_one_is_asked_for(cli, page):
+    server = cli.serve("--token", "a+b", "--step", "reply:a")
     chat(server)
+    page.goto(f"{server.url}/_llmstub/?token=wröng")
+    expect(page.locator("#login")).to_contain_text("That token is wrong.")
+    log_in(page, "a+b")
+    page.goto(f"{server.url}/_llmstub/?token=a+b")
+    page.click("#call-0 .request > summary")
+    assert page.url == f"{server.url}/_llmstub/"
+    assert page.locator("#call-0 a").evaluate("link => link.href") == f"{page.url}#call-0"
+    server = killed_and_resumed(cli, server, "--token", "other")
+    expect(page.locator("#token")).to_be_focused()
+    log_in(page, "other")
+    page.reload()
     expect(page.locator("#call-0")).to_be_visible()
+
+
+def test_a_kill_loses_the_held_call_and_nothing_of_the_page(cli, page):
+    server = cli.serve("--step", "reply:a", "--step", "hold")
+    chat(server, "line\n" * 50 + "the end")
+    chat(f"{server.url}/stubs/qa-f31-tool")
+    page.goto(f"{server.url}/_llmstub/")
+    page.click("#call-0 .more")
+    page.click("#call-0 .request > summary")
+    with begin(server):
+        expect(page.locator("#totals")).to_contain_text("waiting")
+        server.process.kill()
+        expect(page.locator("#totals")).to_contain_text("lost, if the server was killed")
+        killed_and_resumed(cli, server)
+    expect(page.locator("#totals")).to_contain_text("lost when the stub was killed")
+    expect(page.locator("#call-0 .more")).to_have_text("Fold")
+    expect(page.locator("#call-0 .request pre").first).to_be_visible()
+    page.reload()
+    expect(page.locator("#stubs option")).to_have_text(["default", "qa-f31-tool"])
+
+
+def test_a_stopped_stub_is_not_live(cli, page):
+    server = cli.serve("--step", "reply:a")
+    chat(f"{server.url}/stubs/qa-f31-tool")
+    page.goto(f"{server.url}/_llmstub/?stub=qa-f31-tool")
+    expect(page.locator("#state")).to_have_text("● live")
+    cli.inline("stop", "--name", "qa-f31-tool")
+    expect(page.locator("#state")).to_have_text("stopped")
+
+
+def test_five_tabs_do_not_make_each_other_start_over(stub, page):
+    server, tabs = stub(), [page, *(page.context.new_page() for _ in range(4))]
+    for number, tab in enumerate(tabs):
+        send(f"{server.url}/_llmstub/stubs/s{number}", ["reply:a"], "PUT")
+        chat(f"{server.url}/stubs/s{number}")
+        tab.goto(f"{server.url}/_llmstub/?stub=s{number}")
+        tab.locator("#call-0").evaluate("card => card.dataset.isOld = 'yes'")
+    for number, tab in enumerate(tabs):
+        chat(f"{server.url}/stubs/s{number}", "another task")
+        expect(tab.locator("#call-1")).to_be_attached()
+        expect(tab.locator("#call-0")).to_have_attribute("data-is-old", "yes")
+
+
+@pytest.mark.parametrize(
+    ("path", "name"), [("", "default"), ("/v1", "default"), ("/stubs/other/v1/", "other")]
+)
+def test_a_stubs_url_leads_to_its_page_and_adds_no_warning(cli, page, path, name):
+    server = cli.serve("--step", "reply:a")
+    loaded = send(f"{server.url}/_llmstub/stubs/other", ["reply:a"], "PUT").json
+    page.goto(server.url + path)
+    expect(page.locator("#name")).to_have_text(name)
+    assert page.url == (server.info if name == "default" else loaded)["page"]
+    assert cli.inline("sink", "check", "--name", name, "--allow-empty").json["warnings"] == []
+
+
+def test_a_problem_before_the_latest_calls_is_counted_and_can_be_reached(stub, page, monkeypatch):
+    monkeypatch.setattr(limits, "LIVE_CALLS", 3)
+    monkeypatch.setattr(reader, "PREFILTER_FROM", 0)
+    server = stub()
+    chat(server, result("a"))
+    for number in range(8):
+        chat(server, f"task {number}")
+    page.goto(f"{server.url}/_llmstub/")
+    expect(page.locator("#totals")).to_contain_text(re.compile("Calls9.*Problems1"))
+    page.get_by_role("link", name="Go to call 0").click()
+    expect(page.locator("#call-0 > summary")).to_be_focused()
+    expect(page.locator("#call-0")).to_contain_text("tool_result_orphaned")
+    page.get_by_role("link", name="Later calls").click()
+    expect(page.locator(".call > summary > b")).to_have_text(["Call 3", "Call 4", "Call 5"])
 
 
 def test_it_opens_with_the_latest_calls_and_a_poll_has_only_what_is_new(stub, page, monkeypatch):
@@ -125,9 +216,7 @@ def test_it_works_behind_a_proxy_with_a_prefix(cli, page):
     server = cli.serve("--token", "t", "--step", "reply:a")
     with proxy_to(server.url, "/ci/42") as url:
         page.goto(f"{url}/_llmstub")
-        page.fill("input", "t")
-        page.press("input", "Enter")
-        expect(page.locator("#state")).to_have_text("● live")
+        log_in(page, "t")
         chat(f"{server.url}/stubs/qa-f31-tool")
         page.select_option("#stubs", "qa-f31-tool")
         expect(page.locator("#call-0")).to_contain_text("sleep 300")

@@ -11,6 +11,7 @@ from helpers import (
     chat,
     chat_body,
     offering,
+    read_until,
     rest_of,
     result,
     send,
@@ -239,3 +240,125 @@ def test_odd_text_images_tool_errors_and_retries_are_told_rightly(stub, open_rep
     expect(page.locator("main")).not_to_contain_text("side call")
     expect(page.locator("#call-1 > summary")).to_contain_text("the same messages as call 0")
     expect(row(page, 1, "result (error)")).to_have_text("no")
+
+
+# What was really sent
+
+
+def test_a_failure_has_its_reason_status_and_body(stub, open_report):
+    steps = [error("rate_limit", retry_after=7), error("bad_gateway"), fault("error_in_200")]
+    server = stub(*steps, context_window=20)
+    gemini = f"{server.url}/v1beta/models/m:generateContent"
+    sent = [send(gemini, {"contents": [{"parts": [{"text": "hi"}]}]}), chat(server), chat(server)]
+    sent.append(send(f"{server.base_url}/messages", chat_body("word " * 99, max_tokens=9)))
+    page = open_report()
+    page.click("#unfold")
+    reasons = ["error rate_limit", "error bad_gateway", "error_in_200", "the context_window of 20"]
+    for call, (reason, answer) in enumerate(zip(reasons, sent, strict=True)):
+        expect(row(page, call, "step")).to_contain_text(reason)
+        expect(row(page, call, "status")).to_have_text(str(answer.status))
+        assert row(page, call, "error").text_content() == answer.body.decode()
+
+
+def test_what_a_client_did_not_wait_for_is_only_meant(stub, open_report):
+    slow = {"reply": "one two three", "after": 1, "hang": 300, "usage": [70, 30]}
+    server = stub(slow, {"hang": 300, "error": "overloaded"})
+    with begin(server, chat_body(stream=True)) as client:
+        read_until(client, b"one")
+    with begin(server, chat_body(stream=True)):
+        server.wait_for(count=2)
+    server.wait_for_hangup(count=2)
+    page = open_report()
+    expect(row(page, 0, "reply")).to_have_text("one")
+    expect(row(page, 0, "meant reply")).to_have_text("one two three")
+    expect(page.locator("#totals")).to_contain_text("Tokens out0Ended withthe client hung up")
+    expect(page.locator("#call-1 .label")).to_have_text(["step", "ended"])
+    expect(badges(page, 1)).to_have_text(["hang 300 s", "the client hung up"])
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [("exit 4", "the command exited with 4"), ("true", "expect_unreached: Step 1 expects")],
+)
+def test_a_runs_verdict_is_on_top(cli, open_report, command, words):
+    script = cli.write("script.json", [{"reply": "a", "expect": {"contains": "b"}}])
+    flags = ["--name", "default", "--script", script, "--allow-empty"]
+    assert words in cli("run", *flags, "--", "sh", "-c", command, code=None).err
+    page = open_report()
+    expect(page.locator("#totals")).to_contain_text(re.compile("^Verdictfailed.*Problems1"))
+    expect(page.locator("#findings li").first).to_contain_text(words)
+
+
+# Finding things
+
+
+def test_a_hit_in_a_megabyte_shows_only_what_is_around_it(stub, open_report):
+    chat(stub("reply:a"), "hay " * 150_000 + "the needle" + " hay" * 100_000)
+    page = open_report()
+    page.fill("#search", "needle")
+    expect(page.locator("mark.current")).to_be_in_viewport()
+    assert len(page.text_content("main")) < 2000
+    page.fill("#search", "hay")
+    expect(page.locator("mark")).to_have_count(200)
+    assert len(page.text_content("main")) < 20_000
+
+
+def test_escape_ends_the_search(long_report):
+    page, _ = long_report
+    page.fill("#search", "the needle")
+    expect(page.locator(".call")).to_have_count(2)
+    page.press("#search", "Escape")
+    expect(page.locator(".call")).to_have_count(40)
+    expect(page.locator("#search")).to_have_value("")
+
+
+def test_the_search_marks_a_word_wherever_it_was_sent(stub, open_report):
+    server = stub("reply:a", strict=False)
+    tools = [{"type": "function", "function": {"name": "f", "description": "Pays refunds."}}]
+    escaped = calling("a", arguments=json.dumps({"city": "Zürich"}))
+    for word in ("Monday", "Sunday"):
+        chat(server, f"By {word} at noon.", escaped, result("a"), tools=tools, user="customer-7")
+    send(f"{server.url}/_effects/pay", {"note": "x" * 500 + " overcharged " + "x" * 500})
+    page = open_report()
+    for word, marked in (
+        ("Sunday", "Sunday"),
+        ("refunds", "refunds"),
+        ("customer-7", "customer-7"),
+    ):
+        page.fill("#search", word)
+        expect(page.locator("mark")).to_have_text([marked])
+    page.fill("#search", "ZÜRICH")
+    expect(page.locator("mark")).to_have_text(["Z\\u00fcrich"])
+    page.fill("#search", "overcharged")
+    expect(page.locator(".divider mark.current")).to_be_in_viewport()
+
+
+def test_the_tools_and_parameters_of_any_call_stand_without_its_messages(long_report):
+    page, _ = long_report
+    page.click("#call-35 .setup > summary")
+    shown = json.loads(page.text_content("#call-35 .setup pre"))
+    assert shown == {"model": "m", "tools": offering("ls")}
+
+
+def test_each_problem_has_a_link_that_works_twice_and_past_a_search(stub, open_report):
+    server = stub()
+    for number in range(15):
+        chat(server, f"task {number}.", result("a"))
+    page = open_report()
+    page.get_by_text("and 5 more").click()
+    for hidden_by in ("", "", "task 3."):
+        page.fill("#search", hidden_by)
+        expect(page.locator(".call")).to_have_count(1 if hidden_by else 15)
+        page.get_by_role("link", name="Go to call 14").click()
+        expect(page.locator("#call-14 > summary")).to_be_focused()
+        expect(page.locator("#call-14")).to_be_in_viewport()
+
+
+def test_long_names_fit_a_narrow_screen(stub, open_report):
+    name = "a_very_long_name" * 4
+    server = stub("reply:a", agents={name: {"when": {"contains": "look"}, "steps": [tool(name)]}})
+    chat(server, "look", tools=offering(name), model=name * 2), chat(server)
+    send(f"{server.url}/_effects/{name * 2}", {})
+    page = open_report()
+    page.set_viewport_size({"width": 390, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -22,6 +22,7 @@ def test_serve_prints_its_address_and_a_line_a_call(cli):
         "path": str(cli.folder / ".llmstub/_state/qa-f31-tool/script.json"),
         "url": f"http://127.0.0.1:{urlsplit(server.url).port}",
         "base_url": f"{server.url}/v1",
+        "page": f"{server.url}/_llmstub/",
         "steps": 2,
         "already_running": False,
         "requests_log": str(cli.log("qa-f31-tool")),

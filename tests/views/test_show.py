@@ -36,7 +36,7 @@ def test_show_tells_only_what_is_new_and_how_calls_ended(cli, stub):
         "call 1",
         "tool f one",
         "two",
-        "→ hang 300 s",
+        "step hang 300 s",
         "ended the client hung up",
         "── stub restarted (1 step) ──",
         "── script loaded (1 step) ──",
@@ -78,13 +78,14 @@ def test_show_tells_what_the_agent_got_of_a_broken_or_held_answer(cli, stub):
         server.wait_for(count=2)
     server.wait_for_hangup()
     shown = [" ".join(line.split()) for line in cli.inline("sink", "show").out.splitlines()]
-    assert "the same messages as call 0" in shown[7]
-    assert [line.partition(" after")[0] for line in shown[3:7] + shown[8:]] == [
-        "→ fault cut",
+    assert "the same messages as call 0" in shown[8]
+    assert [line.partition(" after")[0] for line in shown[3:8] + shown[9:]] == [
+        "step fault cut",
+        "→ status 200",
         "→ reply one two",
         "ended the connection was cut",
         "meant reply one two three four",
-        "→ hold default",
+        "step hold default",
         "ended the client hung up",
         "meant reply never",
     ]

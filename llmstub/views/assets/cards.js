@@ -59,9 +59,9 @@ function itemsOf(turns, turn, key) {
   return chain.reduceRight((before, [items, shared]) => before.slice(0, shared).concat(items), []);
 }
 
-function requestText(turns, turn) {
+function requestText(turns, turn, leftOut = []) {
   if (!turn.request.members) return page.texts[turn.request.text];
-  const members = turn.request.members.map(([key, value]) => {
+  const members = turn.request.members.filter(([key]) => !leftOut.includes(key)).map(([key, value]) => {
     const items = Array.isArray(value) && itemsOf(turns, turn, key).map((item) => page.texts[item]);
     return `${JSON.stringify(key)}:${items ? `[${items.join(",")}]` : page.texts[value]}`;
   });
@@ -83,22 +83,34 @@ function copyButton(source) {
   return button;
 }
 
-// `fill` is called when it is first opened.
-function disclosure(key, classes, summary, isOpenAtFirst, fill) {
+// `fill` is called when it is first opened. A hit opens it, for as long as the search lasts.
+function disclosure(key, classes, summary, isOpenAtFirst, isHit, fill) {
   const node = el("details", classes, summary);
   summary.dataset.key = key;
   const fillOnce = () => node.open && node.children.length === 1 && node.append(...fill().filter(Boolean));
-  node.open = view.opened.get(key) ?? isOpenAtFirst;
+  node.open = isHit || (view.opened.get(key) ?? isOpenAtFirst);
   fillOnce();
   node.ontoggle = () => {
-    view.opened.set(key, node.open);
+    if (!isHit) view.opened.set(key, node.open);
     fillOnce();
   };
   return node;
 }
 
+const setupText = (run, turn) => requestText(run.turns, turn, turn.request.history);
+
+// A search finds the tools and parameters where they first come or change, and not in every call.
+function setupPanel(run, turn) {
+  const isHit = turn.hasNewSetup && Boolean(view.wanted) && hasHit(setupText(run, turn));
+  const summary = el("summary", "", "Tools and parameters");
+  return disclosure(`${turn.call} setup`, "setup", summary, false, isHit, () => {
+    const text = setupText(run, turn);
+    return [isHit ? folded(`${turn.call} setup text`, text, "code well") : el("pre", "code well", visible(text))];
+  });
+}
+
 function requestPanel(run, turn) {
-  return disclosure(`${turn.call} request`, "request", el("summary", "", "Whole request"), false, () => {
+  return disclosure(`${turn.call} request`, "request", el("summary", "", "Whole request"), false, false, () => {
     const body = el("pre", "code well", requestText(run.turns, turn));
     const headers = page.texts[turn.request.headers];
     return [
@@ -110,17 +122,21 @@ function requestPanel(run, turn) {
   });
 }
 
-function findingsOf(turn) {
-  return [
+// What a crash test has found in a call is a finding, also if the call's own line has it as a warning.
+function findingsOf(run, turn) {
+  const found = run.findings.filter((mark) => mark.about === turn.call);
+  const own = [
     ...turn.problems.map((finding) => ({ ...finding, kind: "problem", colour: "red" })),
     ...turn.warnings.map((finding) => ({ ...finding, kind: "warning", colour: "amber" })),
   ];
+  return [
+    ...found.map(({ code, words }) => ({ code, message: words, kind: "finding", colour: "red" })),
+    ...own.filter(({ code }) => !found.some((mark) => mark.code === code)),
+  ];
 }
 
-// A call also has a badge for each finding of a crash test that is about it.
 function badgesOf(run, turn) {
-  const findings = run.findings.filter((mark) => mark.about === turn.call);
-  return [...new Map([...turn.badges, ...findings.map((mark) => [mark.code, "red"])])];
+  return [...new Map([...turn.badges, ...findingsOf(run, turn).map(({ code, colour }) => [code, colour])])];
 }
 
 function heading(run, turn) {
@@ -140,17 +156,18 @@ function heading(run, turn) {
 
 function card(run, turn) {
   const key = String(turn.call);
-  if (view.wanted) view.opened.set(key, true);
-  const node = disclosure(key, "call", heading(run, turn), true, () => [
+  const node = disclosure(key, "call", heading(run, turn), true, Boolean(view.wanted), () => [
     ...turn.messages.flatMap((message, at) => messageRows(`${key} message ${at}`, message)),
     ...turn.notes.map((note, at) => row("note", "amber", folded(`${key} note ${at}`, note))),
-    turn.manner && row("step", "green", folded(`${key} step`, turn.manner, "code")),
+    turn.manner && row("step", "", folded(`${key} step`, turn.manner, "code")),
+    turn.status && row("status", "red", folded(`${key} status`, turn.status, "code")),
     ...answerRows(`${key} got`, turn.got, "", "green"),
     page.texts[turn.error] && row("error", "red", folded(`${key} error`, page.texts[turn.error], "code well")),
     turn.ended && row("ended", "", el("div", "text", ...highlighted(turn.ended))),
     turn.unsent && el("div", "unsent", ...answerRows(`${key} unsent`, turn.unsent, "meant ", "")),
-    ...findingsOf(turn).map(({ kind, colour, code, message }, at) =>
+    ...findingsOf(run, turn).map(({ kind, colour, code, message }, at) =>
       row(kind, colour, folded(`${key} finding ${at}`, `${code}: ${message}`))),
+    turn.request.members && setupPanel(run, turn),
     requestPanel(run, turn),
   ]);
   node.id = `call-${turn.call}`;
@@ -159,7 +176,7 @@ function card(run, turn) {
 }
 
 // All that a card shows, for the search.
-function textsOf(turn) {
+function textsOf(run, turn) {
   const answers = [turn.got, turn.unsent].filter(Boolean);
   const calls = answers.flatMap((answer) => answer.calls);
   const messages = [...turn.messages, ...calls.map((call) => call.result).filter(Boolean)];
@@ -172,9 +189,11 @@ function textsOf(turn) {
     ...numbers.map((number) => page.texts[number]),
     ...calls.flatMap((call) => [call.name, call.id, indentedIfLong(page.texts[call.args])]),
     ...turn.messages.flatMap((message) => message.ids),
-    ...findingsOf(turn).map(({ code, message }) => `${code}: ${message}`),
+    ...findingsOf(run, turn).map(({ code, message }) => `${code}: ${message}`),
     ...turn.notes,
     turn.manner,
+    turn.status,
     turn.ended,
+    turn.hasNewSetup && turn.request.members && setupText(run, turn),
   ].filter(Boolean);
 }

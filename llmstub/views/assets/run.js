@@ -1,14 +1,19 @@
 // One run: its totals and findings, the list of its calls, and moving about in that.
 const MOST_FINDINGS_ON_TOP = 10;
+const TYPING_MILLISECONDS = 120;
 
 let run = null;
 let drawn = new Map();
 let hit = -1;
+let typing = null;
 
-// `prefix` begins the address of each of its calls.
-function openRun(data, prefix) {
+// `prefix` begins the address of each of its calls. What the reader has done lasts as long as the log.
+function openRun(data, prefix, isSameLog = false) {
   run = { name: data.name, prefix, turns: new Map(), marks: [], gaps: [] };
-  view.opened.clear();
+  if (!isSameLog) {
+    view.opened.clear();
+    showAll();
+  }
   drawn = new Map();
   addToRun(data);
 }
@@ -17,6 +22,7 @@ function addToRun(data) {
   for (const turn of data.turns) run.turns.set(turn.call, turn);
   run.marks = run.marks.concat(data.marks);
   run.findings = run.marks.filter((mark) => mark.kind === "finding");
+  run.verdict = run.marks.at(-1)?.kind === "verdict" ? run.marks.at(-1) : null;
   run.gaps = data.gaps;
   run.began = run.turns.values().next().value?.time;
   const turns = [...run.turns.values()];
@@ -28,22 +34,29 @@ function addToRun(data) {
 
 const isFinding = (mark) => "code" in mark;
 
+// The live page of a long run has only some of its calls, and `whole` tells of all.
 function drawTotals(turns) {
+  const { verdict } = run;
+  const whole = page.live?.whole;
   const sum = (of) => turns.reduce((total, turn) => total + of(turn), 0);
   const marked = (kind) => run.marks.filter((mark) => mark.kind === kind).length;
   const models = [...new Set(turns.map((turn) => turn.model).filter(Boolean))];
   const last = turns.findLast((turn) => turn.conversation) ?? turns.at(-1);
+  const isUnknown = last?.isOpen && page.live?.isCutOff;
+  const shown = whole ? ", as shown" : "";
+  const problems = whole?.problems ?? sum((turn) => turn.problems.length);
   const totals = [
+    verdict && ["Verdict", verdict.ok ? "ok" : "failed", verdict.ok ? "green" : "red"],
     marked("finding") && ["Findings", marked("finding"), "red"],
     ["Model", models.slice(0, 3).join(", ").slice(0, 120) || "none"],
-    ["Calls", turns.length],
-    ["Tool calls", sum((turn) => turn.got.calls.length)],
-    marked("effect") && ["Effects", marked("effect")],
-    ["Tokens in", sum((turn) => turn.usage?.[0] ?? 0)],
-    ["Tokens out", sum((turn) => turn.usage?.[1] ?? 0)],
-    ["Ended with", last?.outcome ?? "no call yet"],
-    !marked("finding") && ["Problems", sum((turn) => turn.problems.length), "red"],
-    ["Warnings", sum((turn) => turn.warnings.length) + marked("warning"), "amber"],
+    ["Calls", whole?.calls ?? turns.length],
+    [`Tool calls${shown}`, sum((turn) => turn.got.calls.length)],
+    marked("effect") && [`Effects${shown}`, marked("effect")],
+    [`Tokens in${shown}`, sum((turn) => turn.usage?.[0] ?? 0)],
+    [`Tokens out${shown}`, sum((turn) => turn.usage?.[1] ?? 0)],
+    ["Ended with", isUnknown ? "lost, if the server was killed" : (last?.outcome ?? "no call yet")],
+    !marked("finding") && ["Problems", Math.max(problems, verdict?.problems ?? 0), "red"],
+    ["Warnings", whole?.warnings ?? sum((turn) => turn.warnings.length) + marked("warning"), "amber"],
   ];
   byId("totals").replaceChildren(...totalsOf(totals));
   byId("name").textContent = run.name;
@@ -61,28 +74,38 @@ function firstHarm() {
   return run.marks.find((mark) => ["kill", "cancel", "overlap"].includes(mark.kind));
 }
 
-// What a crash test found comes first. One that is about no call leads to the harm.
+function linkToCall(call) {
+  const href = run.turns.has(call) ? `#${run.prefix}call-${call}` : `${addressWith("from", call)}#call-${call}`;
+  return link(href, "", `Go to call ${call}`);
+}
+
+// A crash test's findings come first, and one that is about no call leads to the harm.
+function listedFindings(turns) {
+  const item = (colour, code, message, way) =>
+    el("li", colour, el("b", "code", code), " ", el("span", "text", visible(message)), " ", way);
+  const toHarm = () => firstHarm() && link(`#${run.prefix}kill`, "", `Go to the ${firstHarm().kind}`);
+  const found = run.marks.filter(isFinding);
+  const problems = page.live?.whole?.listed ?? turns.flatMap(({ call, problems }) => problems.map((each) => ({ ...each, call })));
+  return [
+    ...found.map(({ kind, code, words, about }) =>
+      item(kind === "finding" ? "red" : "amber", code, words, run.turns.has(about) ? linkToCall(about) : toHarm())),
+    ...problems.filter((problem) => !found.some(({ code }) => code === problem.code))
+      .map(({ code, message, call }) => item("red", code, message, linkToCall(call))),
+  ];
+}
+
 function drawFindings(turns) {
-  const kill = firstHarm() ? "kill" : null;
-  const found = run.marks.filter(isFinding).map(({ kind, code, words, about }) => ({
-    code,
-    message: words,
-    colour: kind === "finding" ? "red" : "amber",
-    place: run.turns.has(about) ? `call-${about}` : kill,
-  }));
-  const told = new Set(found.map((finding) => finding.code));
-  for (const turn of turns) {
-    const problems = turn.problems.filter((problem) => !told.has(problem.code));
-    found.push(...problems.map((problem) => ({ ...problem, colour: "red", place: `call-${turn.call}` })));
+  const { verdict } = run;
+  const items = listedFindings(turns);
+  const rest = items.splice(MOST_FINDINGS_ON_TOP);
+  if (rest.length) {
+    const summary = el("summary", "", `… and ${rest.length} more`);
+    items.push(el("li", "red", disclosure("more", "", summary, false, false, () => [el("ul", "", ...rest)])));
   }
-  const items = found.slice(0, MOST_FINDINGS_ON_TOP).map(({ code, message, colour, place }) =>
-    el("li", colour, el("b", "code", code), " ", el("span", "text", visible(message)), " ",
-      place && link(`#${run.prefix}${place}`, "", `Go to ${place === "kill" ? `the ${firstHarm().kind}` : place.replace("-", " ")}`)));
-  const more = found.length - items.length;
-  if (more) items.push(el("li", "red", `… and ${more} more.`));
-  if (page.live?.firstCall) {
-    items.push(el("li", "dim", `The calls before ${page.live.firstCall} are left out; llmstub sink report has all.`));
+  if (verdict && !verdict.ok) {
+    items.unshift(el("li", "red", el("b", "", visible(verdict.words)), el("div", "text", visible(verdict.error))));
   }
+  if (page.live?.whole) items.push(leftOutNote(turns));
   replaceIfChanged(byId("findings"), [...run.gaps.map((gap) => el("li", "red", gap)), ...items]);
 }
 
@@ -109,11 +132,11 @@ function isShown(turn) {
   const chosen = byId("conversations").value;
   if (chosen && ![String(turn.conversation), `agent ${turn.agent}`].includes(chosen)) return false;
   if (isPressed("flagged") && !badgesOf(run, turn).length) return false;
-  return !view.wanted || textsOf(turn).some((text) => view.wanted.test(text));
+  return !view.wanted || textsOf(run, turn).some(hasHit);
 }
 
 function divider(mark) {
-  const node = el("div", `divider ${mark.colour}`, el("span", "text", visible(mark.words)));
+  const node = el("div", `divider ${mark.colour}`, folded(`mark ${run.marks.indexOf(mark)}`, mark.words));
   if (mark === firstHarm()) node.id = "kill";
   return node;
 }
@@ -121,7 +144,7 @@ function divider(mark) {
 // The card of a call that has not changed is kept, and the focus is put back on one that has.
 function drawCalls() {
   const turns = [...run.turns.values()].filter(isShown);
-  const marks = run.marks.filter((mark) => !isFinding(mark) && !view.wanted);
+  const marks = run.marks.filter((mark) => !isFinding(mark) && (!view.wanted || hasHit(mark.words)));
   const focused = document.activeElement.dataset?.key;
   const nodes = new Map();
   let next = 0;
@@ -207,18 +230,33 @@ function moveToHit(by) {
   byId("found").textContent = `hit ${hit + 1} of ${hits.length}, in ${calls}`;
 }
 
-function search(text) {
+// Each key waits a moment for the next, as a first letter is in every call.
+function searchSoon() {
+  clearTimeout(typing);
+  typing = setTimeout(search, TYPING_MILLISECONDS);
+}
+
+function search() {
+  const text = byId("search").value;
+  clearTimeout(typing);
+  typing = null;
   view.wanted = text ? patternFor(text) : null;
   redraw();
   if (text) moveToHit(1);
 }
 
+function showAll() {
+  clearTimeout(typing);
+  byId("search").value = byId("conversations").value = "";
+  byId("flagged").setAttribute("aria-pressed", false);
+  [view.wanted, typing, hit] = [null, null, -1];
+}
+
 // `id` is that of a call or of the kill. What would hide it is switched off.
 function goTo(id) {
   if (!byId(id)) {
-    byId("search").value = byId("conversations").value = "";
-    byId("flagged").setAttribute("aria-pressed", false);
-    search("");
+    showAll();
+    redraw();
   }
   const node = byId(id);
   if (node?.matches(".call")) {

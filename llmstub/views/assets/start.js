@@ -4,23 +4,27 @@ let placeInGrid = 0;
 // An address is #call-N or #kill. In a crash test's page, #run-N/ comes before that.
 function route() {
   const [, index, place] = /^#?(?:run-(\d+)\/?)?(call-\d+|kill)?/.exec(location.hash);
-  const data = page.runs[page.grid ? index : 0];
-  const prefix = page.grid ? `run-${index}/` : "";
-  if (!byId("grid").hidden) placeInGrid = scrollY;
-  const wasHidden = byId("run").hidden;
+  if (page.grid) showPoint(index);
+  if (place && !byId("run").hidden) goTo(place);
+}
+
+// With no index, it is the grid that is shown, as it was left.
+function showPoint(index) {
+  const data = page.runs[index];
+  const wasGrid = !byId("grid").hidden;
+  if (wasGrid) placeInGrid = scrollY;
   byId("grid").hidden = Boolean(data);
   byId("run").hidden = !data;
   if (!data) {
     document.title = `${page.grid.name} · llmstub`;
+    document.querySelector(`.cell[href="#${run?.prefix.slice(0, -1)}"]`)?.focus({ preventScroll: true });
     scrollTo(0, placeInGrid);
-    return;
+  } else if (wasGrid || run?.prefix !== `run-${index}/`) {
+    const { at } = page.grid.cells.find((cell) => cell.run === Number(index));
+    openRun({ ...data, name: at }, `run-${index}/`);
+    byId("back").focus({ preventScroll: true });
+    scrollTo(0, 0);
   }
-  if (wasHidden || run.prefix !== prefix) {
-    const label = page.grid?.cells.find((cell) => cell.run === Number(index)).at;
-    openRun({ ...data, name: label ?? data.name }, prefix);
-    if (page.grid) scrollTo(0, 0);
-  }
-  if (place) goTo(place);
 }
 
 function setTheme(isDark) {
@@ -37,12 +41,17 @@ function onPress(id, act) {
 onPress("flagged", redraw);
 onPress("follow", () => isPressed("follow") && showLatest());
 onPress("unfold", () => {
-  for (const key of view.opened.keys()) if (/ (?!request)/.test(key)) view.opened.delete(key);
+  for (const key of view.opened.keys()) if (/ (?!request$|setup$)/.test(key)) view.opened.delete(key);
   redraw();
 });
 byId("conversations").onchange = redraw;
 byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
-byId("search").oninput = ({ target }) => search(target.value);
+byId("search").oninput = searchSoon;
+byId("search").onkeydown = ({ key, shiftKey, target }) => {
+  if (key === "Escape") target.value = "";
+  if (key === "Escape" || (key === "Enter" && typing)) search();
+  else if (key === "Enter") moveToHit(shiftKey ? -1 : 1);
+};
 
 const KEYS = {
   "/": () => byId("search").focus(),
@@ -54,7 +63,6 @@ const KEYS = {
 };
 document.addEventListener("keydown", (event) => {
   if (event.target.matches("input, select")) {
-    if (event.key === "Enter" && event.target.id === "search") moveToHit(event.shiftKey ? -1 : 1);
     if (event.key === "Escape") event.target.blur();
   } else if (Object.hasOwn(KEYS, event.key) && !(event.ctrlKey || event.metaKey || event.altKey)) {
     event.preventDefault();
@@ -70,8 +78,20 @@ new ResizeObserver(([{ target }]) => {
 const dark = matchMedia("(prefers-color-scheme: dark)");
 dark.onchange = () => setTheme(dark.matches);
 setTheme(dark.matches);
-if (page.grid) drawGrid(page.grid);
 byId("back").hidden = !page.grid;
 addEventListener("hashchange", route);
+// A link to where the address already is fires no event.
+addEventListener("click", (event) => {
+  if (event.target.closest("a")?.href !== location.href || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  route();
+});
+if (page.grid) {
+  drawGrid(page.grid);
+} else if (page.live) {
+  followServer();
+} else {
+  byId("run").hidden = false;
+  openRun(page.runs[0], "");
+}
 route();
-if (page.live) followServer();

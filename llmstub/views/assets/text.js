@@ -5,6 +5,7 @@ const FOLD_CHARACTERS = 420;
 const FOLD_LINES = 6;
 const CONTEXT_CHARACTERS = 60;
 const MOST_HITS_IN_A_TEXT = 200;
+const LONGEST_UNFOLDED_BY_A_HIT = 5000;
 
 const page = JSON.parse(document.getElementById("data").textContent);
 
@@ -35,18 +36,53 @@ function visible(text) {
   return text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`);
 }
 
-// A search also finds its text as JSON spells it, as in the arguments of a call.
+// A search also finds each character as JSON may spell it, as in the arguments of a call.
 function patternFor(text) {
-  const spellings = new Set([JSON.stringify(text).slice(1, -1), text]);
-  const escaped = [...spellings].map((spelling) => spelling.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-  return new RegExp(`(${escaped.join("|")})`, "i");
+  const asEscapes = (part) => part.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  const characters = [...text].map((character) => {
+    const spellings = [JSON.stringify(character).slice(1, -1), character];
+    if (character === "/") spellings.push("\\/");
+    if (/[^\w ]/.test(character)) spellings.push(...[character.toLowerCase(), character.toUpperCase()].map(asEscapes));
+    const escaped = [...new Set(spellings)].map((spelling) => spelling.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+    return `(?:${escaped.join("|")})`;
+  });
+  return new RegExp(characters.join(""), "gi");
+}
+
+const hasHit = (text) => Boolean(view.wanted) && text.search(view.wanted) >= 0;
+
+// The start and the end of each.
+function hitsIn(text) {
+  const hits = [];
+  for (const found of view.wanted ? text.matchAll(view.wanted) : []) {
+    if (hits.push([found.index, found.index + found[0].length]) === MOST_HITS_IN_A_TEXT) break;
+  }
+  return hits;
 }
 
 function highlighted(text) {
-  if (!view.wanted) return [visible(text)];
-  const parts = text.split(view.wanted).map(visible);
-  const rest = parts.splice(2 * MOST_HITS_IN_A_TEXT).join("");
-  return [...parts.map((part, at) => (at % 2 ? el("mark", "", part) : part)), rest];
+  const nodes = [];
+  let at = 0;
+  for (const [start, end] of hitsIn(text)) {
+    nodes.push(visible(text.slice(at, start)), el("mark", "", visible(text.slice(start, end))));
+    at = end;
+  }
+  return [...nodes, visible(text.slice(at))];
+}
+
+// Laying out a whole megabyte takes seconds, so a long text shows only what is around its hits.
+function excerpts(text) {
+  const spans = [];
+  for (const [start, end] of hitsIn(text)) {
+    const [from, to] = [start - CONTEXT_CHARACTERS, end + CONTEXT_CHARACTERS];
+    if (spans.at(-1)?.[1] >= from) spans.at(-1)[1] = to;
+    else spans.push([from, to]);
+  }
+  const shown = spans.flatMap(([from, to]) => [
+    from > 0 ? "\n… " : "",
+    ...highlighted(text.slice(boundary(text, Math.max(0, from)), boundary(text, to))),
+  ]);
+  return [...shown, spans.at(-1)[1] < text.length ? " …" : ""];
 }
 
 // The nearest place at or before `index` that is not inside a character or an emoji.
@@ -62,8 +98,9 @@ function foldable(key, text, classes, draw) {
   const body = el("div", `text ${classes}`);
   const button = el("button", "more");
   button.dataset.key = key;
+  const isHit = hasHit(text);
   const show = (isWhole) => {
-    body.replaceChildren(...draw(isWhole));
+    body.replaceChildren(...(isHit && !isWhole ? excerpts(text) : draw(isWhole)));
     button.textContent = isWhole ? "Fold" : `Show all ${amount(text.length)} characters`;
     button.setAttribute("aria-expanded", isWhole);
     button.onclick = () => {
@@ -75,7 +112,7 @@ function foldable(key, text, classes, draw) {
       if (isWhole) body.scrollIntoView({ block: "nearest" });
     };
   };
-  show(Boolean(view.wanted?.test(text)) || (view.opened.get(key) ?? isPressed("unfold")));
+  show(isHit ? text.length <= LONGEST_UNFOLDED_BY_A_HIT : (view.opened.get(key) ?? isPressed("unfold")));
   return el("div", "", body, button);
 }
 
@@ -93,9 +130,14 @@ function differing(key, text, other, tag, classes) {
   while (same < shorter && text[same] === other[same]) same++;
   let sameAtEnd = 0;
   while (sameAtEnd < shorter - same && text.at(-1 - sameAtEnd) === other.at(-1 - sameAtEnd)) sameAtEnd++;
-  const from = boundary(text, same);
+  let from = boundary(text, same);
   let to = text.length - sameAtEnd;
   while (boundary(text, to) !== to) to++;
+  // A hit cannot be marked if it lies across an end of that part.
+  for (const [start, end] of hitsIn(text)) {
+    if (start < from && from < end) from = start;
+    if (start < to && to < end) to = end;
+  }
   const first = boundary(text, Math.max(0, from - CONTEXT_CHARACTERS));
   const last = boundary(text, Math.min(to + CONTEXT_CHARACTERS, from + FOLD_CHARACTERS));
   const draw = (isWhole) => {
