@@ -6,6 +6,7 @@ which demands llmstub does not make, whether in a parser or in a table.
 
 import enum
 import json
+import re
 import types
 import typing
 from collections import abc
@@ -36,6 +37,7 @@ class Shape:
     values: list = field(default_factory=list)
     least: float | None = None
     most: float | None = None
+    pattern: str = ""
 
 
 _read = {}
@@ -94,7 +96,8 @@ def of_botocore(model):
     if model.type_name == "map":
         return Shape("object", item=of_botocore(model.value), **limits)
     if model.type_name in ("string", "blob"):
-        return Shape("string", values=model.metadata.get("enum", []), **limits)
+        values, pattern = model.metadata.get("enum", []), model.metadata.get("pattern", "")
+        return Shape("string", values=values, pattern=pattern, **limits)
     if model.type_name != "structure":
         return Shape("boolean" if model.type_name == "boolean" else "number", **limits)
     if model.is_document_type:
@@ -149,6 +152,8 @@ def probes(shape, within=()):
 
 
 def _limits(shape):
+    if shape.pattern and not re.fullmatch(shape.pattern, "é"):
+        yield " pattern", simplest(shape), "é"
     if shape.least is not None and (shape.least > 0 or shape.kind == "number"):
         yield " least", simplest(shape, shape.least), simplest(shape, shape.least - 1)
     if shape.most is not None and (shape.most < _LARGEST_TRIED or shape.kind == "number"):
