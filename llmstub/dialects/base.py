@@ -159,6 +159,10 @@ class Dialect(ABC):
     def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
         return ServerSentEvents(quirks)
 
+    def usage_headers(self, answer: Answer) -> dict[str, str]:
+        """Headers that tell the usage of an answer which is not streamed."""
+        return {}
+
     def count_pieces(self, answer: Answer, conversation: Conversation) -> int:
         events = self.stream(answer, "0" * STAMP_LENGTH, conversation)
         return sum(event.is_piece for event in events)

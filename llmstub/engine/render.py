@@ -180,7 +180,8 @@ class _Renderer:
             parts += [first, *stall, second]
         else:
             parts.append(first + second)
-        return {"content-type": JSON, "content-length": str(length)}, parts
+        headers = {"content-type": JSON, "content-length": str(length)}
+        return headers | self.dialect.usage_headers(self.answer), parts
 
     def _streamed(self) -> _Response:
         framing = self._framing()
