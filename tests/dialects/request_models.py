@@ -22,6 +22,7 @@ from llmstub.engine.request import HttpRequest, ModelCall, parse_request
 ANY = "any"
 _SCALARS = {str: "string", bytes: "string", int: "number", float: "number", bool: "boolean"}
 _SIMPLEST = {"string": "a", "number": 1, "boolean": True, ANY: "a"}
+_TEXTS = ("a", "1", "s3://bucket", "1" * 12)
 _UNLISTED = "unheard_of"
 _LARGEST_TRIED = 100_000
 
@@ -118,6 +119,8 @@ def simplest(shape, size=None):
         return simplest(shape.options[0])
     if shape.values:
         return shape.values[0]
+    if shape.pattern and size is None:
+        return next((text for text in _TEXTS if re.fullmatch(shape.pattern, text)), "a")
     size = max(1, shape.least or 1) if size is None else size
     if shape.kind == "array":
         return [simplest(shape.item)] * size
