@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _CLAUDE = re.compile(r"claude-(opus|sonnet|haiku|fable|mythos)-(\d)(?:[-.](\d))?(?:$|[-@\[])")
-_ON_BEDROCK = re.compile(r"^(?:[a-z-]+\.)?anthropic\.")
+_ON_BEDROCK = re.compile(r"^(?:arn:[^/]+/)?(?:[a-z-]+\.)?anthropic\.")
 _OLD_CLAUDE = re.compile(r"claude-(\d)(?:-(\d))?-(opus|sonnet|haiku)")
 # Its models for images and speech have rules of their own.
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?-(?!.*(?:image|tts|audio|live))(flash-lite|[a-z]+)")

@@ -188,7 +188,7 @@ def _in_result(name: str, message: Message, **facts: int) -> Mistake:
 
 def _in_call(name: str, call: ToolCall) -> Mistake:
     at, part = call.position
-    return name, {"at": at, "part": part}
+    return name, {"at": at, "part": part, "id": call.id}
 
 
 # Walking a JSON Schema that may be of any shape

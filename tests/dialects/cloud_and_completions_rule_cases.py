@@ -5,16 +5,18 @@ from rule_cases import HI, OBJECT, SIGNED, use, used
 
 PATHS = {
     "converse": "/model/m/converse",
+    "converse stream": "/model/m/converse-stream",
     "claude on bedrock": "/model/m/invoke",
     "claude on vertex": "/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
     "completions": "/v1/completions",
 }
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 NOVA = "amazon.nova-pro-v1:0"
+R1 = "us.deepseek.r1-v1:0"
 TEXT = {"text": "a"}
 ASKED = user([TEXT])
-VIDEO = user([{"video": {"format": "mp4", "source": {"bytes": ""}}}])
-IN_S3 = user([{"image": {"format": "png", "source": {"s3Location": {"uri": "s3://b/k"}}}}])
+VIDEO = user([{"video": {"format": "mp4", "source": {"bytes": "AAAA"}}}])
+IN_S3 = user([{"image": {"format": "png", "source": {"s3Location": {"uri": "s3://bucket/k"}}}}])
 
 
 def converse(*messages, **more):
@@ -43,6 +45,10 @@ def one_call(id="a", **more):
 def thought(text="Hm.", model=CLAUDE, **more):
     block = {"reasoningContent": {"reasoningText": {"text": text, **more}}}
     return converse(ASKED, assistant([block, TEXT]), ASKED, model=model)
+
+
+def picture(format="png", data="iVBORw0KGgo="):
+    return {"image": {"format": format, "source": {"bytes": data}}}
 
 
 def tuned(**config):
@@ -75,7 +81,7 @@ RULES = {
         ("parameter_invalid", offering(description=""), offering(description="a"), "have length greater than or equal to 1"),
         ("parameter_invalid", converse(toolConfig={"tools": []}), offering(), "have length greater than or equal to 1"),
         ("parameter_invalid", tuned(temperature=1.5), tuned(temperature=1), "have value less than or equal to 1"),
-        ("parameter_invalid", converse(user([{"image": {"format": "jpg"}}])), converse(user([{"image": {"format": "jpeg"}}])), "enum value set: ["),
+        ("parameter_invalid", converse(user([picture("jpg", "AAAA")])), converse(user([picture("jpeg", "AAAA")])), "enum value set: ["),
         ("tool_name_invalid", offering(name="a.b"), offering(name="a-b_1"), "Value 'a.b' at 'toolConfig.tools.0.toolSpec.name'"),
         ("tool_name_invalid", one_call(name="a" * 65), one_call(name="a" * 64), "at 'messages.1.content.0.toolUse.name'"),
         ("id_invalid", one_call("a|b"), one_call("a.b:c"), "Value 'a|b' at 'messages.1.content.0.toolUse.toolUseId'"),

@@ -74,6 +74,10 @@ def claude_tool(schema=OBJECT, **more):
     return claude(tools=[{"name": "f", "input_schema": schema, **more}])
 
 
+def deferring(**more):
+    return claude(tools=[*SEARCH, *claude_tool(defer_loading=True, **more)["tools"]])
+
+
 def thinking(budget=1024, **more):
     return claude(
         **{"max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": budget}, **more}
@@ -251,7 +255,7 @@ RULES = {
         ("reasoning_altered", thought("Hm", signature=SIGNED), thought("Hm", signature="EqQBreal"), "cannot be modified"),
         ("reasoning_orphaned", claude(HI, part("thinking", "assistant", thinking="a", signature="b"), HI), claude(HI, part("thinking", "assistant", thinking="a", signature="b"), assistant("a"), HI), "messages.1: The final block in an assistant message cannot be `thinking`."),
         ("cache_mark_invalid", claude(user([LONG_MARKED]), system=[MARKED]), claude(user([MARKED]), system=[LONG_MARKED]), "messages.0.content.0.cache_control.ttl: a ttl='1h'"),
-        ("cache_mark_invalid", claude_tool(defer_loading=True, cache_control={"type": "ephemeral"}), claude_tool(defer_loading=True), "Tool 'f' cannot have both"),
+        ("cache_mark_invalid", deferring(cache_control={"type": "ephemeral"}), deferring(), "Tool 'f' cannot have both"),
         ("tool_schema_invalid", claude_tool(None), claude(tools=SEARCH), "tools.0.custom.input_schema: Field required"),
         ("tool_schema_invalid", claude_tool({}), claude_tool({"type": "object"}), "input_schema.type: Field required"),
         ("tool_schema_invalid", claude_tool({"type": "string"}), claude_tool(), "Input should be 'object'"),

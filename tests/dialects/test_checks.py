@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from cloud_and_completions_rule_cases import PATHS
+from cloud_and_completions_rule_cases import PATHS, R1, thought
 from helpers import CHAT, assistant, chat, chat_body, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
@@ -28,6 +28,7 @@ DISPUTED = [
     items(THOUGHT, assistant("a"), HI),
     items(ENCRYPTED, assistant("a"), HI),
     claude(HI, assistant([]), HI),
+    thought(model=R1),
 ]
 
 

@@ -1,30 +1,15 @@
 """What the Messages API refuses.
 
-The fields follow its specification. The other rules and their words are from public bug reports and
-recorded calls.
+The rules and their words are from its documentation, public bug reports and recorded calls.
 """
 
-import base64
 import re
-from collections.abc import Iterator
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from llmstub.core.conversation import Refusal, Tool
-from llmstub.dialects import fields, rules, signatures
-from llmstub.dialects.fields import (
-    BOOLEAN,
-    Field,
-    array,
-    enum,
-    holding,
-    integer,
-    not_null,
-    number,
-    or_string,
-    required,
-    string,
-)
+from llmstub.dialects import fields, rules
+from llmstub.dialects.anthropic import history, tables
 from llmstub.dialects.rules import (
     Checked,
     Mistake,
@@ -35,282 +20,29 @@ from llmstub.dialects.rules import (
     types_of,
     unsupported,
 )
-from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
+from llmstub.dialects.shapes import Json, object_or_empty, objects, texts_in
 
-# The history. The API joins consecutive messages of one role before it checks them, so most rules
-# are about such turns.
-
-_IMAGE_STARTS = {
-    "image/jpeg": b"\xff\xd8\xff",
-    "image/png": b"\x89PNG",
-    "image/gif": b"GIF8",
-    "image/webp": b"RIFF",
-}
-_MOST_CACHE_MARKS = 4
-_THINKING = ("thinking", "redacted_thinking")
-
-_ORPHAN = Refusal(
-    "tool_result_orphaned",
-    "messages.{at}.content.{part}: unexpected `tool_use_id` found in `tool_result` blocks: {id}. "
-    "Each `tool_result` block must have a corresponding `tool_use` block in the previous message.",
-)
-HISTORY_WORDING = {
-    "call_unanswered": Refusal(
-        "tool_call_unanswered",
-        "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
-        "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
-        "message.",
-    ),
-    "result_alone": _ORPHAN,
-    "result_unknown": _ORPHAN,
-    "result_repeated": Refusal(
-        "tool_result_duplicated",
-        "messages.{at}.content.{part}: each tool_use must have a single result. Found multiple "
-        "`tool_result` blocks with id: {id}",
-    ),
-    "call_id_repeated": Refusal(
-        "id_duplicated", "messages.{at}.content.{part}: `tool_use` ids must be unique"
-    ),
-    "call_id_invalid": Refusal(
-        "id_invalid",
-        "messages.{at}.content.{part}.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'",
-    ),
-    "input_not_an_object": Refusal(
-        "content_invalid", "{where}.tool_use.input: Input should be a valid dictionary"
-    ),
-    "user_empty": Refusal(
-        "content_empty", "messages.{at}: user messages must have non-empty content"
-    ),
-    "assistant_empty": Refusal(
-        "content_empty",
-        "messages.{at}: all messages must have non-empty content except for the optional final "
-        "assistant message",
-        is_disputed=True,
-    ),
-    "text_empty": Refusal("content_empty", "messages: text content blocks must be non-empty"),
-    "system_empty": Refusal("content_empty", "system: text content blocks must be non-empty"),
-    "text_blank": Refusal(
-        "content_empty", "messages: text content blocks must contain non-whitespace text"
-    ),
-    "error_empty": Refusal(
-        "content_empty", "{where}.tool_result: content cannot be empty if `is_error` is true"
-    ),
-    "system_first": Refusal("content_invalid", "messages.0: use the top-level 'system' parameter"),
-    "image_type_unknown": Refusal(
-        "content_invalid",
-        "{where}.image.source.base64.media_type: Input should be 'image/jpeg', 'image/png', "
-        "'image/gif' or 'image/webp'",
-    ),
-    "image_type_wrong": Refusal(
-        "content_invalid",
-        "{where}.image.source.base64: The image was specified using the {said} media type, but the "
-        "image appears to be a {seen} image",
-    ),
-    "prefill": Refusal(
-        "prefill_refused",
-        "This model does not support assistant message prefill. The conversation must end with a "
-        "user message.",
-    ),
-    "prefill_ends_in_space": Refusal(
-        "prefill_refused", "messages: final assistant content cannot end with trailing whitespace"
-    ),
-    "signature_absent": Refusal("signature_missing", "{where}.thinking.signature: Field required"),
-    "signature_empty": Refusal(
-        "signature_missing", "{where}: Invalid `signature` in `thinking` block"
-    ),
-    "signature_damaged": Refusal(
-        "reasoning_altered", "{where}: Invalid `signature` in `thinking` block"
-    ),
-    "thinking_edited": Refusal(
-        "reasoning_altered",
-        "{where}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot "
-        "be modified. These blocks must remain as they were in the original response.",
-    ),
-    "thinking_last": Refusal(
-        "reasoning_orphaned",
-        "messages.{at}: The final block in an assistant message cannot be `thinking`.",
-    ),
-    "too_many_cache_marks": Refusal(
-        "too_many_cache_marks",
-        "A maximum of 4 blocks with cache_control may be provided. Found {count}.",
-    ),
-    "long_ttl_after_short": Refusal(
-        "cache_mark_invalid",
-        "{where}.cache_control.ttl: a ttl='1h' cache_control block must not come after a ttl='5m' "
-        "cache_control block. Note that blocks are processed in the following order: `tools`, "
-        "`system`, `messages`.",
-    ),
-}
-
-
-class _Turn(NamedTuple):
-    role: str
-    at: int
-    """The index of its last message."""
-    blocks: list[tuple[str, Json]]
-    """Each with its path."""
-
-
-def _turns(messages: list[Json]) -> Iterator[_Turn]:
-    for role, group in groupby(enumerate(messages), lambda pair: pair[1]["role"]):
-        blocks = []
-        for at, message in group:
-            content = message["content"]
-            if type(content) is str:
-                content = [{"type": "text", "text": content}] if content else []
-            blocks += _with_paths(f"messages.{at}.content", content)
-        yield _Turn(role, at, blocks)
-
-
-def _with_paths(path: str, blocks: object) -> list[tuple[str, Json]]:
-    return [(f"{path}.{index}", block) for index, block in enumerate(objects(blocks))]
-
-
-def _history(request: Checked) -> Iterator[Mistake]:
-    turns = list(_turns(request.body["messages"]))
-    if turns[0].role == "system":
-        yield "system_first", {}
-    blocks = []
-    for turn in turns:
-        yield from _turn(turn, is_last=turn is turns[-1])
-        for where, block in turn.blocks:
-            if block["type"] == "tool_result":
-                blocks += _with_paths(f"{where}.tool_result.content", block.get("content"))
-            blocks.append((where, block))
-    # Older models drop the thinking of earlier turns unread, so only the latest must be intact.
-    latest = next((dict(turn.blocks) for turn in reversed(turns) if turn.role == "assistant"), {})
-    for where, block in blocks:
-        for name, facts in _block(block):
-            if name != "thinking_edited" or where in latest:
-                yield name, {"where": where, **facts}
-    if any(block.get("text") == "" for block in objects(request.body.get("system"))):
-        yield "system_empty", {}
-    if turns[-1].role == "assistant":
-        yield from _prefill(turns[-1], request)
-    before = [
-        pair for key in ("tools", "system") for pair in _with_paths(key, request.body.get(key))
-    ]
-    yield from _cache_marks(before + blocks)
-
-
-def _turn(turn: _Turn, is_last: bool) -> Iterator[Mistake]:
-    if not turn.blocks:
-        if turn.role == "user" or (turn.role == "assistant" and not is_last):
-            yield f"{turn.role}_empty", {"at": turn.at}
-        return
-    texts = [block["text"] for _, block in turn.blocks if block["type"] == "text"]
-    if "" in texts:
-        yield "text_empty", {}
-    elif len(texts) == len(turn.blocks) and all(text.isspace() for text in texts):
-        yield "text_blank", {}
-    if turn.role == "assistant" and turn.blocks[-1][1]["type"] in _THINKING:
-        yield "thinking_last", {"at": turn.at}
-
-
-def _block(block: Json) -> Iterator[Mistake]:
-    kind = block["type"]
-    if kind == "tool_use" and type(block.get("input")) is not dict:
-        yield "input_not_an_object", {}
-    elif kind == "tool_result" and block.get("is_error") is True and not block.get("content"):
-        yield "error_empty", {}
-    elif kind == "thinking":
-        yield from check_signature(block)
-    elif kind == "image":
-        yield from _image(object_or_empty(block.get("source")))
-
-
-def check_signature(block: Json) -> Iterator[Mistake]:
-    signature = text_or_empty(block.get("signature"))
-    if not signature:
-        yield ("signature_empty" if block.get("signature") == "" else "signature_absent"), {}
-    verdict = signatures.verify(signature, text_or_empty(block.get("thinking")))
-    if verdict == "damaged":
-        yield "signature_damaged", {}
-    elif verdict == "edited":
-        yield "thinking_edited", {}
-
-
-def _image(source: Json) -> Iterator[Mistake]:
-    if source.get("type") != "base64":
-        return
-    said = text_or_empty(source.get("media_type"))
-    if said not in _IMAGE_STARTS:
-        yield "image_type_unknown", {}
-        return
-    try:
-        start = base64.b64decode(text_or_empty(source.get("data"))[:8])
-    except ValueError:
-        return
-    for seen, magic in _IMAGE_STARTS.items():
-        if start.startswith(magic) and seen != said:
-            yield "image_type_wrong", {"said": said, "seen": seen}
-
-
-def _prefill(turn: _Turn, request: Checked) -> Iterator[Mistake]:
-    """An answer that paused while the provider ran a tool is sent back last, and is no prefill."""
-    may_have_paused = any(tool.kind == "hosted" for tool in request.conversation.tools)
-    last = turn.blocks[-1][1] if turn.blocks else {}
-    if may_have_paused or last.get("type") != "text":
-        return
-    if request.model.is_from("claude", 4, 6):
-        yield "prefill", {}
-    elif last["text"][-1:].isspace():
-        yield "prefill_ends_in_space", {}
-
-
-def _cache_marks(blocks: list[tuple[str, Json]]) -> Iterator[Mistake]:
-    marks = [
-        (where, block["cache_control"]) for where, block in blocks if block.get("cache_control")
-    ]
-    if len(marks) > _MOST_CACHE_MARKS:
-        yield "too_many_cache_marks", {"count": len(marks)}
-    has_short = False
-    for where, mark in marks:
-        is_long = object_or_empty(mark).get("ttl") == "1h"
-        if is_long and has_short:
-            yield "long_ttl_after_short", {"where": where}
-        has_short = has_short or not is_long
-
-
-_HISTORY_CHECKS = (_history, rules.results_follow_calls, rules.call_ids)
-
-
-# Parameters and tools
-
-_CACHE_CONTROL = holding(type=required(enum("ephemeral")), ttl=enum("5m", "1h"))
-_BLOCK = holding(cache_control=_CACHE_CONTROL, is_error=BOOLEAN)
-_FIELDS = holding(
-    cache_control=_CACHE_CONTROL,
-    max_tokens=integer(0),
-    messages=array(holding(content=or_string(array(_BLOCK)))),
-    metadata=holding(user_id=string()),
-    output_config=holding(effort=enum("low", "medium", "high", "xhigh", "max")),
-    service_tier=enum("auto", "standard_only"),
-    speed=enum("standard", "fast"),
-    stop_sequences=array(string()),
-    system=or_string(array(_BLOCK)),
-    temperature=not_null(number(0, 1)),
-    thinking=Field(
-        (dict,),
-        members={"type": required(enum("enabled", "disabled", "adaptive", "between_tools"))},
-        variants={"enabled": holding(budget_tokens=required(integer(1024)))},
-    ),
-    tool_choice=Field(
-        (dict,),
-        members={
-            "type": required(enum("auto", "any", "tool", "none")),
-            "disable_parallel_tool_use": BOOLEAN,
-        },
-        variants={"tool": holding(name=required(string()))},
-    ),
-    tools=array(holding(cache_control=_CACHE_CONTROL, description=string(), strict=BOOLEAN)),
-    top_k=integer(),
-    top_p=not_null(number(0, 1)),
-)
 # Adapters let these through from another provider's API.
-_FOREIGN_FIELDS = ("n", "response_format", "seed", "stop", "user")
+_FOREIGN_FIELDS = (
+    "extra_body",
+    "frequency_penalty",
+    "max_completion_tokens",
+    "n",
+    "parallel_tool_calls",
+    "presence_penalty",
+    "reasoning_effort",
+    "response_format",
+    "seed",
+    "stop",
+    "stream_options",
+    "user",
+)
+_JSON_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_MOST_STRICT_TOOLS = 20
+_MOST_OPTIONAL = 24
+_MOST_UNIONS = 16
 _PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-_SHORT_OUTPUT = 64_000
 _WHEN_THINKING = "when thinking is enabled or in adaptive mode"
 _USE_ADAPTIVE = (
     'Use "thinking.type.adaptive" and "output_config.effort" to control thinking behavior.'
@@ -325,13 +57,15 @@ _TOOL_NAME = Refusal(
     "tool_name_invalid",
     "tools.{at}.custom.name: String should match pattern '^[a-zA-Z0-9_-]{{1,128}}$'",
 )
-_WORDING = {
-    **HISTORY_WORDING,
+WORDING = {
+    **history.WORDING,
     "missing": Refusal("parameter_missing", "{dots}: Field required"),
     "wrong_type": invalid("{dots}: Input should be a valid {noun}"),
     "not_listed": invalid("{dots}: Input should be {choices}"),
     "too_small": invalid("{dots}: Input should be greater than or equal to {least}"),
     "out_of_range": invalid("{dots}: range: {least}..{most}"),
+    "wrong_length": invalid("{dots}: String should have {bound}"),
+    "no_match": invalid("{dots}: String should match pattern '{pattern}'"),
     "foreign_field": invalid("{key}: Extra inputs are not permitted"),
     "blank_stop": invalid("stop_sequences: each stop sequence must contain non-whitespace"),
     "budget_too_large": conflict("`max_tokens` must be greater than `thinking.budget_tokens`."),
@@ -349,7 +83,7 @@ _WORDING = {
     "temperature_with_top_p": unsupported(
         "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
     ),
-    "temperature_deprecated": unsupported("`temperature` is deprecated for this model."),
+    "deprecated": unsupported("`{key}` is deprecated for this model."),
     "thinking_type": unsupported(
         f'"thinking.type.{{kind}}" is not supported for this model. {_USE_ADAPTIVE}'
     ),
@@ -363,8 +97,8 @@ _WORDING = {
         "medium."
     ),
     "max_tokens_too_large": unsupported(
-        f"max_tokens: {{size}} > {_SHORT_OUTPUT}, which is the maximum allowed number of output "
-        "tokens for {model}"
+        "max_tokens: {size} > {most}, which is the maximum allowed number of output tokens for "
+        "{model}"
     ),
     "tool_name_invalid": _TOOL_NAME,
     "tool_name_too_long": _TOOL_NAME,
@@ -378,17 +112,32 @@ _WORDING = {
     "schema_property_name": _bad_schema(
         ".properties: Property keys should match pattern '^[a-zA-Z0-9_.-]{{1,64}}$'"
     ),
-    "schema_of_an_old_draft": _bad_schema(
+    "schema_invalid": _bad_schema(
         ": JSON schema is invalid. It must match JSON Schema draft 2020-12."
     ),
-    "answer_left_open": Refusal(
-        "response_schema_invalid",
-        "{where}.schema: For 'object' type, 'additionalProperties' must be explicitly set to false",
+    "answer_unsupported": Refusal("response_schema_invalid", "{where}.schema: {why}"),
+    "strict_unsupported": Refusal("tool_schema_invalid", "tools.{at}.custom: {why}"),
+    "too_many_strict_tools": Refusal(
+        "too_many_tools",
+        "Too many strict tools ({count}). The maximum number of strict tools supported is "
+        f"{_MOST_STRICT_TOOLS}. Try reducing the number of tools marked as strict.",
     ),
-    "answer_bounded": Refusal(
-        "response_schema_invalid",
-        "{where}.schema: For '{kind}' type, property '{key}' is not supported",
+    "too_many_optional": Refusal(
+        "tool_schema_invalid",
+        "Schemas contains too many optional parameters ({count}), which would make grammar "
+        "compilation inefficient. Reduce the number of optional parameters in your tool schemas "
+        f"(limit: {_MOST_OPTIONAL}).",
     ),
+    "too_many_unions": Refusal(
+        "tool_schema_invalid",
+        "Schemas contains too many parameters with union types ({count} parameters with type "
+        "arrays or anyOf). This causes exponential compilation cost. Reduce the number of nullable "
+        f"or union-typed parameters (limit: {_MOST_UNIONS} parameters with unions).",
+    ),
+    "all_deferred": invalid(
+        "At least one tool must have defer_loading=false. All tools cannot be deferred."
+    ),
+    "forced_tool_unknown": invalid("Tool '{name}' not found in provided tools"),
     "deferred_tool_cached": Refusal(
         "cache_mark_invalid",
         "Tool '{name}' cannot have both defer_loading=true and cache_control set. Tools with "
@@ -397,12 +146,42 @@ _WORDING = {
 }
 
 
-def _fields(request: Checked) -> Iterator[Mistake]:
-    body = request.body
-    for name, facts in fields.mistakes_in(body, _FIELDS):
+def check_fields(value: Any, shape: fields.Field, *path: str | int) -> Iterator[Mistake]:
+    for name, facts in fields.mistakes_in(value, shape, path):
         if name == "not_listed":
             facts["choices"] = " or ".join(filter(None, (facts["others"], facts["last"])))
-        yield ("out_of_range" if facts.get("most") else name), facts
+        if facts.get("what") == "string":
+            bound = "at most {most} characters" if facts["size"] else "at least 1 character"
+            yield "wrong_length", facts | {"bound": bound.format(**facts)}
+        else:
+            yield ("out_of_range" if facts.get("most") else name), facts
+
+
+def _content_fields(request: Checked) -> Iterator[Mistake]:
+    body = request.body
+    if body.get("system"):
+        yield from check_fields(body["system"], tables.SYSTEM, "system")
+    for at, message in enumerate(body["messages"]):
+        if type(content := message["content"]) is list:
+            for name, facts in check_fields(content, tables.BLOCKS, "messages", at, "content"):
+                yield name, facts | {"dots": _with_types(facts["dots"], body)}
+
+
+def _with_types(dots: str, node: Any) -> str:
+    """In the API's paths, a block and a source are each followed by their type."""
+    *steps, last = dots.split(".")
+    names = []
+    for step in steps:
+        node = node[int(step) if step.isdigit() else step]
+        names.append(step)
+        if (step.isdigit() or step == "source") and type(node.get("type")) is str:
+            names.append(node["type"])
+    return ".".join((*names, last))
+
+
+def _parameters(request: Checked) -> Iterator[Mistake]:
+    body = request.body
+    yield from check_fields(body, tables.PARAMETERS)
     for key in _FOREIGN_FIELDS:
         if key in body:
             yield "foreign_field", {"key": key}
@@ -410,7 +189,7 @@ def _fields(request: Checked) -> Iterator[Mistake]:
         yield "blank_stop", {}
 
 
-def _thinking(request: Checked) -> Iterator[Mistake]:
+def check_thinking(request: Checked) -> Iterator[Mistake]:
     body, demands = request.body, request.conversation.demands
     thinking = object_or_empty(body.get("thinking"))
     kind, budget = thinking.get("type"), thinking.get("budget_tokens")
@@ -434,7 +213,7 @@ def _thinking(request: Checked) -> Iterator[Mistake]:
         yield "no_thinking_to_clear", {}
 
 
-def _for_the_model(request: Checked) -> Iterator[Mistake]:
+def check_for_the_model(request: Checked) -> Iterator[Mistake]:
     body, model, demands = request.body, request.model, request.conversation.demands
     if model.family != "claude":
         return
@@ -444,8 +223,8 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
     sampling = [body.get(key) for key in ("temperature", "top_p")]
     if (4, 1) <= version <= (4, 6) and None not in sampling:
         yield "temperature_with_top_p", {}
-    if version >= (4, 7) and sampling[0] not in (None, 1) and model.tier in ("opus", "sonnet"):
-        yield "temperature_deprecated", {}
+    if version >= (4, 7) and model.tier in ("opus", "sonnet"):
+        yield from _deprecated_sampling(body)
     always_thinks = (model.tier, version) in (("opus", (5, 5)), ("fable", (5, 1)))
     if (version >= (4, 7) and thinking == "enabled") or (always_thinks and thinking == "disabled"):
         yield "thinking_type", {"kind": thinking}
@@ -458,22 +237,64 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
         yield "no_effort", {}
     if version == (4, 6) and effort == "xhigh":
         yield "no_xhigh_effort", {}
-    if (4, 0) <= version <= (4, 5) and (demands.max_tokens or 0) > _SHORT_OUTPUT:
-        facts = {"size": demands.max_tokens, "model": request.conversation.model}
+    most = 64_000 if version <= (4, 5) else 128_000
+    if (4, 0) <= version <= (5, 5) and (demands.max_tokens or 0) > most:
+        facts = {"size": demands.max_tokens, "most": most, "model": request.conversation.model}
         yield "max_tokens_too_large", facts
 
 
+def _deprecated_sampling(body: Json) -> Iterator[Mistake]:
+    """A value that changes nothing is still taken."""
+    if body.get("temperature") not in (None, 1):
+        yield "deprecated", {"key": "temperature"}
+    if type(body.get("top_p")) in (int, float) and body["top_p"] < 0.99:
+        yield "deprecated", {"key": "top_p"}
+    if body.get("top_k") is not None:
+        yield "deprecated", {"key": "top_k"}
+
+
 def _tools(request: Checked) -> Iterator[Mistake]:
-    tools = request.conversation.tools
+    tools, listed = request.conversation.tools, objects(request.body.get("tools"))
     if len({tool.name for tool in tools}) < len(tools):
         yield "tool_names_repeated", {}
-    for tool, given in zip(tools, objects(request.body.get("tools")), strict=True):
+    if listed and all(given.get("defer_loading") is True for given in listed):
+        yield "all_deferred", {}
+    names = history.tool_names(request.body)
+    for name in request.conversation.demands.allowed_tools:
+        if name and names and name not in names:
+            yield "forced_tool_unknown", {"name": name}
+    strict = []
+    for tool, given in zip(tools, listed, strict=True):
         if given.get("defer_loading") is True and given.get("cache_control"):
             yield "deferred_tool_cached", {"name": tool.name}
+        if given.get("type") in history.FOREIGN_TYPES:
+            yield "foreign_type", {"where": f"tools.{tool.index}", "kind": given["type"]}
         if tool.kind == "function":
             yield from rules.tool_name(tool, longest=128)
-            if mistake := _schema_mistake(tool):
-                yield mistake, {"at": tool.index}
+            if given.get("strict") is True and not given.get("defer_loading"):
+                strict.append(tool)
+    yield from check_schemas(tools, strict)
+
+
+def check_schemas(tools: Sequence[Tool], strict: Sequence[Tool]) -> Iterator[Mistake]:
+    for tool in tools:
+        if tool.kind == "function" and (mistake := _schema_mistake(tool)):
+            yield mistake, {"at": tool.index}
+    if len(strict) > _MOST_STRICT_TOOLS:
+        yield "too_many_strict_tools", {"count": len(strict)}
+    optional = unions = 0
+    for tool in strict:
+        for why in _beyond_a_grammar(tool.schema):
+            yield "strict_unsupported", {"at": tool.index, "why": why}
+        for _, node in subschemas(tool.schema):
+            properties = object_or_empty(node.get("properties"))
+            optional += len(properties.keys() - texts_in(node.get("required")))
+            inner = objects(list(properties.values()))
+            unions += sum("anyOf" in each or len(types_of(each)) > 1 for each in inner)
+    if optional > _MOST_OPTIONAL:
+        yield "too_many_optional", {"count": optional}
+    if unions > _MOST_UNIONS:
+        yield "too_many_unions", {"count": unions}
 
 
 def _schema_mistake(tool: Tool) -> str | None:
@@ -488,19 +309,41 @@ def _schema_mistake(tool: Tool) -> str | None:
         return "schema_not_an_object"
     if not all(map(_PROPERTY_NAME.fullmatch, object_or_empty(schema.get("properties")))):
         return "schema_property_name"
-    if any(type(node.get("exclusiveMinimum")) is bool for _, node in subschemas(schema)):
-        return "schema_of_an_old_draft"
+    if any(_breaks_the_draft(node) for _, node in subschemas(schema)):
+        return "schema_invalid"
     return None
 
 
-def _answer_schema(request: Checked) -> Iterator[Mistake]:
-    where = "output_format" if request.body.get("output_format") else "output_config.format"
-    for _, node in subschemas(request.conversation.demands.schema):
+def _breaks_the_draft(node: Json) -> bool:
+    """Most such schemas are of an older draft, or have the type names of a programming language."""
+    properties, names = node.get("properties"), node.get("required")
+    return (
+        any(type(node.get(key)) is bool for key in _BOUNDS)
+        or type(node.get("items")) is list
+        or ("type" in node and any(kind not in _JSON_TYPES for kind in types_of(node)))
+        or not (properties is None or type(properties) is dict)
+        or any(type(each) is str for each in object_or_empty(properties).values())
+        or not (names is None or (type(names) is list and all(type(n) is str for n in names)))
+    )
+
+
+def _beyond_a_grammar(schema: object) -> Iterator[str]:
+    """A strict tool's schema, like an answer's, is compiled to a grammar."""
+    for _, node in subschemas(schema):
+        kind = node.get("type")
         if "object" in types_of(node) and node.get("additionalProperties") is not False:
-            yield "answer_left_open", {"where": where}
-        for key in ("minimum", "maximum"):
-            if key in node and node.get("type") in ("integer", "number"):
-                yield "answer_bounded", {"where": where, "kind": node["type"], "key": key}
+            yield "For 'object' type, 'additionalProperties' must be explicitly set to false"
+        for key in ("maxItems",) if kind == "array" else _BOUNDS:
+            if key in node and kind in ("array", "integer", "number"):
+                yield f"For '{kind}' type, property '{key}' is not supported"
+        if kind == "array" and node.get("minItems") not in (None, 0, 1):
+            yield "For 'array' type, 'minItems' values other than 0 or 1 are not supported"
+
+
+def check_answer_schema(request: Checked) -> Iterator[Mistake]:
+    where = "output_format" if request.body.get("output_format") else "output_config.format"
+    for why in _beyond_a_grammar(request.conversation.demands.schema):
+        yield "answer_unsupported", {"where": where, "why": why}
 
 
 def _model_is_named(request: Checked) -> Iterator[Mistake]:
@@ -516,9 +359,9 @@ def version_is_named(request: Checked) -> Iterator[Mistake]:
 
 def rules_with(own_check: rules.Check) -> rules.Rules:
     """``own_check`` is for what differs between the places that serve this API."""
-    of_setup = map(OfSetup, (_thinking, _for_the_model, _tools, _answer_schema))
-    checks: list[rules.Check] = [own_check, _fields, *of_setup, *_HISTORY_CHECKS]
-    return rules.Rules(checks, _WORDING)
+    of_setup = (_parameters, check_thinking, check_for_the_model, _tools, check_answer_schema)
+    of_history = (_content_fields, history.check_history, rules.results_follow_calls)
+    return rules.Rules([own_check, *map(OfSetup, of_setup), *of_history, rules.call_ids], WORDING)
 
 
 RULES = rules_with(_model_is_named)

@@ -1,6 +1,7 @@
 """Amazon Bedrock: Converse, and Claude's Messages on its ``invoke`` routes."""
 
 import base64
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
@@ -13,6 +14,7 @@ from llmstub.core.text import quote
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic import Anthropic, AnthropicReadback
 from llmstub.dialects.anthropic.checks import rules_with, version_is_named
+from llmstub.dialects.anthropic.history import images_are_inline
 from llmstub.dialects.anthropic.request import parse as parse_messages
 from llmstub.dialects.anthropic.request import parse_prompt
 from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route, Target, counting_tokens
@@ -214,7 +216,7 @@ class Converse(Bedrock):
         return {
             "metrics": {"latencyMs": 1},
             "output": {"message": {"content": blocks, "role": "assistant"}},
-            "stopReason": _stop_reason(answer),
+            "stopReason": _stop_reason(answer, conversation),
             **({"usage": _usage(answer.usage)} if answer.usage else {}),
         }
 
@@ -222,7 +224,7 @@ class Converse(Bedrock):
         yield Event({"role": "assistant"}, "messageStart")
         for index, part in enumerate(answer.filled_parts):
             yield from _block_events(part, _block(answer, stamp, part, conversation), index)
-        yield Event({"stopReason": _stop_reason(answer)}, "messageStop")
+        yield Event({"stopReason": _stop_reason(answer, conversation)}, "messageStop")
         usage = {"usage": _usage(answer.usage)} if answer.usage else {}
         yield Event({"metrics": {"latencyMs": 1}, **usage}, "metadata")
 
@@ -245,7 +247,9 @@ def _parse_to_count(target: Target, body: Json) -> Conversation:
     return parse_prompt(target, need(inner, dict, "input", "invokeModel", "body"))
 
 
-def _stop_reason(answer: Answer) -> str:
+def _stop_reason(answer: Answer, conversation: Conversation) -> str:
+    if answer.finish_reason == "content_filter" and conversation.options.has_guardrail:
+        return "guardrail_intervened"
     if answer.is_refusal and answer.finish_reason == "stop":
         return _STOP_REASONS["content_filter"]
     return _STOP_REASONS.get(answer.finish_reason) or _STOP_REASONS[answer.common_finish]
@@ -342,6 +346,7 @@ def _profile(identifier: str) -> Json:
 
 def _envelope(checked: Checked) -> Iterator[Mistake]:
     yield from version_is_named(checked)
+    yield from images_are_inline(checked)
     for key in ("model", "stream"):
         if key in checked.body:
             yield "foreign_field", {"key": key}
@@ -363,6 +368,33 @@ class ClaudeOnBedrock(Bedrock, Anthropic):
 
     def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
         return Chunks()
+
+    def usage_headers(self, answer: Answer) -> dict[str, str]:
+        return {
+            "x-amzn-bedrock-" + re.sub("(?=[A-Z])", "-", name).lower(): str(value)
+            for name, value in _metrics(answer.usage).items()
+        }
+
+    def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
+        for event in super().stream(answer, stamp, conversation):
+            if event.name == "message_stop" and answer.usage:
+                metrics = _metrics(answer.usage) | {"firstByteLatency": 1}
+                yield Event(
+                    {"type": event.name, "amazon-bedrock-invocationMetrics": metrics}, event.name
+                )
+            else:
+                yield event
+
+
+def _metrics(usage: Usage | None) -> dict[str, int]:
+    if usage is None:
+        return {}
+    return {
+        "inputTokenCount": usage.prompt - usage.cached,
+        "outputTokenCount": usage.completion,
+        **({"cacheReadInputTokenCount": usage.cached} if usage.cached else {}),
+        "invocationLatency": 1,
+    }
 
 
 def _parse_for_claude(target: Target, body: Json) -> Conversation:

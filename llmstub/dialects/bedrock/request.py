@@ -1,6 +1,6 @@
 """Reading a request to Converse. A block has no type, and is known by its one key."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core import fastjson, jsontext
 from llmstub.core.conversation import (
@@ -30,6 +30,10 @@ from llmstub.dialects.shapes import (
 )
 
 
+class Options(NamedTuple):
+    has_guardrail: bool
+
+
 def model_in(target: Target) -> str:
     """An ARN has slashes of its own."""
     return target.path.rstrip("/").partition("/model/")[2].rpartition("/")[0] or MODEL
@@ -49,6 +53,7 @@ def parse(target: Target, body: Json) -> Conversation:
     items = each_object(config.get("tools"), "toolConfig", "tools")
     conversation.tools = [tool for at, item in items if (tool := _tool(item, at))]
     conversation.demands = _demands(body, config)
+    conversation.options = Options(has_guardrail=bool(body.get("guardrailConfig")))
     return conversation
 
 
