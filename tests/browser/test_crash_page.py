@@ -61,7 +61,7 @@ def test_a_second_copy_and_a_second_kill_are_told_apart(tmp_path, page):
     page.get_by_role("link", name="Go to the overlap").click()
     expect(page.locator("#kill")).to_contain_text("a second started")
     page.click("#back")
-    page.click(".cell:has-text('waiting+0:waiting')")
+    page.click(".cell:has-text('waiting + 0:waiting')")
     expect(page.locator("#kill")).to_have_count(1)
     expect(page.locator("#call-2")).to_contain_text("life 3")
 

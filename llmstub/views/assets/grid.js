@@ -1,6 +1,6 @@
 // A crash test: a row for each call, and in it a cell for each point.
 function cellOf(cell) {
-  const moment = visible(cell.at.replace(/^[^:]*:/, ""));
+  const moment = visible(cell.at.replace(/^[^:]*:/, "").replace(/\+(?=(start|\d+):)/, " + "));
   if (cell.run === null) return el("div", "cell dim", el("b", "", moment), "not reached");
   const colour = cell.findings.length ? "red" : "green";
   const verdict = cell.findings.length ? `✗\u00a0${cell.findings.join(", ")}` : "✓ passed";
