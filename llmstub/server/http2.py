@@ -6,9 +6,9 @@ oldest version that llmstub accepts, and only through zttp, which is at version 
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 from urllib.parse import unquote
 
 from h2 import events
@@ -17,12 +17,14 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import InvalidBodyLengthError, ProtocolError
 from h2.settings import SettingCodes, Settings
+from hpack import Decoder
 
 from llmstub.core import limits
 from llmstub.server.channel import (
     CONNECTION,
     HEAD_TOO_LARGE,
     HTTP2_PREFACE,
+    ONE_HOP,
     Cuttable,
     Scope,
     Served,
@@ -32,6 +34,20 @@ _FRAME_HEAD = 9
 _GOAWAY = 7
 _LARGEST_FRAME = 16384  # Every client accepts this size.
 _SETTINGS = {SettingCodes.MAX_CONCURRENT_STREAMS: 100_000}
+# Node takes an answer with one of these for a protocol error (RFC 9113, 8.2.2).
+_OF_HTTP_1 = ONE_HOP - {b"trailer"} | {b"proxy-connection"}
+
+
+class _PathDecoder(Decoder):
+    """It keeps the last path that it has read, also of a head which h2 goes on to refuse."""
+
+    path = "/"
+
+    def decode(self, data: bytes, raw: bool = False) -> Any:
+        headers: Any = super().decode(data, raw)
+        if target := dict(headers).get(b":path"):
+            self.path = unquote(target.partition(b"?")[0])
+        return headers
 
 
 class Http2Protocol(asyncio.Protocol):
@@ -39,7 +55,7 @@ class Http2Protocol(asyncio.Protocol):
 
     def __init__(self, app: Served, connection: Cuttable) -> None:
         self._app = app
-        self.connection = connection
+        self._connection = connection
         # A request with odd headers must be logged, and a script may send odd ones back.
         config = H2Configuration(
             client_side=False, validate_inbound_headers=False, validate_outbound_headers=False
@@ -47,8 +63,9 @@ class Http2Protocol(asyncio.Protocol):
         self.h2 = H2Connection(config)
         self.h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
         # A head past the limit is still read, as its path says which stub is to log it.
-        self.h2.decoder.max_header_list_size = 16 * limits.HEAD_BYTES
+        self.h2.decoder = self._decoder = _PathDecoder(16 * limits.HEAD_BYTES)
         self.is_paused = False
+        self._has_ended = False
         self._unread = bytearray()
         self._streams: dict[int, _Stream] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -60,6 +77,8 @@ class Http2Protocol(asyncio.Protocol):
         self.h2.receive_data(HTTP2_PREFACE)
 
     def data_received(self, data: bytes) -> None:
+        if self._has_ended:
+            return
         self._unread += data
         try:
             for frame in self._frames():
@@ -85,6 +104,11 @@ class Http2Protocol(asyncio.Protocol):
 
     def flush(self) -> None:
         self._transport.write(self.h2.data_to_send())
+
+    async def reset(self) -> None:
+        """The client first gets time to read what was sent."""
+        await self._connection.cut(reset=True)
+        self._connection.abort()
 
     def _frames(self) -> Iterator[bytes]:
         """Each whole frame by itself, so that a bad one loses none of those before it."""
@@ -117,7 +141,10 @@ class Http2Protocol(asyncio.Protocol):
         stream = self._streams[stream_id] = _Stream(self, stream_id, headers)
         if (b"expect", b"100-continue") in headers:
             self.h2.send_headers(stream_id, [(b":status", b"100")])
-        task = asyncio.create_task(self._serve(stream))
+        self._start(self._serve(stream))
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -141,13 +168,15 @@ class Http2Protocol(asyncio.Protocol):
         for stream in unfinished:
             stream.syntax_error = why
         if not unfinished:
-            self._app.log_malformed("/", why, 400)
+            # If the head itself is unreadable, the call before it is the best sign of its stub.
+            self._app.log_malformed(self._decoder.path, why, 400)
 
     def _end(self) -> None:
-        """h2 can do no more with a connection after an error."""
+        """h2 can do no more with a connection after an error than send its GOAWAY."""
+        self._has_ended = True
         self.connection_lost(None)
         self._unread.clear()
-        self.connection.abort()
+        self._start(self.reset())
 
 
 class _Stream:
@@ -217,7 +246,8 @@ class _Stream:
             await self.receive()
         if self._is_open and message["type"] == "http.response.start":
             status = b":status", b"%d" % message["status"]
-            self._protocol.h2.send_headers(self.id, [status, *message["headers"]])
+            headers = [pair for pair in message["headers"] if pair[0].lower() not in _OF_HTTP_1]
+            self._protocol.h2.send_headers(self.id, [status, *headers])
         elif self._is_open:
             if self._pseudo_headers.get(b":method") != b"HEAD":
                 await self._send_data(message.get("body", b""))
@@ -243,8 +273,7 @@ class _Stream:
 
     async def cut(self, reset: bool) -> None:
         """It always resets, because Node takes a plain close for the end of the answer."""
-        await self._protocol.connection.cut(reset=True)
-        self._protocol.connection.abort()
+        await self._protocol.reset()
 
     def abort(self) -> None:
         if self._is_open:

@@ -34,6 +34,12 @@ def test_a_cut_answer_is_retried_and_a_cut_stream_is_an_error(llmstub):
     assert (done.returncode, "ECONNRESET" in done.stderr) == (1, True)
 
 
+def test_scripted_headers_of_an_http_1_connection_are_left_out(llmstub):
+    names = ("TE", "Connection", "Keep-Alive", "Proxy-Connection", "Upgrade")
+    llmstub.load({"reply": "fine", "headers": dict.fromkeys(names, "gzip")})
+    assert (run(stream=False).stdout, len(llmstub.requests)) == ("fine\n", 1)
+
+
 def test_a_crash_test(cli):
     script = ["--script", Path(__file__).with_name("weather.yaml")]
     done = cli("crashtest", *script, "--strict", "--faults", "--", *AGENT, "True").json

@@ -1,11 +1,13 @@
 """HTTP/2 without TLS. AWS's own SDK for JavaScript is tested among the frameworks."""
 
 import json
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
 from h2 import events
 from h2.connection import H2Connection
+from h2.errors import ErrorCodes
 from helpers import CHAT, chat_body, codes, connect
 
 from llmstub import hold, reply
@@ -16,6 +18,8 @@ HEAD = [(":method", "POST"), (":scheme", "http"), (":authority", "localhost"), (
 GOAWAY = bytes.fromhex("000008 07 00 00000000 00000000 00000000")
 # A frame that may only follow headers which are not yet whole.
 CONTINUATION = bytes.fromhex("000000 09 04 00000001")
+# Its one header is an index into a table that has no such entry.
+UNREADABLE_HEAD = bytes.fromhex("000001 01 05 00000003 fe")
 
 
 @pytest.fixture
@@ -146,6 +150,31 @@ def test_a_bad_frame_is_a_problem_and_loses_no_call_before_it(stub, is_whole):
     assert server.wait_for(contains="marker").path == CHAT
     (problem,) = (problem for request in server.requests for problem in request.problems)
     assert (problem["code"], "HTTP/2" in problem["message"]) == ("request_malformed", True)
+
+
+def test_a_protocol_error_is_told_before_the_reset(stub):
+    connection = begun()
+    with connect(stub()) as socket:
+        socket.sendall(connection.data_to_send() + CONTINUATION)
+        goodbye = heard_until(connection, socket, events.ConnectionTerminated)[-1]
+        assert (goodbye.error_code, is_reset(socket)) == (ErrorCodes.PROTOCOL_ERROR, True)
+
+
+@pytest.mark.parametrize(
+    ("headers", "after"),
+    [([], UNREADABLE_HEAD), ([("content-length", "many")], b"")],
+    ids=["after a call", "in its own head"],
+)
+def test_a_protocol_error_is_logged_by_the_stub_that_was_called(llmstub, headers, after):
+    llmstub.load("reply:a", allow=["request_malformed", "script_unplayed"])
+    connection = begun()
+    head = [*HEAD[:-1], (":path", urlsplit(llmstub.url).path + CHAT), *headers]
+    connection.send_headers(1, head)
+    connection.send_data(1, BODY, end_stream=True)
+    with connect(llmstub) as socket:
+        socket.sendall(connection.data_to_send() + after)
+        assert is_reset(socket)
+    assert 400 in [request.status for request in llmstub.requests]
 
 
 def test_an_upload_that_ends_early_is_no_problem(stub):
