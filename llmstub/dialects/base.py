@@ -122,8 +122,8 @@ class Dialect(ABC):
         """Whether a request for no POST route, such as for the model list, comes from its SDK."""
         return False
 
-    def get(self, path: str) -> Json | None:
-        """The answer to a GET, or None if there is no such route."""
+    def get(self, path: str) -> Json | str | None:
+        """The answer to a GET, as JSON or plain text, or None if there is no such route."""
         _, found, name = f"{path.rstrip('/')}/".partition("/models/")
         if not found:
             return None

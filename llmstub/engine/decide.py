@@ -240,6 +240,8 @@ def _look_up(request: Lookup, findings: Findings) -> Decision:
         found = request.dialect.get(request.path)
     if found is None:
         return _reject(request, no_route(request.http), findings)
+    if isinstance(found, str):
+        return Decision(plain_plan(200, found.encode(), content_type="text/plain"), findings)
     return Decision(plain_plan(200, fastjson.dumps(found)), findings)
 
 
