@@ -197,7 +197,7 @@ Path = tuple[str, ...]
 
 _HOLD_ONE = ("items", "additionalProperties")
 _HOLD_A_LIST = ("anyOf", "any_of", "oneOf", "allOf", "prefixItems", "items")
-_HOLD_NAMES = ("properties", "$defs", "definitions")
+_HOLD_NAMES = ("properties", "$defs", "defs", "definitions")
 _HOLD_SCHEMAS = frozenset((*_HOLD_ONE, *_HOLD_A_LIST, *_HOLD_NAMES))
 
 
