@@ -12,7 +12,7 @@ from llmstub.dialects.bedrock import ClaudeOnBedrock, Converse
 from llmstub.dialects.chat import Chat
 from llmstub.dialects.completions import Completions
 from llmstub.dialects.gemini import Gemini
-from llmstub.dialects.ollama import Ollama
+from llmstub.dialects.ollama import Ollama, OllamaGenerate
 from llmstub.dialects.responses import Responses
 
 # Chat is last, as it is what a caller is taken to speak when nothing says otherwise.
@@ -23,6 +23,7 @@ DIALECTS: tuple[Dialect, ...] = (
     Converse(),
     Gemini(),
     Ollama(),
+    OllamaGenerate(),
     Responses(),
     Completions(),
     Chat(),

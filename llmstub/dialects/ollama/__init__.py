@@ -1,138 +1,37 @@
-"""Ollama's own API. It checks the types in a history, and takes any order of it."""
+"""Ollama's own API: its routes and errors, and its answers in both directions."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from llmstub.core import clock, fastjson, jsontext, limits
+from llmstub.core import clock, jsontext
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage
-from llmstub.core.conversation import (
-    Conversation,
-    Demands,
-    Message,
-    ToolCall,
-    add_call,
-    estimate_tokens,
-)
-from llmstub.core.errors import BadRequest
-from llmstub.core.kinds import EMBEDDING_INPUT
-from llmstub.dialects import base, openai
-from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route, Target
+from llmstub.core.conversation import Conversation, ToolCall, estimate_tokens
+from llmstub.dialects import base
+from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.framing import Event, Framing, JsonLines
-from llmstub.dialects.readback import AnswerBuilder, Readback, Reading, read_entries, saved_messages
-from llmstub.dialects.rules import Rules
-from llmstub.dialects.shapes import (
-    Json,
-    OpenCalls,
-    attachment,
-    between,
-    each_object,
-    integer_or_none,
-    need,
-    object_or_empty,
-    objects,
-    optional,
-    optional_list,
-    optional_object,
-    text_or_empty,
-    texts_in,
+from llmstub.dialects.ollama.checks import CHAT_RULES, PROMPT_RULES
+from llmstub.dialects.ollama.request import (
+    Options,
+    parse_chat,
+    parse_embeddings,
+    parse_model,
+    parse_prompt,
 )
-
-# Requests
-
-_ROLES = ("system", "user", "assistant", "tool")
-_DIMENSIONS = 768
-
-
-def parse_model(target: Target, body: Json) -> Conversation:
-    model = optional(body.get("model", body.get("name")), "", "model")
-    if not model:
-        raise BadRequest("model is required")
-    return Conversation(model)
-
-
-def parse(target: Target, body: Json) -> Conversation:
-    conversation = parse_model(target, body)
-    conversation.stream = optional(body.get("stream"), True, "stream")
-    waiting = OpenCalls()
-    for at, item in each_object(body.get("messages"), "messages"):
-        message = _message(item, at, waiting)
-        conversation.messages.append(message)
-        conversation.ids += [call.id for call in message.tool_calls]
-    if not conversation.messages:
-        conversation.errand = "warm_up"  # This is how a client has a model loaded.
-    functions = [tool.get("function") for _, tool in each_object(body.get("tools"), "tools")]
-    conversation.tools = [
-        openai.function_tool(need(function, dict, "tools", at, "function"), at, "tools", at)
-        for at, function in enumerate(functions)
-    ]
-    conversation.demands = _demands(body)
-    return conversation
-
-
-def _message(item: Json, at: int, waiting: OpenCalls) -> Message:
-    role = need(item.get("role"), str, "messages", at, "role").lower()
-    text = optional(item.get("content"), "", "messages", at, "content")
-    message = Message(role if role in _ROLES else "user", text, position=(at, 0))
-    message.reasoning = text_or_empty(item.get("thinking"))
-    images = optional_list(item.get("images"), "messages", at, "images")
-    # A browser knows an image by its bytes, whatever type is claimed.
-    sources = [{"source": {"media_type": "image/png", "data": image}} for image in images]
-    message.attachments = [attachment("image", source) for source in sources]
-    if role == "assistant":
-        waiting.clear()
-    calls = optional_list(item.get("tool_calls"), "messages", at, "tool_calls")
-    for part, call in enumerate(calls):
-        add_call(message, _read_call(call, at, part))
-        waiting.add(message.tool_calls[-1])
-    if role == "tool":
-        given_id = text_or_empty(item.get("tool_call_id"))
-        answered = waiting.take(given_id, text_or_empty(item.get("tool_name")))
-        message.tool_call_id = answered.id if answered else given_id or None
-    return message
-
-
-def _read_call(call: Any, at: int, part: int) -> ToolCall:
-    path = ("messages", at, "tool_calls", part)
-    function = need(need(call, dict, *path).get("function"), dict, *path, "function")
-    name = need(function.get("name"), str, *path, "function", "name")
-    arguments = optional_object(function.get("arguments"), *path, "function", "arguments")
-    call_id = text_or_empty(call.get("id")) or f"{name}#{at}.{part}"
-    return ToolCall(call_id, name, fastjson.dumps(arguments).decode(), (at, part))
-
-
-def _demands(body: Json) -> Demands:
-    options = optional_object(body.get("options"), "options")
-    wanted = body.get("format")
-    schema = {"type": "object"} if wanted == "json" else wanted
-    limit = integer_or_none(options.get("num_predict")) or 0
-    return Demands(
-        schema=schema if type(schema) is dict else None,
-        max_tokens=limit if limit > 0 else None,
-        stop_sequences=texts_in(options.get("stop")),
-    )
-
-
-def parse_embeddings(target: Target, body: Json) -> Conversation:
-    conversation = parse_model(target, body)
-    given = body.get("input", body.get("prompt"))
-    texts = [given] if type(given) is str else optional_list(given, "input")
-    between(len(texts) or 1, 1, limits.EMBEDDING_INPUTS, "input")
-    for at, text in enumerate(texts):
-        conversation.messages.append(Message(EMBEDDING_INPUT, need(text, str, "input", at)))
-    most = limits.EMBEDDING_DIMENSIONS
-    conversation.options = between(body.get("dimensions") or None, _DIMENSIONS, most, "dimensions")
-    return conversation
-
+from llmstub.dialects.ollama.structs import folded
+from llmstub.dialects.readback import AnswerBuilder, Readback, Reading, read_entries, saved_messages
+from llmstub.dialects.shapes import Json, object_or_empty, objects
 
 # Reading answers back, for `record` and `import`
 
 _MESSAGE_KEYS = ("role", "content", "thinking", "tool_calls")
+_UNFINISHED_LINE = re.compile(rb'[^\n]*"done": ?false')
 
 
 class OllamaReadback(Readback):
     def framing_of(self, content_type: str, start: bytes) -> Framing | None:
-        return JsonLines() if "ndjson" in content_type else None
+        return JsonLines() if "ndjson" in content_type or _UNFINISHED_LINE.match(start) else None
 
     def read_answer(self, body: Json) -> Reading:
         builder = AnswerBuilder()
@@ -167,6 +66,19 @@ class OllamaReadback(Readback):
 
     def read_turn(self, entries: list[Json]) -> Reading:
         return read_entries(entries, _read_message, separator="\n")
+
+
+class _PromptReadback(OllamaReadback):
+    def read_answer(self, body: Json) -> Reading:
+        return super().read_answer(_as_chat(body))
+
+    def assemble(self, events: list[Json]) -> Json:
+        body = super().assemble(list(map(_as_chat, events)))
+        return body | {"response": body["message"]["content"], **body["message"]}
+
+
+def _as_chat(body: Json) -> Json:
+    return body | {"message": {"content": body["response"], "thinking": body.get("thinking")}}
 
 
 def _is_own(message: Json) -> bool:
@@ -213,48 +125,59 @@ _DETAILS = {
 _LISTED = {"name": MODEL, "model": MODEL, "modified_at": _WHEN, "size": 1, "digest": "0" * 64}
 _GET_ROUTES: dict[str, Json] = {
     "/api/tags": {"models": [_LISTED | {"details": _DETAILS}]},
+    "/api/ps": {"models": []},
     "/api/version": {"version": "0.13.0"},
 }
 _DURATIONS = ("total_duration", "load_duration", "prompt_eval_duration", "eval_duration")
 
 
 class Ollama(Dialect):
-    rules = Rules((), {})
+    rules = CHAT_RULES
     readback = OllamaReadback()
     errors = {kind: ErrorRow(status, "", message) for kind, (status, message) in _ERRORS.items()}
     error_indent = None
-    content_keys = ("messages", "tools")
-    own_quirks = ("whole_tool_calls",)
+    content_keys: Collection[str] = ("messages", "tools")
+    own_quirks: Collection[str] = ("whole_tool_calls",)
 
     def routes(self) -> list[Route]:
         return [
-            Route("/api/chat", self, parse),
+            Route("/api/chat", self, parse_chat),
             Route("/api/embed", self, parse_embeddings, _embed_all),
             Route("/api/embeddings", self, parse_embeddings, _embed_one),
             Route("/api/show", self, parse_model, _show),
         ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
-        return self.get(path) is not None or headers.get("user-agent", "").startswith("ollama")
+        is_own_lookup = self.get(path) is not None and "content-length" not in headers
+        return is_own_lookup or headers.get("user-agent", "").startswith("ollama")
 
-    def get(self, path: str) -> Json | None:
+    def get(self, path: str) -> Json | str | None:
+        if path == "/":
+            return "Ollama is running"  # Its command does nothing until it has had this answer.
         found = (body for ending, body in _GET_ROUTES.items() if path.rstrip("/").endswith(ending))
         return next(found, None)
 
+    def parameters_in(self, body: Json) -> Json:
+        return super().parameters_in(folded(body))
+
+    def tools_in(self, body: Json) -> list[Json]:
+        return super().tools_in(folded(body))
+
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         message: Json = {}
-        for part in answer.parts:
+        for part in self._parts(answer, conversation):
             message |= _delta(answer, stamp, part, part.text)
-        if answer.calls:
+        if "tool_calls" in message:
             message["tool_calls"] = [_call(answer, stamp, at) for at in range(len(answer.calls))]
-        return _line(conversation, message) | _ending(answer, conversation)
+        return self._line(conversation, message) | self._ending(answer, conversation)
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
-        for part in answer.parts:
+        for part in self._parts(answer, conversation):
             # A call is never split over lines.
             for piece in [part.text] if part.kind == "call" else part.pieces:
-                yield Event(_line(conversation, _delta(answer, stamp, part, piece)), is_piece=True)
-        yield Event(_line(conversation, {}) | _ending(answer, conversation))
+                line = self._line(conversation, _delta(answer, stamp, part, piece))
+                yield Event(line, is_piece=True)
+        yield Event(self._line(conversation, {}) | self._ending(answer, conversation))
 
     def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
         return JsonLines()
@@ -263,18 +186,67 @@ class Ollama(Dialect):
         yield from base.unsendable_arguments(answer)
         if answer.is_refusal or answer.finish_reason == "content_filter":
             yield "a refusal or a filtered answer can only be sent as a plain one here"
+        if answer.reasoning and not _options(conversation).may_think:
+            yield "the request has think: false, so the reasoning was not sent"
+        if _options(conversation).wants_logprobs:
+            yield "the request asks for logprobs, and none were sent"
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
         return {"error": row.message}
 
+    def _parts(self, answer: Answer, conversation: Conversation) -> list[Part]:
+        may_think = _options(conversation).may_think
+        return [part for part in answer.parts if may_think or part.kind != "reasoning"]
 
-def _line(conversation: Conversation, message: Json) -> Json:
-    return {
-        "model": conversation.model,
-        "created_at": _WHEN,
-        "message": {"role": "assistant", "content": "", **message},
-        "done": False,
-    }
+    def _content(self, message: Json) -> Json:
+        return {"message": {"role": "assistant", "content": "", **message}}
+
+    def _line(self, conversation: Conversation, message: Json) -> Json:
+        content = self._content(message)
+        return {"model": conversation.model, "created_at": _WHEN, **content, "done": False}
+
+    def _ending(self, answer: Answer, conversation: Conversation) -> Json:
+        if conversation.errand:
+            reason = "unload" if _options(conversation).unloads else "load"
+            return {"done": True, "done_reason": reason}
+        reason = "length" if answer.common_finish == "length" else "stop"
+        ending: Json = {"done": True, "done_reason": reason}
+        if usage := answer.usage:
+            ending |= {"prompt_eval_count": usage.prompt, "eval_count": usage.completion}
+        return ending | dict.fromkeys(_DURATIONS, 1_000_000)
+
+
+class OllamaGenerate(Ollama):
+    """One prompt in place of a history, and no tools."""
+
+    rules = PROMPT_RULES
+    readback = _PromptReadback()
+    content_keys = history_keys = ("prompt", "system", "images", "context")
+    own_quirks = ()
+
+    def routes(self) -> list[Route]:
+        return [Route("/api/generate", self, parse_prompt)]
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        yield from super().cannot_send(answer, conversation)
+        if answer.calls:
+            yield "no tool call can be sent here"
+
+    def _parts(self, answer: Answer, conversation: Conversation) -> list[Part]:
+        return [part for part in super()._parts(answer, conversation) if part.kind != "call"]
+
+    def _content(self, message: Json) -> Json:
+        thinking = {"thinking": message["thinking"]} if "thinking" in message else {}
+        return {"response": message.get("content", ""), **thinking}
+
+    def _ending(self, answer: Answer, conversation: Conversation) -> Json:
+        context = {} if conversation.errand else {"context": [1] * (conversation.turn + 1)}
+        return super()._ending(answer, conversation) | context
+
+
+def _options(conversation: Conversation) -> Options:
+    """A recording may lack its request."""
+    return conversation.options or Options()
 
 
 def _delta(answer: Answer, stamp: str, part: Part, text: str) -> Json:
@@ -287,16 +259,6 @@ def _call(answer: Answer, stamp: str, index: int) -> Json:
     call = answer.calls[index]
     function = {"index": index, "name": call.name, "arguments": base.object_arguments(call)}
     return {"id": answer.call_id("call_", stamp, index), "function": function}
-
-
-def _ending(answer: Answer, conversation: Conversation) -> Json:
-    if conversation.errand:
-        return {"done": True, "done_reason": "load"}
-    reason = "length" if answer.common_finish == "length" else "stop"
-    ending: Json = {"done": True, "done_reason": reason}
-    if answer.usage:
-        ending |= {"prompt_eval_count": answer.usage.prompt, "eval_count": answer.usage.completion}
-    return ending | dict.fromkeys(_DURATIONS, 1_000_000)
 
 
 def _embed_all(conversation: Conversation) -> Json:
