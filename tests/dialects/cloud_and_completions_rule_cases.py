@@ -9,6 +9,8 @@ PATHS = {
     "claude on bedrock": "/model/m/invoke",
     "claude on vertex": "/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
     "completions": "/v1/completions",
+    "ollama": "/api/chat",
+    "ollama generate": "/api/generate",
 }
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 NOVA = "amazon.nova-pro-v1:0"

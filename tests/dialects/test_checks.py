@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from cloud_and_completions_rule_cases import PATHS, R1, thought
+from gemini_and_ollama_rule_cases import DISPUTED_ON_VERTEX
 from helpers import CHAT, assistant, chat, chat_body, codes, offering, result, send
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +26,7 @@ CASES = [
 ]
 # The sources of these rules conflict.
 DISPUTED = [
+    *DISPUTED_ON_VERTEX,
     items(THOUGHT, assistant("a"), HI),
     items(ENCRYPTED, assistant("a"), HI),
     claude(HI, assistant([]), HI),
@@ -56,7 +58,8 @@ def test_a_rule_fires_and_its_nearest_valid_request_passes(
     else:
         assert codes(shared.requests[-1].problems) == [code]
         assert refused.status == (404 if "not persisted" in words else 400)
-        assert words in refused.json.get("error", refused.json)["message"]
+        error = refused.json.get("error", refused.json)
+        assert words in (error if type(error) is str else error["message"])
     assert send(shared.url + path_for(dialect, right), right).status == 200
     assert shared.requests[-1].warnings == shared.requests[-1].problems == []
 

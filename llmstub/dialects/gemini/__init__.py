@@ -6,13 +6,13 @@ from typing import Any
 from llmstub.core import jsontext
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation, ToolCall
-from llmstub.core.text import quote
+from llmstub.core.text import quote, shorten
 from llmstub.dialects import base, signatures
 from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route, counting_tokens, object_arguments
 from llmstub.dialects.embeddings import embed
 from llmstub.dialects.framing import Event, Framing, JsonArray, ServerSentEvents
 from llmstub.dialects.gemini.checks import RULES
-from llmstub.dialects.gemini.request import parse, parse_embeddings, read_history
+from llmstub.dialects.gemini.request import Options, parse, parse_embeddings, read_history
 from llmstub.dialects.models import known_model
 from llmstub.dialects.readback import AnswerBuilder, Author, Readback, Reading, author_by_role
 from llmstub.dialects.shapes import Json, object_or_empty, objects
@@ -227,11 +227,14 @@ class Gemini(Dialect):
         return Chunks(answer, stamp, conversation).streamed()
 
     def framing(self, conversation: Conversation, quirks: Collection[str]) -> Framing:
-        asks_for_sse = conversation.options
+        options = conversation.options
+        asks_for_sse = isinstance(options, Options) and options.asks_for_sse
         return ServerSentEvents(quirks, line_end=b"\r\n") if asks_for_sse else JsonArray()
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
-        return base.unsendable_arguments(answer)
+        yield from base.unsendable_arguments(answer)
+        for what in conversation.options.unsent:
+            yield f"the request asks for {shorten(what, 40)}, which llmstub does not send"
 
     def model(self, name: str) -> Json:
         methods = ["generateContent", "countTokens", "embedContent"]

@@ -1,150 +1,39 @@
-"""What Gemini refuses.
+"""What Gemini refuses. Its fields follow its specification, and the rest public bug reports.
 
-The fields follow its specification. The other rules and their words are from public bug reports.
-Its messages name fields in snake_case, however the request spelt them.
+The Gemini API and Vertex AI check apart, so a rule holds only where it has been seen.
 """
 
 import re
 from collections.abc import Iterator
 
-from llmstub.core.conversation import Refusal
-from llmstub.dialects import fields, rules, signatures
-from llmstub.dialects.fields import Field, array, holding, integer, number, or_string
-from llmstub.dialects.gemini.request import get, listed, snake
-from llmstub.dialects.rules import (
-    Checked,
-    Mistake,
-    OfSetup,
-    Path,
-    conflict,
-    invalid,
-    subschemas,
-    unsupported,
-)
-from llmstub.dialects.shapes import Json, object_or_empty, text_or_empty
+from llmstub.core import fastjson
+from llmstub.core.text import shorten
+from llmstub.dialects import fields, media, rules, signatures
+from llmstub.dialects.gemini import protos
+from llmstub.dialects.gemini.request import each, get, listed, snake
+from llmstub.dialects.gemini.wording import WORDING
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, Path, subschemas
+from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty, texts_in
 
-# The API reads a number from a text too, and one value where it wants a list.
-_FIELDS = holding(
-    generation_config=holding(
-        max_output_tokens=or_string(integer(0)),
-        seed=or_string(integer()),
-        stop_sequences=or_string(array(longest=5)),
-        temperature=or_string(number(0, 2)),
-        thinking_config=holding(thinking_budget=or_string(integer(-1))),
-        top_k=or_string(number()),
-        top_p=or_string(number(0, 1)),
-    ),
-    tool_config=holding(function_calling_config=holding()),
-    safety_settings=Field((list, dict)),
-)
-_THINKING_LEVELS = ("THINKING_LEVEL_UNSPECIFIED", "MINIMAL", "LOW", "MEDIUM", "HIGH", "XHIGH")
-_CALLING_MODES = ("MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED")
 _BUDGETS = {"pro": (128, 32768), "flash": (0, 24576), "flash-lite": (512, 24576)}
 _LACK_MINIMAL_THINKING = (("pro", (3, 1)), ("flash", (3, 7)), ("flash", (3, 8)))
+_MOST_TOKENS = {(2, 0): 8192, (2, 5): 65536, (3, 0): 65536, (3, 1): 65536}
 _FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
-# JSON Schema has these, and the OpenAPI form that `parameters` takes does not.
-_NO_SUCH_KEYWORDS = ("$schema", "const", "exclusiveMinimum", "exclusiveMaximum", "propertyNames")
-
-_REQUEST = "* GenerateContentRequest."
-_UNKNOWN_NAME = "Invalid JSON payload received. Unknown name \"{key}\" at '{path}': "
-_SCHEMA_WORDS = {
-    "keyword_unknown": _UNKNOWN_NAME + "Cannot find field.",
-    "types_listed": _UNKNOWN_NAME + "Proto field is not repeating, cannot start list.",
-    "items_missing": _REQUEST + "{path}.items: missing field.",
-    "required_undefined": _REQUEST + "{path}.required[{index}]: property is not defined",
-    "enum_empty": _REQUEST + "{path}.enum[{index}]: cannot be empty",
-}
-_MISCOUNTED = Refusal(
-    "tool_call_unanswered",
-    "Please ensure that the number of function response parts is equal to the number of function "
-    "call parts of the function call turn.",
+_MOST_FUNCTIONS = 512
+_BUILT_IN = ("google_search", "url_context", "code_execution", "google_maps", "file_search")
+_ANSWER_TYPES = re.compile(r"|text/(plain|x\.enum)|application/(json|xml|yaml)")
+_UNREAD_TYPES = ("application/octet-stream", "application/zip", "image/svg+xml")
+_KINDS_OF_PART = frozenset(
+    spelt
+    for key in ("text", "inlineData", "fileData", "functionCall", "functionResponse")
+    for spelt in (key, snake(key))
 )
-_WRONG_VALUE = invalid("Invalid value at '{path}', {value}")
-_WORDING = {
-    "call_unanswered": _MISCOUNTED,
-    "result_unknown": _MISCOUNTED,
-    "result_repeated": _MISCOUNTED,
-    "result_alone": Refusal(
-        "tool_result_orphaned",
-        "Please ensure that function response turn comes immediately after a function call turn.",
-    ),
-    "call_first": Refusal(
-        "tool_call_misplaced",
-        "Please ensure that function call turn comes immediately after a user turn or after a "
-        "function response turn.",
-    ),
-    "no_contents": Refusal("messages_empty", _REQUEST + "contents: contents is not specified"),
-    "no_parts": Refusal(
-        "content_empty", _REQUEST + "contents[{at}].parts: contents.parts must not be empty."
-    ),
-    "part_empty": Refusal(
-        "content_empty",
-        _REQUEST + "{path}.data: required oneof field 'data' must have one initialized field",
-    ),
-    "result_unnamed": Refusal(
-        "tool_name_invalid", _REQUEST + "{path}.function_response.name: Name cannot be empty."
-    ),
-    "not_a_struct": Refusal(
-        "content_invalid",
-        "Invalid value at '{path}' (type.googleapis.com/google.protobuf.Struct)",
-    ),
-    "function_role": Refusal(
-        "content_invalid",
-        "Role 'function' is not supported. Please use a valid role: SYSTEM, SYSTEM_1, USER, "
-        "ASSISTANT, DEVELOPER, CONTEXT, USER_CONTEXT, MODEL, USER.",
-    ),
-    "prefill": Refusal("prefill_refused", "Requests ending with a model turn are not supported."),
-    "signature_absent": Refusal(
-        "signature_missing",
-        "Function call is missing a thought_signature in functionCall parts. This is required for "
-        "tools to work correctly, and missing thought_signature may lead to degraded model "
-        "performance. Additional data, function call `default_api:{name}` , position {position}.",
-    ),
-    "signature_damaged": Refusal("reasoning_altered", "Corrupted thought signature."),
-    "wrong_type": _WRONG_VALUE,
-    "not_listed": _WRONG_VALUE,
-    "too_small": invalid(_REQUEST + "{path}: {key} must be positive."),
-    "out_of_range": invalid(
-        _REQUEST + "{path}: {key} must be in the range [{least:.1f}, {most:.1f}]."
-    ),
-    "too_long": invalid(_REQUEST + "{path}: the number of {key} must not exceed {most}"),
-    "budget_with_level": conflict(
-        "You can only set only one of thinking budget and thinking level."
-    ),
-    "cache_with_settings": conflict(
-        "CachedContent can not be used with GenerateContent request setting system_instruction, "
-        "tools or tool_config."
-    ),
-    "json_with_functions": unsupported(
-        "Function calling with a response mime type: 'application/json' is unsupported"
-    ),
-    "no_thinking_level": unsupported("Thinking level is not supported for this model."),
-    "no_minimal_thinking": unsupported(
-        "Thinking level MINIMAL is not supported for this model. Please retry with other thinking "
-        "level."
-    ),
-    "always_thinks": unsupported("Budget 0 is invalid. This model only works in thinking mode."),
-    "budget_out_of_range": unsupported(
-        "The thinking budget {budget} is invalid. Please choose a value between {least} and {most}."
-    ),
-    "function_name": Refusal(
-        "tool_name_invalid",
-        _REQUEST + "{path}.name: Invalid function name. Must start with a letter or an underscore. "
-        "Must be alphameric (a-z, A-Z, 0-9), underscores (_), dots (.), colons (:), or dashes (-), "
-        "with a maximum length of 128.",
-    ),
-    "function_repeated": Refusal(
-        "tool_name_invalid", "Duplicate function declaration found: {name}"
-    ),
-    **{
-        f"tool_{name}": Refusal("tool_schema_invalid", words)
-        for name, words in _SCHEMA_WORDS.items()
-    },
-    **{
-        f"answer_{name}": Refusal("response_schema_invalid", words)
-        for name, words in _SCHEMA_WORDS.items()
-    },
+_USUAL = {
+    **dict.fromkeys(("functionCall", "functionResponse", "args", "response"), dict),
+    **dict.fromkeys(("id", "name", "thoughtSignature"), str),
 }
+# In a text, its quotes would be escaped.
+_REFERENCE = re.compile(r'[{,]"\$ref":"([^"\\]*)"')
 
 
 def _inside(holder: Json, *keys: str) -> Json:
@@ -153,25 +42,114 @@ def _inside(holder: Json, *keys: str) -> Json:
     return holder
 
 
+def _is_vertex(request: Checked) -> bool:
+    return "/publishers/" in request.path
+
+
+def _is_before_3(request: Checked) -> bool:
+    """Its special models, as for computer use, can do more than their version says."""
+    return request.model.is_before("gemini", 3) and request.model.tier in _BUDGETS
+
+
+def _fields(holder: Json, shape: fields.Field, path: str = "") -> Iterator[Mistake]:
+    for name, facts in fields.mistakes_in(holder, shape, (path,) if path else (), snake):
+        if facts["got"] == "a string":
+            facts["value"] = f'"{facts["value"]}"'
+        yield ("out_of_range" if name != "too_long" and facts.get("most") else name), facts
+
+
+def _foreign(holder: Json, names: tuple[str, ...], path: str) -> Iterator[rules.Facts]:
+    for key in holder:
+        if key in names and holder[key] is not None:
+            yield {"key": key, "path": path, "where": path and f" at '{path}'"}
+
+
+def _setting(
+    holder: Json, shape: fields.Field, foreign: tuple[str, ...], path: str
+) -> Iterator[Mistake]:
+    yield from _fields(holder, shape, path)
+    yield from (("name_unknown", facts) for facts in _foreign(holder, foreign, path))
+
+
+def _items(value: object, shape: fields.Field, path: str) -> Iterator[Mistake]:
+    for at, item in enumerate(value if type(value) is list else each(value)):
+        yield from _fields(item, shape, f"{path}[{at}]")
+
+
 def _parameters(request: Checked) -> Iterator[Mistake]:
-    body = request.body
-    for name, facts in fields.mistakes_in(body, _FIELDS, spell=snake):
-        is_range = name != "too_long" and facts.get("most")
-        yield ("out_of_range" if is_range else name), facts
-    for keys, known in (
-        (("generationConfig", "thinkingConfig", "thinkingLevel"), _THINKING_LEVELS),
-        (("toolConfig", "functionCallingConfig", "mode"), _CALLING_MODES),
-    ):
-        value = get(_inside(body, *keys[:-1]), keys[-1])
-        if type(value) is str and value.upper() not in known:
-            yield "not_listed", {"path": ".".join(map(snake, keys)), "value": f'"{value[:60]}"'}
+    body, config = request.body, _inside(request.body, "generationConfig")
+    yield from _setting(body, protos.REQUEST, protos.NOT_IN_REQUEST, "")
+    yield from _setting(config, fields.ANYTHING, protos.NOT_IN_CONFIG, "generation_config")
+    yield from _items(get(body, "safetySettings"), protos.SAFETY_SETTING, "safety_settings")
+    formats = get(config, "responseFormat")
+    yield from _items(formats, protos.RESPONSE_FORMAT, "generation_config.response_format")
     settings = ("systemInstruction", "tools", "toolConfig")
     if get(body, "cachedContent") and any(get(body, key) for key in settings):
         yield "cache_with_settings", {}
-    wants_json = request.conversation.demands.schema is not None
-    has_functions = any(tool.kind == "function" for tool in request.conversation.tools)
-    if wants_json and has_functions and request.model.is_before("gemini", 3):
-        yield "json_with_functions", {}
+    answer_type = text_or_empty(get(config, "responseMimeType"))
+    if not _is_vertex(request) and not _ANSWER_TYPES.fullmatch(answer_type):
+        yield "answer_media_type", {}
+    size = request.conversation.demands.max_tokens or 0
+    is_known = _is_vertex(request) and request.model.tier in _BUDGETS
+    if is_known and size > (most := _MOST_TOKENS.get(request.model.version, size)):
+        yield "too_many_tokens", {"size": size, "end": most + 1}
+
+
+def _features(request: Checked) -> Iterator[Mistake]:
+    conversation, config = request.conversation, _inside(request.body, "generationConfig")
+    used: Json = {}
+    if conversation.model.startswith(("gemma-3-", "gemma-3n-")):
+        used = {
+            "Developer instruction": get(request.body, "systemInstruction"),
+            "Function calling": conversation.tools,
+            "Json mode": conversation.demands.schema is not None,
+        }
+    elif _is_before_3(request) and request.model.version == (2, 5):
+        used = {
+            "Penalty": get(config, "presencePenalty") or get(config, "frequencyPenalty"),
+            "Logprobs": get(config, "responseLogprobs") is True,
+        }
+    for what, is_used in used.items():
+        if is_used and not _is_vertex(request):
+            yield "not_enabled", {"what": what, "model": conversation.model}
+
+
+def _tool_use(request: Checked) -> Iterator[Mistake]:
+    tools, config = request.conversation.tools, _inside(request.body, "toolConfig")
+    functions = {tool.name for tool in tools if tool.kind == "function"}
+    calling = _inside(config, "functionCallingConfig")
+    mode = text_or_empty(calling.get("mode")).upper()
+    if names := texts_in(get(calling, "allowedFunctionNames")):
+        if mode in ("AUTO", "NONE"):
+            yield "names_without_any", {}
+        elif functions and not functions.issuperset(names):
+            yield "names_undeclared", {}
+    if functions and request.conversation.demands.schema is not None:
+        if mode == "ANY":
+            yield "json_with_forced_call", {}
+        elif request.model.is_before("gemini", 3):
+            yield "json_with_functions", {}
+    is_announced = bool(get(config, "includeServerSideToolInvocations"))
+    needs_functions = mode == "ANY" or (tools and mode in ("AUTO", "VALIDATED"))
+    if needs_functions and not (functions or is_announced or _is_vertex(request)):
+        yield "mode_without_functions", {}
+    yield from _built_in_tools(request, bool(functions), is_announced)
+
+
+def _built_in_tools(request: Checked, has_functions: bool, is_announced: bool) -> Iterator[Mistake]:
+    groups = listed(request.body.get("tools"))
+    used = [snake(key) for group in groups for key, value in group.items() if value is not None]
+    built_in = [name for name in used if name in _BUILT_IN]
+    if _is_vertex(request):
+        if has_functions and "google_search" in used and groups[1:] and _is_before_3(request):
+            yield "search_with_functions", {}
+    elif built_in and has_functions:
+        if _is_before_3(request):
+            yield "built_in_with_functions", {"name": built_in[0]}
+        elif request.model.is_from("gemini", 3) and not is_announced:
+            yield "built_in_unannounced", {}
+    elif built_in and _is_before_3(request) and request.conversation.demands.schema is not None:
+        yield "json_with_built_in", {}
 
 
 def _thinking(request: Checked) -> Iterator[Mistake]:
@@ -179,6 +157,8 @@ def _thinking(request: Checked) -> Iterator[Mistake]:
     budget, level = get(config, "thinkingBudget"), text_or_empty(get(config, "thinkingLevel"))
     if budget is not None and level:
         yield "budget_with_level", {}
+    if budget == 0 and get(config, "includeThoughts") is True and _is_vertex(request):
+        yield "thoughts_without_thinking", {}
     if model.family != "gemini":
         return
     if level and model.version < (3, 0):
@@ -199,12 +179,16 @@ def _contents(request: Checked) -> Iterator[Mistake]:
         yield "no_contents", {}
     for at, content in enumerate(contents):
         parts = listed(content.get("parts"))
+        if not content.keys().isdisjoint(protos.NOT_IN_CONTENT):
+            for facts in _foreign(content, protos.NOT_IN_CONTENT, f"contents[{at}]"):
+                yield "part_name_unknown", facts
         if not parts:
             yield "no_parts", {"at": at}
         if content.get("role") == "function" and request.model.is_from("gemini", 3, 6):
             yield "function_role", {}
         for index, part in enumerate(parts):
-            yield from _part(part, f"contents[{at}].parts[{index}]")
+            if len(part) != 1 or type(part.get("text")) is not str:
+                yield from _part(part, f"contents[{at}].parts[{index}]", request)
     turns = [message for message in request.conversation.messages if message.role != "system"]
     if turns and turns[0].tool_calls and not get(request.body, "cachedContent"):
         yield "call_first", {}
@@ -212,17 +196,101 @@ def _contents(request: Checked) -> Iterator[Mistake]:
         yield "prefill", {}
 
 
-def _part(part: Json, path: str) -> Iterator[Mistake]:
-    if all(value is None for value in part.values()):
+def _instruction(request: Checked) -> Iterator[Mistake]:
+    for index, part in enumerate(listed(_inside(request.body, "systemInstruction").get("parts"))):
+        yield from _part(part, f"system_instruction.parts[{index}]", request)
+
+
+def _part(part: Json, path: str, request: Checked) -> Iterator[Mistake]:
+    given = [key for key, value in part.items() if value is not None]
+    kinds = [key for key in given if key in _KINDS_OF_PART]
+    if not given:
         yield "part_empty", {"path": path}
-    if signatures.verify(text_or_empty(get(part, "thoughtSignature"))) == "damaged":
-        yield "signature_damaged", {}
-    result = get(part, "functionResponse")
-    if result is not None and not result.get("name"):
-        yield "result_unnamed", {"path": path}
-    for kind, key in (("functionResponse", "response"), ("functionCall", "args")):
-        if type(_inside(part, kind).get(key)) in (str, list):
-            yield "not_a_struct", {"path": f"{path}.{snake(kind)}.{key}"}
+    if len(kinds) > 1:
+        yield "part_of_two_kinds", {"path": path, "key": kinds[1]}
+    if not _is_usual(part):
+        yield from _part_fields(part, path)
+    if signature := text_or_empty(get(part, "thoughtSignature")):
+        if signatures.verify(signature) == "damaged":
+            yield "signature_damaged", {}
+        elif not signatures.is_own(signature):
+            yield from _bytes(signature, f"{path}.thought_signature")
+    for key in kinds:
+        kind, inner = snake(key), part[key]
+        if type(inner) is not dict:
+            continue
+        if kind.startswith("function") and not inner.get("name"):
+            yield "unnamed", {"path": f"{path}.{kind}"}
+        if kind == "inline_data":
+            yield from _blob(inner, f"{path}.{kind}", request)
+        elif kind == "function_response" and "parts" in inner:
+            yield from _result(inner, f"{path}.{kind}", request)
+
+
+def _is_usual(holder: Json) -> bool:
+    """Most parts are a plain call or result, and this is far quicker than their table."""
+    for key, value in holder.items():
+        if type(value) is not _USUAL.get(key) or (key in _KINDS_OF_PART and not _is_usual(value)):
+            return False
+    return True
+
+
+def _part_fields(part: Json, path: str) -> Iterator[Mistake]:
+    for facts in _foreign(part, protos.NOT_IN_PART, path):
+        yield "part_name_unknown", facts
+    for _, facts in _fields(part, protos.PART, path):
+        yield "not_a_struct" if facts["key"] in ("args", "response") else "part_value_wrong", facts
+
+
+def _bytes(data: str, path: str) -> Iterator[Mistake]:
+    if not media.is_base64(data, may_be_url_safe=True):
+        yield "not_base64", {"path": path, "value": shorten(data, 100)}
+
+
+def _blob(blob: Json, path: str, request: Checked) -> Iterator[Mistake]:
+    data, media_type = (text_or_empty(get(blob, key)) for key in ("data", "mimeType"))
+    yield from _bytes(data, f"{path}.data")
+    if not _is_vertex(request):
+        if not media_type or media_type in _UNREAD_TYPES:
+            yield "media_type", {"type": media_type}
+    elif media_type in _UNREAD_TYPES:
+        yield "media_type_on_vertex", {"type": media_type}
+    elif not (data and media_type):
+        yield (
+            "blob_lacks",
+            {"what": "mimeType parameter in inlineData" if data else "inlineData parameter"},
+        )
+
+
+def _result(result: Json, path: str, request: Checked) -> Iterator[Mistake]:
+    parts = result.get("parts")
+    if parts and _is_before_3(request):
+        yield "media_in_result", {}
+    for index, part in enumerate(parts if type(parts) is list else each(parts)):
+        if type(part) is dict:
+            yield from _part(part, f"{path}.parts[{index}]", request)
+        else:
+            yield (
+                "part_value_wrong",
+                {"path": f"{path}.parts[{index}]", "value": shorten(str(part))},
+            )
+
+
+def _references(request: Checked) -> Iterator[Mistake]:
+    """A ``$ref`` in a result names one of its parts, so a tool cannot return a JSON Schema."""
+    if not request.model.is_from("gemini", 3):
+        return
+    messages, contents = request.conversation.messages, listed(request.body["contents"])
+    for at in sorted({m.position[0] for m in messages if m.role == "tool" and '"$ref"' in m.text}):
+        for part in listed(contents[at]["parts"]):
+            result = _inside(part, "functionResponse")
+            files = [
+                file for held in each(result.get("parts")) for file in objects([*held.values()])
+            ]
+            names = {text_or_empty(get(file, "displayName")) for file in files}
+            for name in _REFERENCE.findall(fastjson.dumps(result.get("response")).decode()):
+                if name not in names:
+                    yield "reference_unknown", {"name": shorten(name, 100)}
 
 
 def _signatures(request: Checked) -> Iterator[Mistake]:
@@ -246,35 +314,79 @@ def _signatures(request: Checked) -> Iterator[Mistake]:
 def _declarations(request: Checked) -> Iterator[Mistake]:
     names = set()
     for at, group in enumerate(listed(request.body.get("tools"))):
-        for index, declared in enumerate(listed(get(group, "functionDeclarations"))):
-            path = f"tools[{at}].function_declarations[{index}]"
-            if not _FUNCTION_NAME.fullmatch(declared["name"]):
-                yield "function_name", {"path": path}
+        yield from _setting(group, protos.TOOL, protos.NOT_IN_TOOL, f"tools[{at}]")
+        functions = listed(get(group, "functionDeclarations"))
+        if _is_vertex(request) and all(value in (None, []) for value in group.values()):
+            yield "tool_empty", {"path": f"tools[{at}]"}
+        if _is_vertex(request) and len(functions) > _MOST_FUNCTIONS:
+            yield "too_many_functions", {"path": f"tools[{at}]"}
+        for index, declared in enumerate(functions):
+            yield from _declaration(
+                declared, f"tools[{at}].function_declarations[{index}]", request
+            )
             if declared["name"] in names:
                 yield "function_repeated", {"name": declared["name"]}
             names.add(declared["name"])
-            for name, facts in _schema(declared.get("parameters"), f"{path}.parameters", request):
-                yield f"tool_{name}", facts
     schema = get(_inside(request.body, "generationConfig"), "responseSchema")
     for name, facts in _schema(schema, "generation_config.response_schema", request):
         yield f"answer_{name}", facts
 
 
+def _declaration(declared: Json, path: str, request: Checked) -> Iterator[Mistake]:
+    if not _FUNCTION_NAME.fullmatch(declared["name"]):
+        yield "function_name", {"path": path}
+    yield from _setting(declared, protos.DECLARATION, protos.NOT_IN_DECLARATION, path)
+    if declared.get("parameters") and get(declared, "parametersJsonSchema"):
+        yield "two_schemas", {}
+    for key in ("parameters", "response"):
+        for name, facts in _schema(declared.get(key), f"{path}.{key}", request):
+            yield f"tool_{name}", facts
+    for place, node in subschemas(declared.get("parameters")) if _is_vertex(request) else ():
+        keys = {snake(key) for key, value in node.items() if value is not None}
+        spelt = ".".join(("parameters", *(key for key in place if key != "properties")))
+        facts = {"name": declared["name"], "path": spelt}
+        if not place and _type_of(node) not in ("OBJECT", "", None):
+            yield "root_not_object", facts
+        elif "any_of" in keys and len(keys) > 1:
+            yield "any_of_not_alone", facts
+        elif keys and not keys & {"type", "any_of", "one_of", "all_of", "ref", "$ref"}:
+            yield "untyped", facts
+
+
 def _schema(schema: object, root: str, request: Checked) -> Iterator[Mistake]:
-    is_vertex = "/publishers/" in request.path
-    unknown = _NO_SUCH_KEYWORDS if is_vertex else (*_NO_SUCH_KEYWORDS, "additionalProperties")
+    is_vertex = _is_vertex(request)
+    unknown = protos.NOT_IN_SCHEMA + (() if is_vertex else protos.ONLY_IN_VERTEX_SCHEMA)
     for path, node in subschemas(schema):
-        for name, facts in _schema_node(node, unknown):
-            yield name, {"path": root + _spelt(path), **facts}
+        spelt = root + _spelt(path)
+        for name, facts in (*_schema_node(node, unknown), *(() if is_vertex else _misplaced(node))):
+            yield name, {"path": spelt, **facts}
+        yield from (("value_wrong", facts) for _, facts in _fields(node, protos.SCHEMA, spelt))
+
+
+def _type_of(node: Json) -> str | None:
+    """None if it is not given by its name."""
+    kind = node.get("type") or ""
+    return kind.upper() if type(kind) is str else None
+
+
+def _misplaced(node: Json) -> Iterator[Mistake]:
+    kind = _type_of(node)
+    for key, home in (("properties", "OBJECT"), ("required", "OBJECT"), ("enum", "STRING")):
+        # An enum of numbers is written as texts, with that format.
+        if node.get(key) and kind not in (home, None) and node.get("format") != "enum":
+            yield "keyword_misplaced", {"key": key, "type": home}
+    if node.get("items") and kind not in ("ARRAY", None):
+        yield "items_misplaced", {}
 
 
 def _schema_node(node: Json, unknown: tuple[str, ...]) -> Iterator[Mistake]:
     for key in unknown:
         if node.get(key) is not None:
             yield "keyword_unknown", {"key": key}
-    if type(node.get("type")) is list:
-        yield "types_listed", {"key": "type"}
-    if text_or_empty(node.get("type")).lower() == "array" and node.get("items") is None:
+    for key in ("type", "items"):
+        if type(node.get(key)) is list:
+            yield "types_listed", {"key": key}
+    if _type_of(node) == "ARRAY" and node.get("items") is None:
         yield "items_missing", {}
     properties = object_or_empty(node.get("properties"))
     required = node["required"] if type(node.get("required")) is list else []
@@ -299,10 +411,14 @@ RULES = rules.Rules(
     (
         OfSetup(_parameters),
         OfSetup(_thinking),
+        OfSetup(_features),
         OfSetup(_declarations),
+        OfSetup(_tool_use),
+        OfSetup(_instruction),
         _contents,
+        _references,
         rules.results_follow_calls,
         _signatures,
     ),
-    _WORDING,
+    WORDING,
 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core import fastjson, limits
 from llmstub.core.conversation import (
@@ -29,6 +29,7 @@ from llmstub.dialects.shapes import (
     integer_or_none,
     need,
     object_or_empty,
+    objects,
     one_of,
     optional,
     optional_object,
@@ -38,6 +39,12 @@ from llmstub.dialects.shapes import (
 
 _NO_CONTENTS = "* GenerateContentRequest.contents: contents is not specified"
 _ROLES = {"user": "user", "model": "assistant", "function": "user", "tool": "user"}
+
+
+class Options(NamedTuple):
+    asks_for_sse: bool
+    unsent: list[str]
+    """What it asks for that no step holds."""
 
 
 @lru_cache(maxsize=256)
@@ -54,6 +61,11 @@ def listed(value: Any, *path: At) -> list[Json]:
     return [value] if type(value) is dict else [item for _, item in each_object(value, *path)]
 
 
+def each(value: Any) -> list[Json]:
+    """As ``listed``, for a look that must not fail."""
+    return [value] if type(value) is dict else objects(value)
+
+
 def _text(content: Any, *path: At) -> str:
     parts = listed(optional_object(content, *path).get("parts"), *path, "parts")
     return "\n".join(text_or_empty(part.get("text")) for part in parts)
@@ -63,8 +75,8 @@ def parse(target: Target, body: Json) -> Conversation:
     if target.path.endswith(":countTokens"):
         body = optional(get(body, "generateContentRequest"), body, "generateContentRequest")
     conversation = Conversation(target.google_model, stream=":stream" in target.path)
-    conversation.options = "alt=sse" in target.query.split("&")
     config = optional_object(get(body, "generationConfig"), "generationConfig")
+    conversation.options = Options("alt=sse" in target.query.split("&"), _unsent(config))
     conversation.choices = between(
         get(config, "candidateCount"), 1, limits.CHOICES, "candidateCount"
     )
@@ -76,6 +88,13 @@ def parse(target: Target, body: Json) -> Conversation:
         for tool in _tools(group, at)
     ]
     return conversation
+
+
+def _unsent(config: Json) -> list[str]:
+    """A model may answer in text alone wherever text is among the modalities."""
+    modalities = [name.lower() for name in texts_in(get(config, "responseModalities"))]
+    media = [] if "text" in modalities else [m for m in modalities if "unspecified" not in m]
+    return [*media, "logprobs"] if get(config, "responseLogprobs") is True else media
 
 
 def read_history(body: Json, conversation: Conversation) -> None:
@@ -157,6 +176,10 @@ def _demands(body: Json, config: Json) -> Demands:
         schema = None
     elif schema is None:
         schema = {}
+    for wanted in each(get(config, "responseFormat")):
+        text = object_or_empty(wanted.get("text"))
+        if text_or_empty(get(text, "mimeType")).lower().endswith("json"):
+            schema = get(text, "jsonSchema") or text.get("schema") or {}
     calling = get(object_or_empty(get(body, "toolConfig")), "functionCallingConfig")
     calling = object_or_empty(calling)
     allowed = get(calling, "allowedFunctionNames")
