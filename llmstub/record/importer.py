@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -19,9 +20,9 @@ from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.credentials import secrets_of
 from llmstub.core.errors import BadRequest, ScriptError
 from llmstub.core.text import count, quote
-from llmstub.dialects import DIALECTS, route_for
+from llmstub.dialects import DIALECTS, ROUTES, route_for
 from llmstub.dialects.base import Route, Target
-from llmstub.dialects.readback import AnswerBuilder, Readback, Reading
+from llmstub.dialects.readback import NO_STOP_REASON, AnswerBuilder, Readback, Reading
 from llmstub.dialects.shapes import Json, object_or_empty, objects
 from llmstub.log.entry import LogEntry
 from llmstub.record.steps import UNREADABLE, Recorded, no_step_for, step_of
@@ -107,6 +108,7 @@ def _from_lines(text: str, path: str) -> Source:
 Headers = list[tuple[str, str]]
 
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_REDACTED = re.compile("redacted|filtered", re.IGNORECASE)
 
 
 class Exchange(NamedTuple):
@@ -153,25 +155,26 @@ class _ExchangeReader:
         sent = [
             (_as_bytes(key.lower()), _as_bytes(value)) for key, value in exchange.request_headers
         ]
-        return self._recorded(exchange, target).without(secrets_of(sent, url.path, url.query))
+        # A placeholder may stand for the whole URL, or for its end.
+        is_hidden = "/" not in exchange.url or _REDACTED.search(url.netloc + target.path)
+        recorded = self._recorded(exchange, target, bool(is_hidden))
+        return recorded.without(secrets_of(sent, url.path, url.query))
 
-    def _recorded(self, exchange: Exchange, target: Target) -> Recorded:
+    def _recorded(self, exchange: Exchange, target: Target, is_hidden: bool) -> Recorded:
         method, route = exchange.method.upper(), route_for(target.path)
-        if method != "POST" or route is None or route.respond:
-            return Recorded(None, no_step_for(method, target.path))
-        conversation = _conversation(route, target, exchange.request_body)
-        if conversation.errand:
+        if method != "POST" or (route.respond if route else not is_hidden):
             return Recorded(None, no_step_for(method, target.path))
         if exchange.body is None and exchange.status == 200:
             return Recorded(None, ["the whole answer, as the file does not hold its body"])
-        headers = {name.lower(): value for name, value in exchange.headers}
+        headers = {
+            name.lower(): value for name, value in exchange.headers if not _REDACTED.search(value)
+        }
         try:
             body = self._unpacked(exchange.body or b"", headers)
         except unpack.Damaged:
             return Recorded(None, ["the whole answer, as its packed body is damaged"])
-        answer = UpstreamAnswer(route.dialect, conversation, exchange.status, headers)
-        answer.add(body)
-        return answer.recorded()
+        exchange = exchange._replace(headers=list(headers.items()), body=body)
+        return _read_on(route, target, exchange) if route else _read_on_any_route(exchange)
 
     def _unpacked(self, body: bytes, headers: dict[str, str]) -> bytes:
         """The header is taken out of ``headers`` unless it still holds for what is returned."""
@@ -187,6 +190,52 @@ class _ExchangeReader:
         return body
 
 
+def _read_on(route: Route, target: Target, exchange: Exchange) -> Recorded:
+    conversation = _conversation(route, target, exchange.request_body)
+    if conversation.errand:
+        return Recorded(None, no_step_for("POST", target.path))
+    answer = UpstreamAnswer(route.dialect, conversation, exchange.status, dict(exchange.headers))
+    answer.add(exchange.body or b"")
+    return answer.recorded()
+
+
+class _Fit(NamedTuple):
+    """How well a call reads on one route. Of two, the greater is the likelier."""
+
+    is_answer: bool
+    """It is a whole answer of that API, or the start of one."""
+    has_content: bool
+    is_request: bool
+    is_whole: bool
+    """It gives an answer that ended, or an error with a name."""
+    understood: int
+
+
+def _read_on_any_route(exchange: Exchange) -> Recorded:
+    """Without a URL, the API is the one in which the two bodies make the most sense."""
+    readings = []
+    for route in ROUTES:
+        if route.ending != route.dialect.routes()[0].ending:
+            continue
+        target = Target(route.ending)
+        recorded = _read_on(route, target, exchange)
+        step = recorded.step or {}
+        has_ended = NO_STOP_REASON not in recorded.left_out  # A compaction gives none.
+        is_whole = bool(step) and has_ended and not step.keys() & {"fault", "status"}
+        is_answer = exchange.status == 200 and (is_whole or bool(step.get("after")))
+        asked = _conversation(route, target, exchange.request_body)
+        # A request for embeddings is also a valid one in Responses.
+        is_request = bool(asked.messages) and "embed" not in asked.model
+        has_content = any(map(step.get, ("reply", "reasoning", "refusal", "tool", "tools")))
+        fit = _Fit(is_answer, has_content, is_request, is_whole, -len(recorded.left_out))
+        readings.append((fit, recorded))
+    fit, recorded = max(readings, key=lambda reading: reading[0])
+    # A count of tokens has the request of an answer, so there only the answer can tell.
+    if fit.is_answer or (exchange.status != 200 and (fit.is_request or fit.is_whole)):
+        return recorded
+    return Recorded(None, ["the whole call: its URL is hidden, and it holds no known API's answer"])
+
+
 def _conversation(route: Route, target: Target, body: bytes | None) -> Conversation:
     try:
         return route.read(target, jsontext.loads_or(body or b""))
@@ -198,7 +247,7 @@ def _is_text(body: bytes) -> bool:
     return not _CONTROL_BYTE.search(body) and body.decode(errors="replace").encode() == body
 
 
-# The cassettes of VCR.py and of Ruby's VCR, which differ in a few names.
+# The cassettes of VCR.py, of Ruby's VCR and of go-vcr, which differ in a few names.
 
 
 def _read_vcr(key: str, tool: str, source: Source) -> list[Recorded] | None:
@@ -207,16 +256,32 @@ def _read_vcr(key: str, tool: str, source: Source) -> list[Recorded] | None:
     return _read_exchanges(source.path, enumerate(source.data[key]), _vcr_exchange, tool)
 
 
+def _read_go_vcr(source: Source) -> list[Recorded] | None:
+    interactions = objects(object_or_empty(source.data).get("interactions"))
+    if not any("url" in object_or_empty(each.get("request")) for each in interactions):
+        return None
+    return _read_vcr("interactions", "go-vcr", source)
+
+
+def _read_langchain(source: Source) -> list[Recorded] | None:
+    """LangChain's tests save VCR.py's requests and responses as two lists."""
+    requests, responses = (object_or_empty(source.data).get(k) for k in ("requests", "responses"))
+    if type(requests) is not list or type(responses) is not list:
+        return None
+    pairs = [{"request": sent, "response": got} for sent, got in zip_longest(requests, responses)]
+    return _read_exchanges(source.path, enumerate(pairs), _vcr_exchange, "LangChain")
+
+
 def _vcr_exchange(interaction: Json) -> Exchange:
     request, response = interaction["request"], interaction["response"]
-    # Older cassettes of httpx calls spell the status and the body differently.
-    status = response["status_code"] if "status_code" in response else response["status"]["code"]
+    # go-vcr has the first, and older cassettes of httpx calls have the second.
+    status = response.get("code", response.get("status_code"))
     return Exchange(
         method=request["method"],
-        url=request["uri"],
+        url=request["url"] if "url" in request else request["uri"],
         request_headers=_vcr_headers(request),
         request_body=_vcr_body(request),
-        status=int(status),
+        status=int(response["status"]["code"] if status is None else status),
         headers=_vcr_headers(response),
         body=_vcr_body(response),
     )
@@ -502,8 +567,10 @@ _OF_TURNS = "A step is made of each of the model's turns."
 _OF_A_LOG = "If its last request holds the conversation, import that: tail -n 1 LOG > last.json"
 
 FORMATS = (
+    Format("a go-vcr cassette", _read_go_vcr, _OF_CALLS),
     Format("a VCR.py cassette", partial(_read_vcr, "interactions", "VCR.py"), _OF_CALLS),
     Format("a cassette of Ruby's VCR", partial(_read_vcr, "http_interactions", "VCR"), _OF_CALLS),
+    Format("a cassette of LangChain's tests", _read_langchain, _OF_CALLS),
     Format("a HAR file", _read_har, _OF_CALLS),
     Format("an llmstub log", _read_log, _OF_A_LOG),
     Format("a list of messages or a request body", _read_conversation, _OF_TURNS),
