@@ -16,7 +16,7 @@ from llmstub.dialects.rules import Checked, Mistake, OfSetup, Path, subschemas
 from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty, texts_in
 
 _BUDGETS = {"pro": (128, 32768), "flash": (0, 24576), "flash-lite": (512, 24576)}
-_LACK_MINIMAL_THINKING = (("pro", (3, 1)), ("flash", (3, 7)), ("flash", (3, 8)))
+LACK_MINIMAL_THINKING = (("pro", (3, 1)), ("flash", (3, 7)), ("flash", (3, 8)))
 _MOST_TOKENS = {(2, 0): 8192, (2, 5): 65536, (3, 0): 65536, (3, 1): 65536}
 _FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
 _MOST_FUNCTIONS = 512
@@ -163,7 +163,7 @@ def _thinking(request: Checked) -> Iterator[Mistake]:
         return
     if level and model.version < (3, 0):
         yield "no_thinking_level", {}
-    if level.upper() == "MINIMAL" and (model.tier, model.version) in _LACK_MINIMAL_THINKING:
+    if level.upper() == "MINIMAL" and (model.tier, model.version) in LACK_MINIMAL_THINKING:
         yield "no_minimal_thinking", {}
     if budget == 0 and model.tier == "pro" and model.version in ((2, 5), (3, 1)):
         yield "always_thinks", {}
