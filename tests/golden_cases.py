@@ -160,6 +160,13 @@ class Gemini:
         }
 
 
+class Interactions:
+    name = "interactions"
+
+    def ask(self, mode, tools=()):
+        return Responses().ask(mode, tools=tools)._replace(path="/v1beta/interactions")
+
+
 class Converse:
     name = "converse"
 
@@ -213,6 +220,7 @@ class Completions:
 # The first four play every case, which covers what all dialects share. The rest play a few steps.
 IN_FULL = (Chat(), Responses(), Messages(), Gemini())
 DIALECTS = (*IN_FULL, Converse(), ClaudeOnBedrock(), ClaudeOnVertex(), Ollama(), Completions())
+DIALECTS += (Interactions(),)
 FEW_STEPS = {
     "plain": ("reply", "reasoning, text and a tool", "error auth"),
     "streamed": ("reply", "reasoning, text and a tool", "error auth", "error after a piece"),

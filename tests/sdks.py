@@ -234,7 +234,81 @@ class Gemini(Sdk):
             self.seen += chunk.text or ""
 
 
-SDKS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
+class APIError(Exception):
+    """For the error event that google-genai hands over like any other."""
+
+
+class Interactions(Gemini):
+    """It sends its whole history, or with ``chains`` only what the last interaction lacks."""
+
+    model, chains, previous = "m", False, None
+
+    def connect(self, url, retries, timeout):
+        pytest.importorskip("google.genai", "3.12")
+        return super().connect(url, retries, timeout)
+
+    def say(self, text):
+        self.history.append({"type": "user_input", "content": [{"type": "text", "text": text}]})
+
+    def ask(self, stream):
+        tools = [{"type": "function", "name": "weather", "parameters": SCHEMA}]
+        request = {"model": self.model, "input": self.history, "tools": tools, "stream": stream}
+        if self.previous:
+            request["previous_interaction_id"] = self.previous
+        answer = self.client.interactions.create(**request)
+        done = self.assembled(answer) if stream else answer.model_dump(exclude_none=True)
+        steps, usage = done.get("steps", []), done.get("usage")
+        self.history = [] if self.chains else self.history + steps
+        self.previous = done["id"] if self.chains else None
+        self.open_calls = [step for step in steps if step["type"] == "function_call"]
+        return Said(
+            "".join(each["text"] for step in steps for each in step.get("content", ())),
+            "".join(each["text"] for step in steps for each in step.get("summary", ())),
+            [(call["name"], call["arguments"]) for call in self.open_calls],
+            done["status"],
+            usage and (usage["total_input_tokens"], usage["total_output_tokens"]),
+        )
+
+    def assembled(self, events):
+        steps, done, arguments = [], {}, ""
+        for event in events:
+            # The SDK hands over an event that is not JSON as its text.
+            event = json.loads(event) if type(event) is str else event.model_dump(exclude_none=True)
+            delta = event.get("delta", {})
+            if event["event_type"] == "error":
+                raise APIError(event["error"])
+            if event["event_type"] == "step.start":
+                steps.append(event["step"])
+            elif event["event_type"] == "step.stop" and arguments:
+                steps[-1]["arguments"], arguments = json.loads(arguments), ""
+            elif "text" in delta:
+                steps[-1].setdefault("content", []).append(delta)
+                self.seen += delta["text"]
+            elif "content" in delta:
+                steps[-1].setdefault("summary", []).append(delta["content"])
+            elif "signature" in delta:
+                steps[-1]["signature"] = delta["signature"]
+            arguments += delta.get("arguments", "")
+            done = event.get("interaction", done)
+        return done | {"steps": steps}
+
+    def answer(self, text):
+        self.history += [
+            {"type": "function_result", "call_id": call["id"], "name": call["name"], "result": text}
+            for call in self.open_calls
+        ]
+
+    def drain(self):
+        self.assembled(self.client.interactions.create(model="m", input=self.history, stream=True))
+
+
+SDKS = {
+    "chat": Chat,
+    "responses": Responses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+    "interactions": Interactions,
+}
 each_dialect = pytest.mark.parametrize("dialect", SDKS)
 plain_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
@@ -258,6 +332,7 @@ def simplest(dialect, stream=False, text="hi"):
             f"/v1beta/models/m:{method}",
             {"contents": [{"parts": [{"text": text}]}]},
         ),
+        "interactions": ("/v1beta/interactions", {"model": "m", "input": text, "stream": stream}),
     }[dialect]
 
 

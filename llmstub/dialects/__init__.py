@@ -12,6 +12,7 @@ from llmstub.dialects.bedrock import ClaudeOnBedrock, Converse
 from llmstub.dialects.chat import Chat
 from llmstub.dialects.completions import Completions
 from llmstub.dialects.gemini import Gemini
+from llmstub.dialects.interactions import Interactions
 from llmstub.dialects.ollama import Ollama, OllamaGenerate
 from llmstub.dialects.responses import Responses
 
@@ -21,6 +22,7 @@ DIALECTS: tuple[Dialect, ...] = (
     ClaudeOnVertex(),
     ClaudeOnBedrock(),
     Converse(),
+    Interactions(),
     Gemini(),
     Ollama(),
     OllamaGenerate(),

@@ -4,6 +4,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
+import interactions_rule_cases
 import pytest
 from cloud_and_completions_rule_cases import PATHS, R1, thought
 from gemini_and_ollama_rule_cases import DISPUTED_ON_VERTEX
@@ -27,6 +28,7 @@ CASES = [
 # The sources of these rules conflict.
 DISPUTED = [
     *DISPUTED_ON_VERTEX,
+    *interactions_rule_cases.DISPUTED,
     items(THOUGHT, assistant("a"), HI),
     items(ENCRYPTED, assistant("a"), HI),
     claude(HI, assistant([]), HI),

@@ -65,6 +65,11 @@ def test_a_stream_put_back_together_equals_the_plain_answer(shared, dialect):
 
 
 def _types(dialect, stream):
+    if dialect == "interactions":
+        pytest.importorskip("google.genai", "3.12")
+        from google.genai.interactions import Interaction, InteractionSSEEvent
+
+        return InteractionSSEEvent if stream else Interaction
     from anthropic.types import Message, RawMessageStreamEvent
     from google.genai.types import GenerateContentResponse
     from openai.types.chat import ChatCompletion, ChatCompletionChunk
@@ -107,6 +112,7 @@ def test_every_body_and_event_is_valid_against_the_sdks_types(shared, dialect, s
         ("responses", ["incomplete", "incomplete"]),
         ("anthropic", ["max_tokens", "refusal"]),
         ("gemini", ["MAX_TOKENS", "SAFETY"]),
+        ("interactions", ["incomplete", "failed"]),
     ],
 )
 def test_finish_reason_is_the_dialects_own_word(llmstub, dialect, endings):

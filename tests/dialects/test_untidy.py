@@ -145,6 +145,9 @@ LIMITS = {
     "gemini": lambda most, stop: {
         "generationConfig": {"maxOutputTokens": most, "stopSequences": [stop]}
     },
+    "interactions": lambda most, stop: {
+        "generation_config": {"max_output_tokens": most, "stop_sequences": [stop]}
+    },
 }
 
 

@@ -233,3 +233,17 @@ def test_what_is_left_out_holds_no_credential(cli):
     )
     assert len(imported(cli, tape)[1]) == 3
     assert "Zq81" not in (cli.folder / "out.yaml").read_text()
+
+
+def test_the_steps_of_an_interaction_are_read_from_an_answer_or_a_history(cli):
+    thought = {"type": "thought", "signature": "c2ln", "summary": [text("Hm.")]}
+    search = [{"type": "google_search_call", "id": "s"}, {"type": "google_search_result"}]
+    steps = [thought, *search, {"type": "model_output", "content": [text("Hi.")]}]
+    usage = {"total_input_tokens": 10, "total_output_tokens": 5}
+    answer = interaction(
+        "/v1/interactions", {"status": "completed", "steps": steps, "usage": usage}
+    )
+    for saved in (cassette(answer), {"input": [{"type": "user_input"}, *steps]}):
+        found, left_out = imported(cli, saved)
+        assert found == [{"reasoning": "Hm.", **HI}]
+        assert "google_search_result" in str(left_out)
