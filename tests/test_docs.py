@@ -101,9 +101,10 @@ def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path):
     follow(TUTORIAL, tmp_path)
 
 
-def test_the_readme_opens_with_output_that_the_tutorial_checks():
-    shown = blocks(PAGES[0], "text")[0].splitlines()
-    assert [line for line in shown if line.removeprefix("$ ") not in TUTORIAL.read_text()] == []
+def test_the_readme_opens_with_output_that_a_tutorial_checks():
+    shown = blocks(PAGES[0], "text")[0].replace("--saves 2", '"$@"').splitlines()
+    tutorial = RELEASE_GATE.read_text()
+    assert [line for line in shown if line.removeprefix("$ ") not in tutorial] == []
 
 
 def test_the_python_examples_pass(pytester):
@@ -127,19 +128,25 @@ def test_the_python_examples_pass(pytester):
         ("matching", match.KEYS),
         ("failures", kinds.ERRORS + kinds.FAULTS + kinds.QUIRKS),
         ("checks", kinds.CODES),
-        ("crashtest", (*findings.CODES, *points.MOMENTS)),
+        ("crashtest harms", (*findings.CODES, *points.MOMENTS)),
         ("commands", COMMANDS),
         ("python", llmstub.__all__),
         ("python", [name for name in vars(llmstub.Stub) if not name.startswith("_")]),
     ],
 )
 def test_a_page_names_all_there_is(page, names):
-    text = (ROOT / f"docs/{page}.md").read_text()
-    assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
+    text = "".join((ROOT / f"docs/{name}.md").read_text() for name in page.split())
+    assert [name for name in names if not re.search(rf"`(\w+[.:])?{name}\b", text)] == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists() and (not anchor or anchor in anchors_of(file)), (page, target, anchor)
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])

@@ -1,4 +1,4 @@
-"""Where a stub's files are, and what marks one as a log. docs/log.md says what each holds."""
+"""Where a stub's files are, and what marks one as a log. docs/contributing.md lists them."""
 
 import codecs
 import json
