@@ -1,5 +1,6 @@
 """What a call costs, counted in calls of Python functions so that no clock is needed."""
 
+import gc
 import json
 import sys
 from itertools import count
@@ -53,11 +54,13 @@ def cost(tools=(PLAIN,), exchanges=10, **more):
     forget_calls()
     answer(script, 0, first)
     events = []
+    gc.disable()  # Hypothesis has a callback on each collection, which would count.
     sys.setprofile(lambda frame, event, argument: events.append(event))
     try:
         decision = answer(script, 1, second)
     finally:
         sys.setprofile(None)
+        gc.enable()
     assert (decision.plan.status, decision.findings.problems) == (200, [])
     return events.count("call")
 
