@@ -85,6 +85,10 @@ class Answer:
         return parts
 
     @property
+    def text_pieces(self) -> list[str]:
+        return [piece for part in self.parts if part.kind == "text" for piece in part.pieces]
+
+    @property
     def filled_parts(self) -> list[Part]:
         """The parts without an empty text, for a provider that refuses one in a history."""
         return [part for part in self.parts if part.kind != "text" or part.text]
@@ -104,6 +108,15 @@ def generated_id(prefix: str, stamp: str, index: int = 0, choice: int = 0) -> st
     # What differs between parallel calls comes first, because some frameworks shorten ids.
     serial = (int(stamp[-4:], 16) + index + choice * limits.PARALLEL_CALLS) % 0x10000
     return f"{prefix}{serial:04x}{stamp}"
+
+
+def short_id(stamp: str, index: int = 0) -> str:
+    """An id of nine digits. It has room only for a stamp's start, and so for no bookmark."""
+    return f"{(int(stamp[-3:], 16) + index) % 0x1000:03x}{stamp[:6]}"
+
+
+def is_made_from(issued_id: str, stamp: str) -> bool:
+    return stamp in issued_id or issued_id[3:] == stamp[:6]
 
 
 class Failure(NamedTuple):

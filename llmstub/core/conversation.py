@@ -180,7 +180,7 @@ class Conversation:
     open_calls: Sequence[ToolCall] | None = ()
     """Calls in the held history that await a result, or None if there is no telling."""
     demands: Demands = field(default_factory=Demands)
-    errand: Literal["compaction", "warm_up"] | None = None
+    errand: Literal["compaction", "warm_up", "steer"] | None = None
     """What the request asks for in place of an answer. Such a call spends no step."""
 
     @property

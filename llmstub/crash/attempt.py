@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from llmstub.core import clock, names
+from llmstub.core.answer import short_id
 from llmstub.core.errors import Unavailable
 from llmstub.core.text import one_line
 from llmstub.crash import judge
@@ -117,6 +118,7 @@ class Attempt:
     def saves(self) -> Saves:
         """Those that were watched, and the files that ended up holding an answer."""
         texts = [step.entry.stamp for step in self.run.steps]
+        texts += [short_id(stamp) for stamp in texts if stamp]
         texts += [max((s.turn.answer.text or "").split("\n"), key=len) for s in self.run.steps]
         needles = [text.encode(errors="replace") for text in texts if len(text) > 3]
         saves, folder = Saves(self.harms.trails[0]), self._stage.work.path

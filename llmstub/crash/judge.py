@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from llmstub.core import jsontext, kinds
+from llmstub.core.answer import is_made_from
 from llmstub.core.conversation import Tool, ToolCall, as_kind
 from llmstub.core.kinds import Finding
 from llmstub.core.text import count, quote, shorten
@@ -281,7 +282,7 @@ class _Comparison:
                 continue
             for step in self._call.run.steps:
                 made = step.turn.answer.calls
-                if not (made and step.entry.stamp in echo.id):
+                if not (made and is_made_from(echo.id, step.entry.stamp)):
                     continue
                 if closest(step.turn.played, echo) == "altered" or self._has_shrunk(echo):
                     scripted = canonical(as_kind(made[0], echo.kind))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from llmstub.core import jsontext
-from llmstub.core.answer import STAMP_LENGTH
+from llmstub.core.answer import STAMP_LENGTH, is_made_from
 from llmstub.core.conversation import Conversation, Message, Tool, ToolCall
 from llmstub.crash import clocks
 from llmstub.dialects import spoken_by
@@ -28,7 +28,7 @@ from llmstub.trace.trace import Added, Trace
 from llmstub.trace.turn import Turn
 
 _THIS_RUN = "<this run>"
-_ID = re.compile(f"[0-9a-f]{{{STAMP_LENGTH},}}")
+_ID = re.compile(f"[0-9a-f]{{{STAMP_LENGTH},}}|(?<![0-9a-f])[0-9a-f]{{9}}(?![0-9a-f])")
 
 
 class Placed(NamedTuple):
@@ -282,7 +282,8 @@ class Run:
         return _ID.sub(lambda found: "<id>" if self._has_issued(found[0]) else found[0], text)
 
     def _has_issued(self, digits: str) -> bool:
-        return any(call.entry.stamp in digits for call in self.calls if call.entry.stamp)
+        stamps = (call.entry.stamp for call in self.calls)
+        return any(is_made_from(digits, stamp) for stamp in stamps if stamp)
 
     # Its answers
 

@@ -1,6 +1,7 @@
 """One package for each provider's API. Nothing else knows a provider's names, and none does I/O."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,8 @@ from llmstub.dialects.anthropic import Anthropic, ClaudeOnVertex
 from llmstub.dialects.base import Dialect, Route, Target
 from llmstub.dialects.bedrock import ClaudeOnBedrock, Converse
 from llmstub.dialects.chat import Chat
+from llmstub.dialects.chat.deepseek import DeepSeek
+from llmstub.dialects.chat.mistral import Mistral
 from llmstub.dialects.completions import Completions
 from llmstub.dialects.gemini import Gemini
 from llmstub.dialects.interactions import Interactions
@@ -28,11 +31,12 @@ DIALECTS: tuple[Dialect, ...] = (
     OllamaGenerate(),
     Responses(),
     Completions(),
-    Chat(),
+    Chat(deepseek=DeepSeek(), mistral=Mistral()),
 )
 
 ROUTES = [route for dialect in reversed(DIALECTS) for route in dialect.routes()]
-ROUTE_LIST = ", ".join(f"POST …{route.ending}" for route in ROUTES) + ", GET …/models"
+_WITHOUT_AN_ID = [route.ending for route in ROUTES if "*" not in route.ending]
+ROUTE_LIST = ", ".join(f"POST …{ending}" for ending in _WITHOUT_AN_ID) + ", GET …/models"
 _LONGEST_FIRST = sorted(ROUTES, key=lambda route: -len(route.ending))
 
 
@@ -41,7 +45,7 @@ def route_for(path: str) -> Route | None:
     """Routes match by their ending, so any provider's or gateway's prefix works."""
     path = path.rstrip("/")
     for route in _LONGEST_FIRST:
-        if path.endswith(route.ending):
+        if fnmatchcase(path, f"*{route.ending}"):
             return route
     return None
 

@@ -66,6 +66,7 @@ class SocketSession(ABC):
 
 class Route(NamedTuple):
     ending: str
+    """A ``*`` in it stands for an id. Such a route needs no body."""
     dialect: "Dialect"
     parse: Callable[[Target, Json], Conversation]
     respond: Callable[[Conversation], Json] | None = None
@@ -83,6 +84,16 @@ class Route(NamedTuple):
         if type(body) is not dict:
             raise BadRequest(f"The request body must be an object, not {jsontext.kind_of(body)}.")
         return self.parse(target, body)
+
+
+class Stored(NamedTuple):
+    """An earlier answer, as the log has it."""
+
+    answer: Answer
+    stamp: str
+    conversation: Conversation
+    has_failed: bool = False
+    is_cancelled: bool = False
 
 
 class ErrorRow(NamedTuple):
@@ -118,6 +129,10 @@ class Dialect(ABC):
     def routes(self) -> list[Route]:
         """Its POST routes. The first is the one that generates."""
 
+    def for_model(self, name: str) -> "Dialect":
+        """The dialect of a model's maker, if that serves this API with rules of its own."""
+        return self
+
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
         """Whether a request for no POST route, such as for the model list, comes from its SDK."""
         return False
@@ -128,6 +143,14 @@ class Dialect(ABC):
         if not found:
             return None
         return self.model(name.rstrip("/")) if name else self.models()
+
+    def stamp_fetched(self, path: str) -> str | None:
+        """If a GET asks for an earlier answer, its stamp. That of a foreign id is empty."""
+        return None
+
+    def fetch(self, path: str, query: str, stored: Stored | None) -> Json | list[Event] | Failure:
+        """The answer to such a GET."""
+        raise NotImplementedError
 
     def model(self, name: str) -> Json | None:
         return None

@@ -1,14 +1,15 @@
 """OpenAI's legacy Completions: a prompt in, a text out."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from llmstub.core import limits
 from llmstub.core.answer import CREATED, Answer, generated_id
 from llmstub.core.conversation import Conversation, Demands, Message
-from llmstub.dialects import openai, openai_checks
+from llmstub.dialects import openai, openai_checks, openai_fields
 from llmstub.dialects.base import Route, Target
-from llmstub.dialects.fields import array, holding, integer, or_string, string
+from llmstub.dialects.fields import BOOLEAN, holding, integer, string
 from llmstub.dialects.framing import Event
 from llmstub.dialects.readback import DONE, AnswerBuilder, Readback, Reading
 from llmstub.dialects.rules import Checked, Mistake, Rules
@@ -59,13 +60,23 @@ class CompletionsReadback(Readback):
 # Requests and answers
 
 _FIELDS = holding(
-    **openai_checks.FIELDS,
+    **openai_fields.FIELDS,
     best_of=integer(0, 20),
+    echo=BOOLEAN,
+    logit_bias=openai_fields.BIAS,
     logprobs=integer(0, 5),
     max_tokens=integer(0),
-    stop=or_string(array(string(), longest=4)),
+    seed=integer(),
+    stop=openai_fields.STOP,
+    suffix=string(),
 )
 _WORDED = ("missing", "wrong_type", "not_listed", "too_small", "too_large", "too_long")
+
+
+class _Options(NamedTuple):
+    include_usage: bool
+    logprobs: int | None
+    unhonoured: list[str]
 
 
 def _check_fields(request: Checked) -> Iterator[Mistake]:
@@ -86,24 +97,27 @@ class Completions(openai.OpenAI):
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         text, reason = answer.text or "", _finish_reason(answer)
-        choices = [_choice(index, text, reason) for index in range(conversation.choices)]
+        logprobs = _logprobs(answer.text_pieces, 0, conversation)
+        choices = [_choice(index, text, reason) | logprobs for index in range(conversation.choices)]
         return _body(stamp, conversation, choices) | _usage(answer)
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
-        pieces = [piece for part in answer.parts if part.kind == "text" for piece in part.pieces]
         for index in range(conversation.choices):
-            for piece in pieces:
-                yield Event(_body(stamp, conversation, [_choice(index, piece)]), is_piece=True)
+            offset = 0
+            for piece in answer.text_pieces:
+                choice = _choice(index, piece) | _logprobs([piece], offset, conversation)
+                yield Event(_body(stamp, conversation, [choice]), is_piece=True)
+                offset += len(piece)
         for index in range(conversation.choices):
             yield Event(_body(stamp, conversation, [_choice(index, "", _finish_reason(answer))]))
-        include_usage = conversation.options
-        if include_usage and answer.usage:
+        if conversation.options.include_usage and answer.usage:
             yield Event(_body(stamp, conversation, []) | _usage(answer))
         yield Event(b"[DONE]")
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
         if answer.calls or answer.reasoning:
             yield "only text can be sent here, and no tool call or reasoning"
+        yield from conversation.options.unhonoured
 
 
 def _parse(target: Target, body: Json) -> Conversation:
@@ -116,7 +130,9 @@ def _parse(target: Target, body: Json) -> Conversation:
     each = between(body.get("n"), 1, limits.CHOICES, "n")
     conversation.choices = between(each * len(prompts), 1, limits.CHOICES, "prompt")
     conversation.stream = optional(body.get("stream"), False, "stream")
-    conversation.options = object_or_empty(body.get("stream_options")).get("include_usage") is True
+    include_usage = object_or_empty(body.get("stream_options")).get("include_usage") is True
+    logprobs = integer_or_none(body.get("logprobs"))
+    conversation.options = _Options(include_usage, logprobs, openai.unhonoured(body, "echo"))
     # Unlike the newer APIs, this one stops after 16 tokens unless it is told otherwise.
     limit = integer_or_none(body.get("max_tokens", 16))
     conversation.demands = Demands(
@@ -131,6 +147,20 @@ def _finish_reason(answer: Answer) -> str:
 
 def _choice(index: int, text: str, reason: str | None = None) -> Json:
     return {"text": text, "index": index, "logprobs": None, "finish_reason": reason}
+
+
+def _logprobs(pieces: list[str], offset: int, conversation: Conversation) -> Json:
+    if conversation.options.logprobs is None:
+        return {}
+    tokens = openai.logprobs(pieces, min(conversation.options.logprobs, 5))
+    tops = [{top["token"]: top["logprob"] for top in token["top_logprobs"]} for token in tokens]
+    columns = {
+        "tokens": pieces,
+        "token_logprobs": [token["logprob"] for token in tokens],
+        "top_logprobs": tops,
+        "text_offset": list(accumulate(map(len, pieces), initial=offset))[:-1],
+    }
+    return {"logprobs": columns}
 
 
 def _body(stamp: str, conversation: Conversation, choices: list[Any]) -> Json:

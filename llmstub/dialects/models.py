@@ -11,12 +11,18 @@ _OLD_CLAUDE = re.compile(r"claude-(\d)(?:-(\d))?-(opus|sonnet|haiku)")
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?-(?!.*(?:image|tts|audio|live))(flash-lite|[a-z]+)")
 _GPT = re.compile(r"gpt-(\d)(?:\.(\d))?o?(?:-(.*))?$")
 _O_SERIES = re.compile(r"o([134])(?:-(.*))?$")
+_DEEPSEEK = re.compile(r"deepseek-(chat|reasoner|flash|v4-flash|v4-pro)$")
+# Its open models have other names where others serve them, as `mistral-small3.2:24b`.
+_MISTRAL = re.compile(
+    r"(mistral|ministral|magistral|devstral|codestral|pixtral)"
+    r"(?:-(?:small|medium|large|\d+b))?-(?:latest|2\d{3})$"
+)
 _DATE = re.compile(r"-?\d{4}-\d\d-\d\d$")
 
 
 class Model(NamedTuple):
     family: str = ""
-    """``claude``, ``gemini``, ``gpt`` or ``o``."""
+    """``claude``, ``gemini``, ``gpt``, ``o``, ``deepseek`` or ``mistral``."""
     version: tuple[int, int] = (0, 0)
     tier: str = ""
     """As ``opus``, ``flash-lite`` or ``mini``."""
@@ -42,4 +48,8 @@ def known_model(name: str) -> Model:
         return Model("gpt", (int(found[1]), int(found[2] or 0)), found[3] or "")
     if found := _O_SERIES.match(_DATE.sub("", name)):
         return Model("o", (int(found[1]), 0), found[2] or "")
+    if found := _DEEPSEEK.match(name):
+        return Model("deepseek", tier=found[1])
+    if found := _MISTRAL.match(name):
+        return Model("mistral", tier=found[1])
     return Model()

@@ -3,6 +3,7 @@
 import base64
 import re
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 from llmstub.core import limits
@@ -100,6 +101,26 @@ def obfuscation(body: Json) -> Json:
     """The padding on each delta of a stream, unless the request turns it off."""
     is_off = object_or_empty(body.get("stream_options")).get("include_obfuscation") is False
     return {} if is_off else {"obfuscation": "x"}
+
+
+def unhonoured(body: Json, *keys: str) -> list[str]:
+    """A sentence for each of those parameters that is set. They would add to the answer."""
+    return [f"the answer lacks what the parameter {key} asks for" for key in keys if body.get(key)]
+
+
+def alternatives_wanted(body: Json) -> int:
+    return min(max(integer_or_none(body.get("top_logprobs")) or 0, 0), 20)
+
+
+def logprobs(pieces: Iterable[str], alternatives: int) -> list[Json]:
+    """Each piece of a text is a token that was certain. Its rivals are named by their rank."""
+    rivals = [_token(f"<{rank}>", -100.0 * rank) for rank in range(1, alternatives)]
+    tokens = (_token(piece, 0.0) for piece in pieces)
+    return [{**token, "top_logprobs": [token, *rivals][:alternatives]} for token in tokens]
+
+
+def _token(text: str, logprob: float) -> Json:
+    return {"token": text, "logprob": logprob, "bytes": list(text.encode(errors="replace"))}
 
 
 def model_of(target: Target, body: Json) -> str:

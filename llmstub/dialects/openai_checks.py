@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from llmstub.core.conversation import Refusal
-from llmstub.dialects import fields
-from llmstub.dialects.fields import BOOLEAN, Field, enum, holding, integer, number, string
+from llmstub.dialects import fields, media
+from llmstub.dialects.fields import Field
 from llmstub.dialects.models import Model
 from llmstub.dialects.rules import (
     Checked,
@@ -17,7 +18,7 @@ from llmstub.dialects.rules import (
     types_of,
     unsupported,
 )
-from llmstub.dialects.shapes import MISSING, WRONG_TYPE, Json
+from llmstub.dialects.shapes import MISSING, WRONG_TYPE, At, Json, text_or_empty
 
 NOT_PLAIN = (
     "string does not match pattern. Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'."
@@ -30,35 +31,21 @@ _EMPTY = "empty string. Expected a string with minimum length 1, but got an empt
 
 _MAX_TOOLS = 128
 _LONGEST_NAME = 128
-_LONGEST_ID = 64
+LONGEST_ID = 64
+LONGEST_CONTENT = 10_485_760
 _FOREIGN_MODEL = re.compile(
     r"(?i)/|llama|qwen|[sx]tral|deepseek|gemma|gemini|claude|grok|kimi|glm|gpt-oss|sonar|minimax"
 )
 _FOREIGN_CLIENT = re.compile(r"(?i)groq|mistral|together|fireworks|cerebras|perplexity")
 _LOOKAROUND = re.compile(r"(?<!\\)\(\?<?[=!]")
 
-# These come from the API's specification, as the SDK's request types give it.
-EFFORT = enum("none", "minimal", "low", "medium", "high", "xhigh", "max")
-VERBOSITY = enum("low", "medium", "high")
-DETAIL = enum("auto", "low", "high", "original")
-FIELDS = {
-    "frequency_penalty": number(-2, 2),
-    "metadata": Field((dict,), most=16),
-    "parallel_tool_calls": BOOLEAN,
-    "presence_penalty": number(-2, 2),
-    "prompt_cache_key": string(longest=64),
-    "prompt_cache_retention": enum("in_memory", "in-memory", "24h"),
-    "safety_identifier": string(longest=64),
-    "service_tier": enum("auto", "default", "flex", "scale", "priority", "fast", "ultrafast"),
-    "store": BOOLEAN,
-    "stream_options": holding(include_usage=BOOLEAN, include_obfuscation=BOOLEAN),
-    "temperature": number(0, 2),
-    "top_logprobs": integer(0, 20),
-    "top_p": number(0, 1),
-    "user": string(),
-}
-TOOL_CHOICES = ("none", "auto", "required")
-FUNCTION = holding(description=string(), parameters=holding(), strict=BOOLEAN)
+_ALWAYS_REASON = (
+    *(((6, 0), "astra"), ((6, 2), "astra"), ((6, 3), "astra")),
+    *(((6, 1), "sol"), ((6, 2), "sol")),
+)
+_JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_NOT_IN_STRICT_SCHEMAS = ("oneOf", "allOf", "not", "uniqueItems", "propertyNames")
+_UNREAD_IMAGES = ("image/svg+xml", "image/bmp", "image/tiff")
 
 
 def _invalid(message: str, code: str) -> Refusal:
@@ -82,6 +69,12 @@ FIELD_WORDING = {
         "{what}_above_max_value",
     ),
     "too_long": _invalid(_TOO_LONG, "{what}_above_max_length"),
+    "unknown": _invalid("Unknown parameter: '{path}'.", "unknown_parameter"),
+    "no_match": _invalid(
+        "Invalid '{path}': string does not match pattern. Expected a string that matches the "
+        "pattern '{pattern}'.",
+        "invalid_value",
+    ),
     "id_too_long": Refusal("id_invalid", _TOO_LONG, "{path}", "string_above_max_length"),
     "id_empty": Refusal("id_invalid", f"Invalid '{{path}}': {_EMPTY}", "{path}", "empty_string"),
     "not_with_this_model": unsupported(
@@ -90,6 +83,28 @@ FIELD_WORDING = {
         "unsupported_parameter",
     ),
 }
+
+
+def invalid_content(message: str, code: str = "invalid_value") -> Refusal:
+    return Refusal("content_invalid", message, "{path}", code)
+
+
+_IMAGE_WANTED = (
+    "Expected a base64-encoded data URL with an image MIME type (e.g. "
+    "'data:image/png;base64,aW1nIGJ5dGVzIGhlcmU='), but got {got}."
+)
+
+
+def media_wording(bad_image: str, file_wanted: str) -> dict[str, Refusal]:
+    """The two APIs start a refusal of an image in other words, and take other files."""
+    return {
+        "image_data": invalid_content(f"{bad_image} '{{path}}'. {_IMAGE_WANTED}"),
+        "file_data": invalid_content(
+            f"Invalid file data: '{{path}}'. Expected a base64-encoded data URL with {file_wanted}"
+            ", but got {got}."
+        ),
+    }
+
 
 # Each is the end of a message about a tool's schema or an answer's. All are from public reports.
 _SCHEMA_WORDS = {
@@ -110,6 +125,12 @@ _SCHEMA_WORDS = {
     "format_unknown": "In context={path}, '{key}' is not a valid format.",
     "reference_with_keyword": "context={path}, $ref cannot have keywords {{'{key}'}}.",
     "type_missing": "In context={path}, schema must have a 'type' key.",
+    "required_unknown": (
+        "In context={path}, 'required' is required to be supplied and to be an array including "
+        "every key in properties. Extra required key '{key}' supplied."
+    ),
+    "type_unknown": "{value} is not valid under any of the given schemas.",
+    "keyword_mistyped": "{value} is not of type {wanted}.",
     "lookaround": "In context={path}, regex lookaround is not supported.",
 }
 
@@ -122,6 +143,13 @@ def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
         **FIELD_WORDING,
         "tool_name_invalid": Refusal(
             "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
+        ),
+        "no_properties": Refusal(
+            "tool_schema_invalid",
+            "Invalid schema for function '{name}': In context=(), object schema missing "
+            "properties.",
+            f"{function}.parameters",
+            "invalid_function_parameters",
         ),
         "tool_name_too_long": Refusal(
             "tool_name_invalid", too_long, name, "string_above_max_length"
@@ -142,14 +170,20 @@ def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
     return worded
 
 
-def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
-    # Other providers speak this API too, each with further values of its own.
+def is_foreign(request: Checked) -> bool:
+    """Other providers speak this API too, each with further values of its own."""
     model, client = request.conversation.model, request.headers.get("user-agent", "")
-    is_foreign = _FOREIGN_MODEL.search(model) or _FOREIGN_CLIENT.search(client)
-    for name, facts in fields.mistakes_in(request.body, table):
-        if name == "not_listed" and is_foreign:
-            continue
-        yield name, facts | {"a": "a" if facts.get("what") == "string" else "an"}
+    return bool(_FOREIGN_MODEL.search(model) or _FOREIGN_CLIENT.search(client))
+
+
+def check_shape(request: Checked, value: Any, shape: Field, *path: At) -> Iterator[Mistake]:
+    for name, facts in fields.mistakes_in(value, shape, path):
+        if name not in ("not_listed", "no_match") or not is_foreign(request):
+            yield name, facts | {"a": "a" if facts.get("what") == "string" else "an"}
+
+
+def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
+    yield from check_shape(request, request.body, table)
     # Azure names the model in the path, and a stored prompt may name it too.
     is_named_elsewhere = "/deployments/" in request.path or request.body.get("prompt")
     if not request.body.get("model") and not is_named_elsewhere:
@@ -157,24 +191,67 @@ def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
 
 
 def check_id(given: str, path: str) -> Iterator[Mistake]:
-    if len(given) > _LONGEST_ID:
-        facts = {"what": "string", "a": "a", "most": _LONGEST_ID, "size": len(given)}
+    if len(given) > LONGEST_ID:
+        facts = {"what": "string", "a": "a", "most": LONGEST_ID, "size": len(given)}
         yield "id_too_long", {"path": path, **facts}
     elif not given:
         yield "id_empty", {"path": path}
 
 
-def is_plain_id(given: str) -> bool:
-    return 0 < len(given) <= _LONGEST_ID
+def check_length(text: str, path: str) -> Iterator[Mistake]:
+    if len(text) > LONGEST_CONTENT:
+        facts = {"what": "string", "a": "a", "most": LONGEST_CONTENT, "size": len(text)}
+        yield "too_long", {"path": path, **facts}
+
+
+# Images and files
+
+
+def check_image(url: object, path: str) -> Iterator[Mistake]:
+    if type(url) is not str or url[:8].lower().startswith(("http://", "https://")):
+        return
+    found = media.data_url(url[:600])
+    if not url.startswith("data:"):
+        yield "image_no_url", {"path": path}
+    elif found and not found.media_type.startswith("image/"):
+        yield "image_data", {"path": path, "got": f"unsupported MIME type '{found.media_type}'"}
+    elif fault := _data_url_fault(url):
+        yield "image_data", {"path": path, "got": fault}
+    elif found and found.media_type in _UNREAD_IMAGES:
+        yield "image_format", {"path": path}
+
+
+def check_file(file: Json, path: str) -> Iterator[Mistake]:
+    data = text_or_empty(file.get("file_data"))
+    if data and not file.get("filename") and not file.get("file_id"):
+        yield "file_unnamed", {"path": path}
+    if data and (fault := _data_url_fault(data)):
+        yield "file_data", {"path": f"{path}.file_data", "got": fault}
+
+
+def _data_url_fault(text: str) -> str:
+    if not text.startswith("data:"):
+        return "a value without the 'data:' prefix"
+    url = media.data_url(text)
+    if not (url and url.says_base64):
+        return "a value without the ';base64' separator"
+    if not url.data:
+        return "empty base64-encoded bytes"
+    is_valid = media.is_base64(url.data, may_be_url_safe=True)
+    return "" if is_valid else "an invalid base64-encoded value"
 
 
 # Models
 
 
+def is_openai(model: Model) -> bool:
+    return model.family in ("gpt", "o")
+
+
 def reasons(model: Model) -> bool:
-    is_gpt_5 = model.family == "gpt" and model.version[0] == 5
+    is_gpt_5_or_6 = model.family == "gpt" and model.version[0] in (5, 6)
     is_for_chat = "chat" in model.tier or "search" in model.tier
-    return model.family == "o" or (is_gpt_5 and not is_for_chat)
+    return model.family == "o" or (is_gpt_5_or_6 and not is_for_chat)
 
 
 def is_reasoning(model: Model, effort: object) -> bool:
@@ -188,13 +265,21 @@ def never_reasons(model: Model) -> bool:
     return model.family == "gpt" and model.version[0] == 4
 
 
-def lacks_minimal_effort(model: Model) -> bool:
-    return reasons(model) and model.version in ((5, 1), (5, 6))
+def lacks_effort(model: Model, effort: object) -> str:
+    """If a model does not take that effort, the list of those that it does."""
+    if effort in ("none", "minimal") and (model.version, model.tier) in _ALWAYS_REASON:
+        return "'low', 'medium', 'high', 'xhigh', and 'max'"
+    if effort == "minimal" and reasons(model) and model.version in ((5, 1), (5, 6), (6, 0), (6, 1)):
+        return "'none', 'low', 'medium', and 'high'"
+    if effort in ("none", "xhigh") and reasons(model) and model.version == (5, 0):
+        return "'minimal', 'low', 'medium', and 'high'"
+    return ""
 
 
 def sampling_set(body: Json) -> list[str]:
     """The sampling parameters that are not as a reasoning model must have them."""
-    return [key for key in ("temperature", "top_p") if body.get(key) not in (None, 1)]
+    neutral = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+    return [key for key, value in neutral.items() if body.get(key) not in (None, value)]
 
 
 # Schemas
@@ -208,6 +293,8 @@ def check_tools(request: Checked) -> Iterator[Mistake]:
         if tool.kind != "function" or tool.index is None:
             continue
         yield from tool_name(tool, _LONGEST_NAME)
+        if tool.schema == {"type": "object"} and is_openai(request.model):
+            yield "no_properties", {"at": tool.index, "name": tool.name}
         for name, facts in _check_schema(tool.schema, tool.strict):
             yield f"tool_{name}", {"at": tool.index, "name": tool.name, **facts}
 
@@ -229,15 +316,26 @@ def _check_schema(schema: object, is_strict: bool) -> Iterator[Mistake]:
     for path, node in subschemas(schema):
         if "items" not in node and "array" in types_of(node):
             yield "array_without_items", {"path": path}
+        yield from _check_keywords(node)
         if is_strict:
             yield from _check_strictly(node, path)
+
+
+def _check_keywords(node: Json) -> Iterator[Mistake]:
+    """Any schema must be a JSON Schema, also one that is not strict."""
+    if type(node.get("type")) is str and node["type"] not in _JSON_TYPES:
+        yield "type_unknown", {"value": repr(node["type"][:60])}
+    for key, kind, wanted in (("required", list, "'array'"), ("properties", dict, "'object'")):
+        if key in node and type(node[key]) is not kind:
+            yield "keyword_mistyped", {"value": repr(node[key])[:60], "wanted": wanted}
 
 
 def _check_strictly(node: Json, path: Path) -> Iterator[Mistake]:
     if "object" in types_of(node):
         yield from _check_strict_object(node, path)
-    if "oneOf" in node and path:
-        yield "keyword_not_permitted", {"path": path, "key": "oneOf"}
+    for key in _NOT_IN_STRICT_SCHEMAS:
+        if key in node and path:
+            yield "keyword_not_permitted", {"path": path, "key": key}
     if node.get("format") == "uri":
         yield "format_unknown", {"path": path, "key": "uri"}
     if type(node.get("pattern")) is str and _LOOKAROUND.search(node["pattern"]):
@@ -259,3 +357,5 @@ def _check_strict_object(node: Json, path: Path) -> Iterator[Mistake]:
     for key in properties:
         if key not in listed:
             yield "property_not_required", {"path": path, "key": key}
+    for key in sorted(listed - properties.keys()):
+        yield "required_unknown", {"path": path, "key": key}

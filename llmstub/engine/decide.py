@@ -172,6 +172,8 @@ def _run_errand(
     inputs = script.seed, conversation.errand, conversation.turn
     stamp = make_stamp(inputs, bookmark, conversation.ids)
     rendered = render(empty.step, empty.answer, stamp, request)
+    for sentence in rendered.unapplied:
+        findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
     return Decision(rendered.plan, findings, stamp=stamp)
 
 

@@ -106,7 +106,7 @@ class ModelCall(_Request):
 
     def refusals(self) -> list[Refusal]:
         """All that the provider would refuse in a call that asks for an answer."""
-        if self.route.respond:
+        if self.route.respond or self.conversation.errand == "steer":
             return []
         checked = Checked(self.conversation, self.body, self.path, self.headers)
         return self.dialect.rules.refusals(checked, self.setup)
@@ -158,11 +158,13 @@ def _model_call(request: _Request, route: Route, data: bytes, exact_integers: bo
     target = Target(http.path, http.query, None, http.method)
     if known := sequels.read(route, target, data, request.headers):
         request.body, request.body_json, request.unparsed = known.body, data, None
+        request.dialect = route.dialect.for_model(known.conversation.model)
         return ModelCall(**vars(request), conversation=known.conversation, setup=known.setup)
-    parsed = _parse(request, data, exact_integers)
+    parsed = _parse(request, b"{}" if not data and "*" in route.ending else data, exact_integers)
     request.held = http.session.held_history(parsed.value) if http.session else None
     target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
     conversation, setup = setups.read(route, target, parsed.value, request.headers)
+    request.dialect = route.dialect.for_model(conversation.model)
     if route.read_message and parsed.is_compact:
         sequels.remember(target, data, parsed.value, conversation, setup)
     return ModelCall(**vars(request), conversation=conversation, setup=setup)

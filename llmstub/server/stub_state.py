@@ -15,11 +15,12 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
 from llmstub.core.text import quote, shorten
 from llmstub.engine.decide import Decision, Findings, refuse
-from llmstub.engine.request import HttpRequest, ParsedRequest, parse_request
+from llmstub.engine.request import HttpRequest, Lookup, ParsedRequest, parse_request
 from llmstub.log.effects import Arrival, Commit
 from llmstub.log.entry import LogEntry
 from llmstub.log.writer import Writer
 from llmstub.script.model import Script
+from llmstub.server import stored
 from llmstub.server.channel import Channel
 from llmstub.server.deliver import Delivery
 from llmstub.server.responder import Call, Responder
@@ -71,7 +72,7 @@ class StubState:
         """
         with self._lock:
             try:
-                decision = self.responder.decide(self.script, self.writer.cursor, request)
+                decision = self._decide(request)
             except Exception as error:
                 message = f"llmstub could not answer, which is its own bug: {error!r}"
                 decision = _own_failure(request, 500, "internal_error", message)
@@ -86,6 +87,13 @@ class StubState:
                 return _not_logged(request, error)
             return Call(entry.call, request, decision)
 
+    def _decide(self, request: ParsedRequest) -> Decision:
+        if isinstance(request, Lookup) and self.responder.plays_script:
+            stamp = request.dialect.stamp_fetched(request.path)
+            if stamp is not None:
+                return stored.fetch(request, stamp, self.script, self.writer.files)
+        return self.responder.decide(self.script, self.writer.cursor, request)
+
     def count_as_missing(self, http: HttpRequest, error: Exception) -> Call:
         """A call failed before its line was written, most likely for want of memory."""
         with self._lock:
@@ -97,6 +105,8 @@ class StubState:
         is_asked_by_browsers = request.path == "/favicon.ico"
         if request.http.method != "GET" or decision.plan.status != 404 or is_asked_by_browsers:
             return
+        if request.dialect.stamp_fetched(request.path) is not None:
+            return  # The route exists.
         what = "an upgrade of" if "upgrade" in request.headers else "a GET of"
         description = f"{what} {quote(request.path)}"
         # Each is noted once, as a health check may ask for it every second.

@@ -4,6 +4,7 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from llmstub.core.answer import short_id
 from llmstub.core.conversation import Conversation
 from llmstub.engine.echoes import quotes_answer
 from llmstub.log.effects import SECOND_COPY
@@ -121,7 +122,7 @@ class Threads:
 
     def _fit(self, tip: _Tip, new: _Outline, conversation: Conversation, ids: str) -> _Fit | None:
         old, stamp = tip.outline, tip.turn.line.stamp
-        has_ids = bool(stamp) and stamp in ids
+        has_ids = bool(stamp) and (stamp in ids or short_id(stamp) in ids)
         same_system = old.system == new.system
         is_before_restart = tip.turn.call < self.interrupted_before
         was_cut_off = is_before_restart or not tip.turn.is_answered

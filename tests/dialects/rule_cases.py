@@ -173,7 +173,7 @@ RULES = {
         ("id_invalid", chat_body(HI, calling("a" * 65), result("a" * 65)), chat_body(HI, calling("a" * 64), result("a" * 64)), "'messages[1].tool_calls[0].id': string too long. Expected a string with maximum length 64"),
         ("id_invalid", chat_body(HI, calling(""), result("")), chat_body(HI, calling("0"), result("0")), "empty string"),
         ("content_invalid", chat_body(AUDIO, model="gpt-4o"), chat_body(AUDIO, model="gpt-4o-audio-preview"), "either text or image_url type"),
-        ("parameter_missing", chat_body(part("image_url", image_url={})), chat_body(part("image_url", image_url={"url": "u"})), "'messages[0].content[0].image_url.url'"),
+        ("parameter_missing", chat_body(part("image_url", image_url={})), chat_body(part("image_url", image_url={"url": "https://example.com/a.png"})), "'messages[0].content[0].image_url.url'"),
         ("parameter_missing", chat_body(tools=offering("f"), tool_choice={"type": "function", "name": "f"}), chat_body(tools=offering("f"), tool_choice="required"), "'tool_choice.function'"),
         ("parameter_invalid", chat_body(stop=list("abcde")), chat_body(stop="abcde"), "Invalid 'stop': array too long. Expected an array with maximum length 4"),
         ("parameter_unsupported", chat_body(model="o3-2025-04-16", max_tokens=9), chat_body(model="openai/o3", max_tokens=9), "Use 'max_completion_tokens' instead."),

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import interactions_rule_cases
+import openai_rule_cases
 import pytest
 from cloud_and_completions_rule_cases import PATHS, R1, thought
 from gemini_and_ollama_rule_cases import DISPUTED_ON_VERTEX
@@ -33,6 +34,7 @@ DISPUTED = [
     items(ENCRYPTED, assistant("a"), HI),
     claude(HI, assistant([]), HI),
     thought(model=R1),
+    *openai_rule_cases.DISPUTED,
 ]
 
 

@@ -10,12 +10,15 @@ from llmstub.dialects.base import Route
 from llmstub.dialects.chat.checks import RULES
 from llmstub.dialects.chat.request import (
     ARGUMENTS_KEY,
-    StreamOptions,
+    Options,
+    is_thought,
     parse,
     read_history,
     read_message,
+    text_of_thought,
 )
 from llmstub.dialects.framing import Event
+from llmstub.dialects.models import known_model
 from llmstub.dialects.readback import (
     DONE,
     AnswerBuilder,
@@ -104,6 +107,8 @@ def _read_part(part: Json, builder: AnswerBuilder) -> None:
         builder.add_text(part["text"])
     elif part["type"] == "refusal":
         builder.add_refusal(part["refusal"])
+    elif is_thought(part):
+        builder.add_reasoning(text_of_thought(part))
     else:
         builder.leave_out_type("a part", part["type"])
 
@@ -165,6 +170,16 @@ class Chat(openai.OpenAI):
     content_keys = ("messages", "tools")
     own_quirks = ("empty_choices", "no_tool_index", "whole_tool_calls", "text_after_tools")
 
+    def __init__(self, **families: "Chat") -> None:
+        self._families = families
+
+    def for_model(self, name: str) -> "Chat":
+        return self._families.get(known_model(name).family, self)
+
+    def opening(self, answer: Answer, conversation: Conversation) -> Json:
+        """What a message has before any of the answer is in it."""
+        return {"role": "assistant", "content": None, "refusal": None}
+
     def routes(self) -> list[Route]:
         moderate = openai.respond_moderations
         return [
@@ -181,16 +196,18 @@ class Chat(openai.OpenAI):
 
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         body = _head("chat.completion", stamp, conversation)
+        opening = self.opening(answer, conversation)
         body["choices"] = [
-            _choice(index, "message", _whole(answer, stamp, index), answer.common_finish)
+            _choice(index, "message", opening | _whole(answer, stamp, index), answer.common_finish)
+            | _logprobs(answer, None, conversation)
             for index in range(conversation.choices)
         ]
         if answer.usage:
-            body["usage"] = _usage(answer.usage)
+            body["usage"] = usage_of(answer.usage)
         return body
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
-        options: StreamOptions = conversation.options or StreamOptions()
+        options: Options = conversation.options or Options()
         head = _head("chat.completion.chunk", stamp, conversation) | options.padding
         usage = answer.usage if options.include_usage else None
         if usage:
@@ -198,18 +215,23 @@ class Chat(openai.OpenAI):
         if "empty_choices" in answer.quirks:
             yield Event({**head, "choices": []})
         for index in range(conversation.choices):
-            for delta, is_piece in _deltas(answer, stamp, index):
-                yield Event({**head, "choices": [_choice(index, "delta", delta)]}, "", is_piece)
+            opening = self.opening(answer, conversation)
+            for delta, is_piece in _deltas(answer, stamp, index, opening):
+                choice = _choice(index, "delta", delta)
+                if options.logprobs is not None and (piece := delta.get(_text_key(answer))):
+                    choice |= _logprobs(answer, piece, conversation)
+                yield Event({**head, "choices": [choice]}, "", is_piece)
         for index in range(conversation.choices):
             yield Event({**head, "choices": [_choice(index, "delta", {}, answer.common_finish)]})
         if usage:
-            yield Event({**head, "choices": [], "usage": _usage(usage)})
+            yield Event({**head, "choices": [], "usage": usage_of(usage)})
         yield Event(b"[DONE]")
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
         reorders = "text_after_tools" in answer.quirks and answer.text and answer.calls
         if reorders and not conversation.stream:
             yield "the quirk text_after_tools needs a stream here"
+        yield from conversation.options.unhonoured
 
 
 def _head(kind: str, stamp: str, conversation: Conversation) -> Json:
@@ -227,6 +249,20 @@ def _choice(index: int, key: str, value: Json, finish_reason: str | None = None)
     return {"index": index, key: value, "logprobs": None, "finish_reason": finish_reason}
 
 
+def _text_key(answer: Answer) -> str:
+    return "refusal" if answer.is_refusal else "content"
+
+
+def _logprobs(answer: Answer, piece: str | None, conversation: Conversation) -> Json:
+    """Those of one piece, or else of the whole text."""
+    alternatives = (conversation.options or Options()).logprobs
+    if alternatives is None:
+        return {}
+    pieces = answer.text_pieces if piece is None else [piece]
+    tokens = None if answer.text is None else openai.logprobs(pieces, alternatives)
+    return {"logprobs": {"content": None, "refusal": None, _text_key(answer): tokens}}
+
+
 def _tool_call(answer: Answer, stamp: str, index: int, choice: int, arguments: str) -> Json:
     call = answer.calls[index]
     return {
@@ -237,8 +273,7 @@ def _tool_call(answer: Answer, stamp: str, index: int, choice: int, arguments: s
 
 
 def _whole(answer: Answer, stamp: str, choice: int) -> Json:
-    message: Json = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
-    message["refusal" if answer.is_refusal else "content"] = answer.text
+    message: Json = {_text_key(answer): answer.text, "annotations": []}
     if answer.reasoning:
         message["reasoning_content"] = answer.reasoning
     if answer.calls:
@@ -249,10 +284,9 @@ def _whole(answer: Answer, stamp: str, choice: int) -> Json:
     return message
 
 
-def _deltas(answer: Answer, stamp: str, choice: int) -> Iterator[tuple[Json, bool]]:
+def _deltas(answer: Answer, stamp: str, choice: int, first: Json) -> Iterator[tuple[Json, bool]]:
     """Each delta, and whether it counts as a piece."""
-    first: Json = {"role": "assistant", "content": None, "refusal": None}
-    text_key = "refusal" if answer.is_refusal else "content"
+    text_key = _text_key(answer)
     if answer.text is not None:
         first[text_key] = ""
     yield first, False
@@ -279,7 +313,7 @@ def _call_deltas(
         yield {"tool_calls": [{**index, kind: {ARGUMENTS_KEY[kind]: piece}}]}, True
 
 
-def _usage(usage: Usage) -> Json:
+def usage_of(usage: Usage) -> Json:
     return {
         "prompt_tokens": usage.prompt,
         "completion_tokens": usage.completion,

@@ -7,61 +7,68 @@ recorded calls.
 from collections.abc import Iterator
 
 from llmstub.core.conversation import Refusal
-from llmstub.dialects import fields, openai_checks, rules
-from llmstub.dialects.fields import (
-    BOOLEAN,
-    Field,
-    array,
-    by_type,
-    enum,
-    holding,
-    integer,
-    or_string,
-    required,
-    string,
-)
-from llmstub.dialects.rules import Checked, Mistake, OfSetup, unsupported
-from llmstub.dialects.shapes import Json, object_or_empty
+from llmstub.dialects import openai_checks, rules
+from llmstub.dialects.chat import table
+from llmstub.dialects.openai_checks import invalid_content
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
+from llmstub.dialects.shapes import MISSING, Json, object_or_empty
 
-_FIELDS = holding(
-    **openai_checks.FIELDS,
-    logit_bias=holding(),
-    logprobs=BOOLEAN,
-    max_completion_tokens=integer(1),
-    max_tokens=integer(1),
-    modalities=array(enum("text", "audio")),
-    reasoning_effort=openai_checks.EFFORT,
-    response_format=Field(
-        (dict,),
-        members={"type": required(enum("json_object", "json_schema", "text"))},
-        variants={"json_schema": holding(json_schema=required(holding(name=required(string()))))},
-    ),
-    seed=integer(),
-    stop=or_string(array(string(), longest=4)),
-    tool_choice=Field(
-        (str, dict),
-        values=openai_checks.TOOL_CHOICES,
-        members={"type": required(string())},
-        variants={"function": holding(function=required(holding(name=required(string()))))},
-    ),
-    tools=array(holding(type=required(string()), function=openai_checks.FUNCTION)),
-    verbosity=openai_checks.VERBOSITY,
-    web_search_options=holding(search_context_size=enum("low", "medium", "high")),
-)
-_PARTS = array(
-    by_type(
-        image_url=holding(
-            image_url=required(holding(url=required(string()), detail=openai_checks.DETAIL))
-        ),
-        input_audio=holding(input_audio=required(holding(format=required(enum("wav", "mp3"))))),
-    )
+_MOST_CALLS = 128
+_ONLY_IN_RESPONSES = ("input", "max_output_tokens", "reasoning", "text")
+# The parser has checked a message that has no parts and none of these.
+_RARE_KEYS = ("audio", "function_call", "name", "refusal")
+_PARTS_OF_OTHER_APIS = (
+    *("input_text", "input_image", "input_file", "output_text", "reasoning"),
+    *("image", "document", "thinking", "tool_use", "tool_result"),
 )
 _INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 _EMPTY = "empty array. Expected an array with minimum length 1, but got an empty array instead."
 _CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
 
-_WORDING = {
+WORDING = {
     **openai_checks.wording("tools[{at}].function", "response_format"),
+    **openai_checks.media_wording(
+        "Invalid image URL:",
+        "an application/pdf MIME type (e.g. 'data:application/pdf;base64,SGVsbG8sIFdvcmxkIQ==')",
+    ),
+    "image_format": invalid_content(
+        "You uploaded an unsupported image. Please make sure your image has of one the following "
+        "formats: ['png', 'jpeg', 'gif', 'webp'].",
+        "invalid_image_format",
+    ),
+    "image_misplaced": invalid_content(
+        "Invalid '{path}'. Image URLs are only allowed for messages with role 'user', but this "
+        "message with role '{role}' contains an image URL."
+    ),
+    "file_unnamed": Refusal(
+        "parameter_missing",
+        MISSING.format(path="{path}.file_id"),
+        "{path}.file_id",
+        "missing_required_parameter",
+    ),
+    "part_of_other_api": invalid_content(
+        "Invalid value: '{kind}'. Supported values are: 'text', 'image_url', 'input_audio', "
+        "'refusal', 'audio', and 'file'."
+    ),
+    "choice_unknown": invalid(
+        "Invalid value for 'function_call': no function named '{name}' was specified in the "
+        "'functions' parameter.",
+        "function_call",
+    ),
+    "needs_logprobs": conflict(
+        "The 'top_logprobs' parameter is only allowed when 'logprobs' is enabled.", "top_logprobs"
+    ),
+    "two_limits": conflict(
+        "Setting 'max_tokens' and 'max_completion_tokens' at the same time is not supported.",
+        "max_tokens",
+        "invalid_parameter_combination",
+    ),
+    "limit_too_large": invalid(
+        "max_tokens is too large: {value}. This model supports at most {most} completion tokens, "
+        "whereas you provided {value}.",
+        "max_tokens",
+        "invalid_value",
+    ),
     "call_unanswered": Refusal(
         "tool_call_unanswered",
         "An assistant message with 'tool_calls' must be followed by tool messages responding to "
@@ -148,9 +155,9 @@ _WORDING = {
         "temperature",
         "unsupported_value",
     ),
-    "minimal_effort": unsupported(
-        "Unsupported value: 'reasoning_effort' does not support 'minimal' with this model. "
-        "Supported values are: 'none', 'low', 'medium', and 'high'.",
+    "effort": unsupported(
+        "Unsupported value: 'reasoning_effort' does not support '{value}' with this model. "
+        "Supported values are: {known}.",
         "reasoning_effort",
         "unsupported_value",
     ),
@@ -169,11 +176,13 @@ _WORDING = {
 
 # Of the o-models, these take no stop sequence.
 _LACK_STOP = (((3, 0), ""), ((4, 0), "mini"))
+# By the start of a model's name.
+_LONGEST_ANSWERS = {"gpt-4o": 16_384, "gpt-4.1": 32_768}
 
 
-def _parameters(request: Checked) -> Iterator[Mistake]:
+def parameters(request: Checked) -> Iterator[Mistake]:
     body, conversation = request.body, request.conversation
-    yield from openai_checks.check_fields(request, _FIELDS)
+    yield from openai_checks.check_fields(request, table.PARAMETERS)
     for key in ("tool_choice", "parallel_tool_calls"):
         if body.get("tools") is None and body.get(key) is not None:
             yield "needs_tools", {"key": key}
@@ -183,10 +192,30 @@ def _parameters(request: Checked) -> Iterator[Mistake]:
     yield from openai_checks.check_answer_schema(object_or_empty(form.get("json_schema")))
 
 
-def _json_is_prompted(request: Checked) -> Iterator[Mistake]:
+def _combinations(request: Checked) -> Iterator[Mistake]:
+    body, conversation = request.body, request.conversation
+    if not openai_checks.is_openai(request.model):
+        return
+    for key in filter(body.get, _ONLY_IN_RESPONSES):
+        yield "unknown", {"path": key}
+    if body.get("top_logprobs") and not body.get("logprobs"):
+        yield "needs_logprobs", {}
+    if body.get("max_tokens") and body.get("max_completion_tokens"):
+        yield "two_limits", {}
+    limit = conversation.demands.max_tokens or 0
+    for start, most in _LONGEST_ANSWERS.items():
+        if conversation.model.startswith(start) and limit > most:
+            yield "limit_too_large", {"value": limit, "most": most}
+    if object_or_empty(body.get("tool_choice")).get("type") == "function" and conversation.tools:
+        for name in conversation.demands.allowed_tools:
+            if not conversation.offers(name):
+                yield "choice_unknown", {"name": name}
+
+
+def json_is_prompted(request: Checked) -> Iterator[Mistake]:
     wants_json = object_or_empty(request.body.get("response_format")).get("type") == "json_object"
-    messages = request.conversation.messages
-    if wants_json and not any("json" in message.text.lower() for message in messages):
+    texts = (message.text.lower() for message in request.conversation.messages)
+    if wants_json and not any("json" in text for text in texts):
         yield "json_unprompted", {}
 
 
@@ -202,13 +231,15 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
         return
     if body.get("max_tokens") is not None:
         yield "max_tokens", {}
-    if effort == "minimal" and openai_checks.lacks_minimal_effort(model):
-        yield "minimal_effort", {}
+    if known := openai_checks.lacks_effort(model, effort):
+        yield "effort", {"value": effort, "known": known}
     if not openai_checks.is_reasoning(model, effort):
         return
     for key in openai_checks.sampling_set(body):
         name = "temperature" if key == "temperature" else "not_with_this_model"
         yield name, {"path": key, "value": body[key]}
+    for key in filter(body.get, ("logit_bias", "logprobs", "prediction")):
+        yield "not_with_this_model", {"path": key}
     takes_stop = model.family == "o" and (model.version, model.tier) not in _LACK_STOP
     if body.get("stop") and not takes_stop:
         yield "not_with_this_model", {"path": "stop"}
@@ -217,44 +248,88 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
         yield "effort_with_tools", {"model": request.conversation.model}
 
 
-def _messages(request: Checked) -> Iterator[Mistake]:
-    messages = request.conversation.messages
-    if not messages:
+def messages(request: Checked) -> Iterator[Mistake]:
+    if not request.conversation.messages:
         yield "no_messages", {}
     for at, given in enumerate(request.body["messages"]):
-        if type(given.get("content")) is not str:
+        content = given.get("content")
+        if type(content) is not str:
             yield from _content(given, at, request)
-        if given["role"] != "assistant":
-            continue
-        if given.get("tool_calls") == []:
-            yield "no_calls", {"at": at}
-        for part, call in enumerate(messages[at].tool_calls):
-            if not openai_checks.is_plain_id(call.id):
-                yield from openai_checks.check_id(call.id, f"messages[{at}].tool_calls[{part}].id")
+        elif len(content) > openai_checks.LONGEST_CONTENT:
+            yield from openai_checks.check_length(content, f"messages[{at}].content")
+        if type(content) is list or any(map(given.get, _RARE_KEYS)):
+            yield from openai_checks.check_shape(request, given, table.MESSAGE, "messages", at)
+        if given["role"] == "assistant" and given.get("tool_calls") is not None:
+            yield from _calls(request, at)
+
+
+def _calls(request: Checked, at: int) -> Iterator[Mistake]:
+    calls = request.conversation.messages[at].tool_calls
+    if not calls:
+        yield "no_calls", {"at": at}
+    elif len(calls) > _MOST_CALLS and not openai_checks.is_foreign(request):
+        facts = {"what": "array", "a": "an", "most": _MOST_CALLS, "size": len(calls)}
+        yield "too_long", {"path": f"messages[{at}].tool_calls", **facts}
+    for part, given in enumerate(request.body["messages"][at]["tool_calls"]):
+        call = calls[part]
+        if not 0 < len(call.id) <= openai_checks.LONGEST_ID:
+            yield from openai_checks.check_id(call.id, f"messages[{at}].tool_calls[{part}].id")
+        if call.kind != "function":
+            place = "messages", at, "tool_calls", part
+            yield from openai_checks.check_shape(request, given, table.CALL, *place)
+        elif type(given["function"]["arguments"]) is not str:
+            path = f"messages[{at}].tool_calls[{part}].function.arguments"
+            yield "wrong_type", {"path": path, "wanted": "a string", "got": "an object"}
 
 
 def _content(message: Json, at: int, request: Checked) -> Iterator[Mistake]:
-    parts = message.get("content")
+    parts, role = message.get("content"), message["role"]
     if parts is None:
-        has_other = message["role"] == "assistant" and any(map(message.get, _INSTEAD_OF_CONTENT))
-        if not has_other and message["role"] != "function":
+        has_other = role == "assistant" and any(map(message.get, _INSTEAD_OF_CONTENT))
+        if not has_other and role != "function":
             yield "content_null", {"at": at}
         return
-    yield from fields.mistakes_in(parts, _PARTS, ("messages", at, "content"))
-    is_deaf = request.model.family in ("gpt", "o") and "audio" not in request.model.tier
-    if is_deaf and any(part["type"] == "input_audio" for part in parts):
-        yield "no_audio", {"at": at}
+    if openai_checks.is_foreign(request):
+        return
+    for index, part in enumerate(parts):
+        if part["type"] != "text":
+            yield from _part(part, f"messages[{at}].content[{index}]", request)
+        if (
+            part["type"] == "image_url"
+            and role != "user"
+            and openai_checks.never_reasons(request.model)
+        ):
+            yield "image_misplaced", {"path": f"messages[{at}]", "role": role}
+        is_deaf = part["type"] == "input_audio" and "audio" not in request.model.tier
+        if is_deaf and openai_checks.is_openai(request.model):
+            yield "no_audio", {"at": at}
+
+
+def _part(part: Json, path: str, request: Checked) -> Iterator[Mistake]:
+    kind = part["type"]
+    if kind == "image_url":
+        url = object_or_empty(part.get("image_url")).get("url")
+        for name, facts in openai_checks.check_image(url, f"{path}.image_url.url"):
+            if name == "image_no_url":
+                yield "image_data", facts | {"got": "a value without the 'data:' prefix"}
+            else:
+                yield name, facts
+    elif kind == "file":
+        yield from openai_checks.check_file(object_or_empty(part.get("file")), f"{path}.file")
+    elif kind in _PARTS_OF_OTHER_APIS and openai_checks.is_openai(request.model):
+        yield "part_of_other_api", {"path": f"{path}.type", "kind": kind}
 
 
 RULES = rules.Rules(
     (
-        OfSetup(_parameters),
-        _json_is_prompted,
+        OfSetup(parameters),
+        json_is_prompted,
         OfSetup(_for_the_model),
-        _messages,
+        OfSetup(_combinations),
+        messages,
         rules.results_follow_calls,
         rules.call_names,
         OfSetup(openai_checks.check_tools),
     ),
-    _WORDING,
+    WORDING,
 )

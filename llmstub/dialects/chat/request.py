@@ -1,8 +1,9 @@
 """Reading a request to Chat Completions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from llmstub.core import limits
+from llmstub.core import jsontext, limits
 from llmstub.core.conversation import Conversation, Message, Tool, ToolCall
 from llmstub.dialects import openai
 from llmstub.dialects.base import Target
@@ -11,6 +12,7 @@ from llmstub.dialects.shapes import (
     between,
     need,
     object_or_empty,
+    objects,
     one_of,
     optional,
     optional_list,
@@ -31,9 +33,15 @@ _ROLES = {
 ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 
 
-class StreamOptions(NamedTuple):
+class Options(NamedTuple):
     include_usage: bool = False
     padding: Json = {}
+    logprobs: int | None = None
+    """If they are wanted, how many alternatives each token is to have."""
+    effort: str = ""
+    thinking: str = ""
+    """DeepSeek's switch for reasoning."""
+    unhonoured: Sequence[str] = ()
 
 
 def parse(target: Target, body: Json) -> Conversation:
@@ -43,10 +51,15 @@ def parse(target: Target, body: Json) -> Conversation:
     conversation.tools = [_tool(tool, at) for at, tool in enumerate(tools)]
     conversation.stream = optional(body.get("stream"), False, "stream")
     conversation.choices = between(body.get("n"), 1, limits.CHOICES, "n")
-    options = optional_object(body.get("stream_options"), "stream_options")
-    if conversation.stream:
-        include_usage = options.get("include_usage") is True
-        conversation.options = StreamOptions(include_usage, openai.obfuscation(body))
+    stream_options = optional_object(body.get("stream_options"), "stream_options")
+    conversation.options = Options(
+        stream_options.get("include_usage") is True,
+        openai.obfuscation(body),
+        openai.alternatives_wanted(body) if body.get("logprobs") is True else None,
+        text_or_empty(body.get("reasoning_effort")),
+        text_or_empty(object_or_empty(body.get("thinking")).get("type")),
+        openai.unhonoured(body, "audio", "moderation"),
+    )
     conversation.demands = openai.read_demands(body, body.get("response_format"))
     return conversation
 
@@ -65,7 +78,11 @@ def read_message(item: Any, at: int, ids: list[str]) -> Message:
     message = Message(role, item.get("content"))
     message.position = at, 0
     if type(message.text) is not str:
-        read_content(message, item.get("content"), "messages", at, "content")
+        content = item.get("content")
+        if role == "assistant" and (thoughts := list(filter(is_thought, objects(content)))):
+            message.reasoning = "".join(map(text_of_thought, thoughts))
+            content = [part for part in content if not is_thought(part)]
+        read_content(message, content, "messages", at, "content")
     if role == "assistant":
         if item.get("tool_calls") is not None:
             calls = need(item["tool_calls"], list, "messages", at, "tool_calls")
@@ -80,6 +97,15 @@ def read_message(item: Any, at: int, ids: list[str]) -> Message:
         message.tool_call_id = need(item.get("tool_call_id"), str, "messages", at, "tool_call_id")
         ids.append(message.tool_call_id)
     return message
+
+
+def is_thought(part: Any) -> bool:
+    """Mistral has its reasoning in a part of the content."""
+    return type(part) is dict and type(part.get("thinking")) is list
+
+
+def text_of_thought(part: Json) -> str:
+    return "".join(text_or_empty(piece.get("text")) for piece in objects(part["thinking"]))
 
 
 def _call(item: Any, at: int, part: int) -> ToolCall:
@@ -100,6 +126,11 @@ def _other_call(item: Any, at: int, part: int) -> ToolCall:
     kind = optional(item.get("type"), "function", *path, "type")
     if kind == "function":
         function = need(item.get("function"), dict, *path, "function")
+        if (
+            type(function.get("arguments")) is dict
+        ):  # Mistral takes that, so it is left to the checks.
+            name = need(function.get("name"), str, *path, "function", "name")
+            return ToolCall(call_id, name, jsontext.dumps(function["arguments"]), (at, part))
         for key in ("name", "arguments"):
             need(function.get(key), str, *path, "function", key)
     inner = optional(item.get(kind), {"name": "unknown"}, *path, kind)

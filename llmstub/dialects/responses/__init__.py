@@ -1,13 +1,16 @@
 """OpenAI Responses: its routes, and its answers in both directions."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, cast
+from urllib.parse import parse_qsl
 
 from llmstub.core.answer import CREATED, STAMP_LENGTH, Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation
 from llmstub.core.text import quote
 from llmstub.dialects import openai, signatures
-from llmstub.dialects.base import Route, counting_tokens
+from llmstub.dialects.base import Route, Stored, counting_tokens
 from llmstub.dialects.framing import Event, Framing, WebSocketFrames
 from llmstub.dialects.readback import (
     NO_STOP_REASON,
@@ -19,7 +22,14 @@ from llmstub.dialects.readback import (
 )
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.responses.checks import RULES
-from llmstub.dialects.responses.request import Echo, parse, parse_compaction, parse_for_errand
+from llmstub.dialects.responses.request import (
+    NOT_FOUND,
+    Echo,
+    parse,
+    parse_cancel,
+    parse_compaction,
+    parse_for_errand,
+)
 from llmstub.dialects.responses.socket import ResponsesSession
 from llmstub.dialects.responses.tools import Unnumbered, text_events
 from llmstub.dialects.shapes import Json, objects, text_or_empty
@@ -187,6 +197,9 @@ def _read_reasoning(item: Json, builder: AnswerBuilder) -> None:
 
 # Routes and answers
 
+_FETCHED = re.compile(r"/responses/(resp_[^/]*)/?$")
+_UNFINISHED: Json = {"incomplete_details": None, "output": [], "completed_at": None, "usage": None}
+
 
 class Responses(openai.OpenAI):
     rules = RULES
@@ -206,9 +219,50 @@ class Responses(openai.OpenAI):
             Route("/responses", self, parse, open_socket=ResponsesSession),
             Route("/responses/input_tokens", self, parse_for_errand, count_tokens),
             Route("/responses/compact", self, parse_compaction),
+            Route("/responses/*/cancel", self, parse_cancel, self._cancelled),
         ]
 
+    def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
+        return _FETCHED.search(path) is not None
+
+    def stamp_fetched(self, path: str) -> str | None:
+        found = _FETCHED.search(path)
+        return found and ids.stamp_in(found[1])
+
+    def fetch(self, path: str, query: str, stored: Stored | None) -> Json | list[Event] | Failure:
+        response_id = path.rstrip("/").rpartition("/")[2]
+        previous = ids.read_response_id(response_id, [])
+        if not (stored and previous and isinstance(stored.conversation.options, Echo)):
+            return Failure(status=404, message=NOT_FOUND.format(response_id[:200]))
+        answer = replace(stored.answer, history_tokens=previous.tokens)
+        done = self._done(answer, stored.stamp, stored.conversation)
+        if stored.is_cancelled and done["background"]:
+            return done | _UNFINISHED | {"status": "cancelled"}
+        if stored.has_failed:
+            error = {"code": "server_error", "message": self.errors["server_error"].message}
+            return done | _UNFINISHED | {"status": "failed", "error": error}
+        asked = dict(parse_qsl(query))
+        if asked.get("stream") != "true":
+            return done
+        last_seen = asked.get("starting_after", "")
+        start = int(last_seen) + 1 if re.fullmatch("[0-9]{1,9}", last_seen) else 0
+        return list(self.stream(answer, stored.stamp, stored.conversation))[start:]
+
+    def _cancelled(self, conversation: Conversation) -> Json:
+        empty = self._done(Answer(), "0" * STAMP_LENGTH, conversation)
+        return empty | _UNFINISHED | {"id": conversation.previous_id, "status": "cancelled"}
+
+    def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
+        if conversation.errand == "steer":
+            yield "no response can be steered, so the input was handed back"
+        yield from conversation.options.unhonoured
+
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
+        done = self._done(answer, stamp, conversation)
+        is_to_be_fetched = done.get("background") and done["store"]
+        return done | _UNFINISHED | {"status": "queued"} if is_to_be_fetched else done
+
+    def _done(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
         echo: Echo = conversation.options or Echo()
         reason = _INCOMPLETE.get(answer.common_finish)
         output = _output(answer, stamp, conversation)
@@ -228,7 +282,7 @@ class Responses(openai.OpenAI):
             "object": "response",
             "created_at": CREATED,
             "status": "incomplete" if reason else "completed",
-            "background": False,
+            "background": echo.is_background,
             "completed_at": None if reason else CREATED,
             "error": None,
             "incomplete_details": {"reason": reason} if reason else None,
@@ -243,13 +297,15 @@ class Responses(openai.OpenAI):
         return {**body, "usage": _usage(answer.usage)} if answer.usage else body
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
-        done = self.render(answer, stamp, conversation)
-        begun: Json = {**done, "status": "in_progress", "incomplete_details": None, "output": []}
-        begun |= {"completed_at": None, "usage": None}
-        events: list[Unnumbered] = [
-            ("created", {"response": begun}),
-            ("in_progress", {"response": begun}),
-        ]
+        if conversation.errand == "steer":
+            yield _steer_failed(conversation.options.steer)
+            return
+        done = self._done(answer, stamp, conversation)
+        begun = {"response": done | _UNFINISHED | {"status": "in_progress"}}
+        events: list[Unnumbered] = [("created", begun), ("in_progress", begun)]
+        if done["background"]:
+            queued = {"response": done | _UNFINISHED | {"status": "queued"}}
+            events[:1] = [("created", queued), ("queued", queued)]
         for index, (part, item) in enumerate(zip(answer.parts, done["output"], strict=False)):
             events += _item_events(answer, part, item, index)
         events.append((done["status"], {"response": done}))
@@ -283,6 +339,16 @@ def _event(kind: str, number: int, fields: Json) -> Event:
     return Event({"type": kind, "sequence_number": number, **fields}, kind, kind.endswith(".delta"))
 
 
+def _steer_failed(steer: Json) -> Event:
+    """This is how a model that cannot be steered says so. The client then sends the input anew."""
+    error = {
+        "type": "invalid_request_error",
+        "code": "steering_not_supported",
+        "message": "Steering is not supported for this response.",
+    }
+    return _event("response.steer.failed", 0, {"steer": steer, "error": error})
+
+
 def _output(answer: Answer, stamp: str, conversation: Conversation) -> list[Json]:
     if conversation.errand == "warm_up":
         return []
@@ -291,10 +357,12 @@ def _output(answer: Answer, stamp: str, conversation: Conversation) -> list[Json
         return [
             {"id": generated_id("cmp_", stamp), "type": "compaction", "encrypted_content": content}
         ]
-    return [_item(answer, stamp, position) for position in range(len(answer.parts))]
+    alternatives = (conversation.options or Echo()).logprobs
+    logprobs = [] if alternatives is None else openai.logprobs(answer.text_pieces, alternatives)
+    return [_item(answer, stamp, position, logprobs) for position in range(len(answer.parts))]
 
 
-def _item(answer: Answer, stamp: str, position: int) -> Json:
+def _item(answer: Answer, stamp: str, position: int, logprobs: list[Json]) -> Json:
     part = answer.parts[position]
     follows_reasoning = position == 1 and answer.parts[0].kind == "reasoning"
     if part.kind == "call":
@@ -309,7 +377,12 @@ def _item(answer: Answer, stamp: str, position: int) -> Json:
             "summary": [{"type": "summary_text", "text": part.text}],
             "encrypted_content": ids.ENCRYPTED + signatures.sign(stamp),
         }
-    content: Json = {"type": "output_text", "annotations": [], "logprobs": [], "text": answer.text}
+    content: Json = {
+        "type": "output_text",
+        "annotations": [],
+        "logprobs": logprobs,
+        "text": answer.text,
+    }
     return {
         "id": ids.message_id(stamp, follows_reasoning),
         "type": "message",
@@ -344,6 +417,9 @@ def _item_events(answer: Answer, part: Part, item: Json, index: int) -> Iterator
         kind, key = ("refusal", "refusal") if answer.is_refusal else ("output_text", "text")
         each = at if answer.is_refusal else {**at, "logprobs": []}
         inner = text_events(kind, each, part.pieces, {**each, key: answer.text})
+        if logprobs := item["content"][0].get("logprobs"):
+            for (_, fields), tokens in zip(inner, [*zip(logprobs), logprobs], strict=True):
+                fields["logprobs"] = list(tokens)
         inner = _in_part("content_part", at, item["content"][0], key, inner)
     yield "output_item.added", {"output_index": index, "item": {**item, **empty}}
     yield from inner
@@ -354,6 +430,8 @@ def _in_part(
     kind: str, at: Json, part: Json, key: str, inner: list[Unnumbered]
 ) -> list[Unnumbered]:
     opening = (f"{kind}.added", {**at, "part": {**part, key: ""}})
+    if part.get("logprobs"):
+        opening[1]["part"]["logprobs"] = []
     return [opening, *inner, (f"{kind}.done", {**at, "part": part})]
 
 

@@ -4,66 +4,72 @@ The fields follow its specification. The other rules and their words are from pu
 recorded calls.
 """
 
+import re
 from collections.abc import Iterator
 
 from llmstub.core.conversation import Refusal
 from llmstub.dialects import openai_checks, rules, signatures
-from llmstub.dialects.fields import (
-    ANYTHING,
-    BOOLEAN,
-    Field,
-    array,
-    by_type,
-    enum,
-    holding,
-    integer,
-    or_string,
-    required,
-    string,
-)
-from llmstub.dialects.responses import ids, tools
-from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, unsupported
-from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
+from llmstub.dialects.openai_checks import invalid_content
+from llmstub.dialects.responses import ids, table, tools
+from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
+from llmstub.dialects.shapes import MISSING, Json, object_or_empty, objects, text_or_empty
 
-_SUMMARY = enum("auto", "concise", "detailed")
-_PART = by_type(input_image=holding(detail=openai_checks.DETAIL))
-_ITEM = Field(
-    members={"content": Field(item=_PART), "phase": enum("commentary", "final_answer")},
-    variants={
-        "reasoning": holding(summary=required(array())),
-        "function_call_output": holding(output=required(ANYTHING)),
-    },
-)
-_FIELDS = holding(
-    **openai_checks.FIELDS,
-    background=BOOLEAN,
-    conversation=or_string(holding(id=required(string()))),
-    include=array(string()),
-    input=or_string(array(_ITEM)),
-    max_output_tokens=integer(16),
-    max_tool_calls=integer(),
-    prompt=holding(id=required(string())),
-    reasoning=holding(effort=openai_checks.EFFORT, summary=_SUMMARY, generate_summary=_SUMMARY),
-    text=holding(
-        verbosity=openai_checks.VERBOSITY,
-        format=Field(
-            (dict,),
-            members={"type": required(enum("text", "json_object", "json_schema"))},
-            variants={"json_schema": holding(name=required(string()), schema=required(holding()))},
-        ),
-    ),
-    tool_choice=Field(
-        (str, dict),
-        values=openai_checks.TOOL_CHOICES,
-        variants={"function": holding(name=required(string()))},
-    ),
-    tools=array(by_type(function=openai_checks.FUNCTION)),
-    truncation=enum("auto", "disabled"),
-)
-_ID_PREFIXES = {"function_call": "fc", "message": "msg", "reasoning": "rs"}
+# Parameters of Chat Completions, with their names here.
+_MOVED = {
+    "messages": "input",
+    "max_completion_tokens": "max_output_tokens",
+    "reasoning_effort": "reasoning.effort",
+    "response_format": "text.format",
+}
+_ONLY_IN_CHAT = ("max_tokens", "seed", "stop")
+_ONLY_IN_CHAT_MESSAGES = ("tool_calls", "tool_call_id", "reasoning_content")
+# For the commonest items, the key of their text and all the keys that they commonly have.
+_USUAL_KEYS = {
+    "message": ("content", {"type", "role", "content"}),
+    "function_call": ("arguments", {"type", "id", "status", "call_id", "name", "arguments"}),
+    "function_call_output": ("output", {"type", "id", "status", "call_id", "output"}),
+}
+_ID = re.compile("[a-zA-Z0-9_-]+")
+_ID_PREFIXES = {
+    "custom_tool_call": "ctc",
+    "function_call": "fc",
+    "message": "msg",
+    "reasoning": "rs",
+}
 
 _WORDING = {
     **openai_checks.wording("tools[{at}]", "text.format.schema"),
+    **openai_checks.media_wording(
+        "Invalid", "a valid file MIME type (e.g. 'data:text/plain;base64,SGVsbG8sIFdvcmxkIQ==')"
+    ),
+    "image_no_url": invalid_content(
+        "Invalid '{path}'. Expected a valid URL, but got a value with an invalid format."
+    ),
+    "image_format": invalid_content(
+        "The image data you provided does not represent a valid image. Please check your input and "
+        "try again."
+    ),
+    "file_unnamed": Refusal("parameter_missing", MISSING, "{path}", "missing_required_parameter"),
+    # The SDK's request types have it.
+    "reasoning_status": openai_checks.FIELD_WORDING["unknown"]._replace(is_disputed=True),
+    "moved": unsupported(
+        "Unsupported parameter: '{path}'. In the Responses API, this parameter has moved to "
+        "'{new}'. Try again with the new parameter.",
+        None,
+        "unsupported_parameter",
+    ),
+    "choice_without_tools": Refusal(
+        "tool_choice_without_tools",
+        "Tool choice 'required' must be specified with 'tools' parameter.",
+        "tool_choice",
+    ),
+    "choice_unknown": invalid(
+        "Tool choice 'function' not found in 'tools' parameter.", "tool_choice"
+    ),
+    "output_text_from_agent": invalid_content(
+        "Invalid value: 'output_text'. Supported values are: 'input_text', 'input_image', "
+        "'input_file', and 'scoped_content'."
+    ),
     "call_unanswered": Refusal(
         "tool_call_unanswered", "No tool output found for {kind} call {id}.", "input"
     ),
@@ -76,6 +82,13 @@ _WORDING = {
         "tool_name_invalid",
         f"Invalid 'input[{{at}}].name': {openai_checks.NOT_PLAIN}",
         "input[{at}].name",
+        "invalid_value",
+    ),
+    "id_characters": Refusal(
+        "id_invalid",
+        "Invalid 'input[{at}].id': '{id}'. Expected an ID that contains letters, numbers, "
+        "underscores, or dashes, but this value contained additional characters.",
+        "input[{at}].id",
         "invalid_value",
     ),
     "id_prefix": Refusal(
@@ -104,17 +117,17 @@ _WORDING = {
         None,
         "invalid_encrypted_content",
     ),
-    "input_text_from_assistant": Refusal(
+    "input_from_assistant": Refusal(
         "content_invalid",
-        "Invalid value: 'input_text'. Supported values are: 'output_text' and 'refusal'.",
-        "input[{at}].content[{part}]",
+        "Invalid value: '{kind}'. Supported values are: 'output_text' and 'refusal'.",
+        "{path}",
         "invalid_value",
     ),
     "part_of_chat": Refusal(
         "content_invalid",
         "Invalid value: '{kind}'. Supported values are: 'input_text', 'input_image', "
         "'output_text', 'refusal', 'input_file', 'computer_screenshot', and 'summary_text'.",
-        "input[{at}].content[{part}].type",
+        "{path}.type",
         "invalid_value",
     ),
     "no_input": Refusal(
@@ -136,11 +149,14 @@ _WORDING = {
         "of type 'json_object'.",
         "input",
     ),
-    "minimal_effort": unsupported(
-        "Unsupported value: 'minimal' is not supported with the '{model}' model. Supported values "
-        "are: 'none', 'low', 'medium', and 'high'.",
+    "effort": unsupported(
+        "Unsupported value: '{value}' is not supported with the '{model}' model. Supported values "
+        "are: {known}.",
         "reasoning.effort",
         "unsupported_value",
+    ),
+    "no_logprobs": unsupported(
+        "logprobs are not supported with reasoning models.", "include", "unsupported_parameter"
     ),
     "nothing_to_encrypt": unsupported(
         "Encrypted content is not supported with this model.", "include"
@@ -149,17 +165,38 @@ _WORDING = {
 
 
 def _parameters(request: Checked) -> Iterator[Mistake]:
+    yield from openai_checks.check_fields(request, table.PARAMETERS)
+    yield from openai_checks.check_answer_schema(_text_format(request.body))
+
+
+def _text_format(body: Json) -> Json:
+    return object_or_empty(object_or_empty(body.get("text")).get("format"))
+
+
+def _tool_choice(request: Checked) -> Iterator[Mistake]:
     body, conversation = request.body, request.conversation
-    yield from openai_checks.check_fields(request, _FIELDS)
+    choice = body.get("tool_choice")
+    may_have_more = conversation.partial or body.get("prompt")
+    if not choice or may_have_more or not openai_checks.is_openai(request.model):
+        return
+    if any(item.get("type") == "configuration_update" for item in objects(body.get("input"))):
+        return
+    if choice == "required" and not conversation.tools:
+        yield "choice_without_tools", {}
+    is_function = object_or_empty(choice).get("type") == "function" and choice.get("name")
+    if is_function and not conversation.offers(text_or_empty(choice["name"])):
+        yield "choice_unknown", {}
+
+
+def _sources(request: Checked) -> Iterator[Mistake]:
+    body, conversation = request.body, request.conversation
     if body.get("previous_response_id") and body.get("conversation"):
         yield "two_histories", {}
     sources = ("input", "previous_response_id", "conversation", "prompt")
     if not any(map(body.get, sources)) and not conversation.errand:
         yield "no_input", {}
-    text_format = object_or_empty(object_or_empty(body.get("text")).get("format"))
-    yield from openai_checks.check_answer_schema(text_format)
     is_all_seen = not (conversation.partial or body.get("prompt"))
-    if text_format.get("type") == "json_object" and is_all_seen:
+    if _text_format(body).get("type") == "json_object" and is_all_seen:
         # The instructions do not count.
         messages = conversation.messages[1 if body.get("instructions") else 0 :]
         if not any("json" in message.text.lower() for message in messages):
@@ -172,8 +209,16 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
     if openai_checks.is_reasoning(model, effort):
         for key in openai_checks.sampling_set(body):
             yield "not_with_this_model", {"path": key}
-    if effort == "minimal" and openai_checks.lacks_minimal_effort(model):
-        yield "minimal_effort", {"model": request.conversation.model}
+        if request.conversation.options.logprobs is not None:
+            yield "no_logprobs", {}
+    if known := openai_checks.lacks_effort(model, effort):
+        yield "effort", {"model": request.conversation.model, "value": effort, "known": known}
+    if openai_checks.is_openai(model):
+        for key in body:
+            if key in _MOVED and body[key] is not None:
+                yield "moved", {"path": key, "new": _MOVED[key]}
+            elif key in _ONLY_IN_CHAT and body[key] is not None:
+                yield "unknown", {"path": key}
     if openai_checks.never_reasons(model):
         if effort:
             yield "not_with_this_model", {"path": "reasoning.effort"}
@@ -194,9 +239,12 @@ def _results(request: Checked) -> Iterator[Mistake]:
 def _items(request: Checked) -> Iterator[Mistake]:
     items = objects(request.body.get("input"))
     known = set(request.conversation.ids)
+    is_foreign = openai_checks.is_foreign(request)
     for at, item in enumerate(items):
         kind = tools.type_of(item)
         item_id = item.get("id")
+        if item_id is not None and not is_foreign and not _ID.fullmatch(item_id):
+            yield "id_characters", {"at": at, "id": item_id[:200]}
         if item_id:
             yield from _item_id(item_id, kind, at)
             reasoning = ids.reasoning_before(item_id)
@@ -205,10 +253,27 @@ def _items(request: Checked) -> Iterator[Mistake]:
         call_id = item.get("call_id")
         if type(call_id) is str and (kind in tools.CALL_KINDS or kind in tools.RESULT_TYPES):
             yield from openai_checks.check_id(call_id, f"input[{at}].call_id")
-        if kind == "message":
-            yield from _parts(item, at)
-        elif kind == "reasoning" or (kind == "item_reference" and str(item_id).startswith("rs_")):
+        if kind in table.ITEMS and not _is_usual(item, kind):
+            yield from openai_checks.check_shape(request, item, table.ITEMS[kind], "input", at)
+            if not is_foreign:
+                yield from _keys(item, kind, at, request)
+        key = "content" if kind == "message" else "output"
+        if type(content := item.get(key)) is list:
+            yield from _parts(item, key, at, is_foreign)
+        elif type(content) is str and len(content) > openai_checks.LONGEST_CONTENT:
+            yield from openai_checks.check_length(content, f"input[{at}].{key}")
+        elif kind == "computer_call_output" and not is_foreign:
+            url = object_or_empty(content).get("image_url")
+            yield from openai_checks.check_image(url, f"input[{at}].output.image_url")
+        if kind == "reasoning" or (kind == "item_reference" and str(item_id).startswith("rs_")):
             yield from _reasoning(item, is_stored=request.body.get("store") is not False)
+
+
+def _is_usual(item: Json, kind: str) -> bool:
+    """Whether the parser has checked all of it. Most of a long history is so."""
+    if kind not in _USUAL_KEYS or not item.keys() <= _USUAL_KEYS[kind][1]:
+        return False
+    return type(item.get(_USUAL_KEYS[kind][0])) is str and item.get("status") in (None, "completed")
 
 
 def _item_id(item_id: str, kind: str, at: int) -> Iterator[Mistake]:
@@ -218,13 +283,38 @@ def _item_id(item_id: str, kind: str, at: int) -> Iterator[Mistake]:
         yield "id_prefix", {"at": at, "id": item_id, "prefix": prefix}
 
 
-def _parts(message: Json, at: int) -> Iterator[Mistake]:
-    for index, part in enumerate(objects(message.get("content"))):
-        kind = part.get("type")
-        if kind == "input_text" and message.get("role") == "assistant":
-            yield "input_text_from_assistant", {"at": at, "part": index}
+def _keys(item: Json, kind: str, at: int, request: Checked) -> Iterator[Mistake]:
+    if kind == "reasoning" and "status" in item:
+        yield "reasoning_status" if item["status"] else "unknown", {"path": f"input[{at}].status"}
+    if not openai_checks.is_openai(request.model):
+        return
+    if kind == "reasoning" and (size := len(objects(item.get("content")))):
+        facts = {"what": "array", "a": "an", "most": 0, "size": size}
+        yield "too_long", {"path": f"input[{at}].content", **facts}
+    if item.get("phase") and item.get("role") == "user":
+        yield "unknown", {"path": f"input[{at}].phase"}
+    for key in _ONLY_IN_CHAT_MESSAGES:
+        if item.get(key) is not None:
+            yield "unknown", {"path": f"input[{at}].{key}"}
+
+
+def _parts(item: Json, key: str, at: int, is_foreign: bool) -> Iterator[Mistake]:
+    """Those of a message, or of a tool's output."""
+    role = item.get("role")
+    for index, part in enumerate(objects(item[key])):
+        kind, path = part.get("type"), f"input[{at}].{key}[{index}]"
+        if kind in ("input_text", "input_image", "input_file") and role == "assistant":
+            yield "input_from_assistant", {"path": path, "kind": kind}
         elif kind in ("text", "image_url"):
-            yield "part_of_chat", {"at": at, "part": index, "kind": kind}
+            yield "part_of_chat", {"path": path, "kind": kind}
+        elif is_foreign:
+            continue
+        elif kind == "output_text" and role != "assistant":
+            yield "output_text_from_agent", {"path": path}
+        elif kind == "input_image" and not part.get("file_id"):
+            yield from openai_checks.check_image(part.get("image_url"), f"{path}.image_url")
+        elif kind == "input_file":
+            yield from openai_checks.check_file(part, path)
 
 
 def _reasoning(item: Json, is_stored: bool) -> Iterator[Mistake]:
@@ -238,8 +328,10 @@ def _reasoning(item: Json, is_stored: bool) -> Iterator[Mistake]:
 
 RULES = rules.Rules(
     (
-        _parameters,
+        OfSetup(_parameters),
+        _sources,
         OfSetup(_for_the_model),
+        _tool_choice,
         _items,
         _results,
         rules.call_names,

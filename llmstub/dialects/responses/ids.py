@@ -50,6 +50,12 @@ def response_id(answer: Answer, stamp: str, turns: int, stored: bool) -> str:
     return _with_checksum("resp_", f"{payload}{_SCRIPTED}{calls}{tokens}", _SHORT_CHECKSUM)
 
 
+def stamp_in(response_id: str) -> str:
+    """That of a stored response of llmstub's, or else an empty text."""
+    previous = read_response_id(response_id, [])
+    return response_id.removeprefix("resp_")[:STAMP_LENGTH] if previous and previous.stored else ""
+
+
 def read_response_id(response_id: str, answered: Sequence[str]) -> Previous | None:
     """``answered`` has the call ids of those results whose calls the request does not hold."""
     payload = _verified("resp_", response_id) or _verified("resp_", response_id, _SHORT_CHECKSUM)

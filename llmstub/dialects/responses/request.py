@@ -1,5 +1,6 @@
 """Reading a request to OpenAI Responses."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llmstub.core.conversation import (
@@ -15,7 +16,7 @@ from llmstub.core.conversation import (
 )
 from llmstub.core.errors import BadRequest
 from llmstub.dialects import openai
-from llmstub.dialects.base import SOCKET_METHOD, Target
+from llmstub.dialects.base import MODEL, SOCKET_METHOD, Target
 from llmstub.dialects.responses import ids, tools
 from llmstub.dialects.shapes import (
     Json,
@@ -31,6 +32,8 @@ from llmstub.dialects.shapes import (
     text_or_empty,
     wrong,
 )
+
+NOT_FOUND = "Response with id '{}' not found."
 
 # The settings that a response repeats, with what it says when the request does not.
 _ECHOED: dict[str, tuple[tuple[type, ...], Any]] = {
@@ -63,9 +66,17 @@ class Echo(NamedTuple):
     is_on_socket: bool = False
     kept_by_compaction: list[Json] | None = None
     """The items that come before the compaction, if the request came to the route for that."""
+    is_background: bool = False
+    logprobs: int | None = None
+    """If they are wanted, how many alternatives each token is to have."""
+    unhonoured: Sequence[str] = ()
+    steer: Json | None = None
+    """For a message that steers a response, what it asks."""
 
 
 def parse(target: Target, body: Json) -> Conversation:
+    if target.method == SOCKET_METHOD and body.get("type") == "response.steer":
+        return _parse_steer(body)
     conversation = Conversation(openai.model_of(target, body))
     conversation.stream = optional(body.get("stream"), False, "stream")
     offered = list(tools.read_tools(body.get("tools"), "tools"))
@@ -76,6 +87,8 @@ def parse(target: Target, body: Json) -> Conversation:
     )
     if target.method == SOCKET_METHOD:
         _read_socket_keys(body, conversation)
+    if object_or_empty(body.get("prompt_cache_options")).get("prewarm") is True:
+        conversation.errand = "warm_up"
     conversation.instructions = optional(body.get("instructions"), "", "instructions")
     if conversation.instructions:
         conversation.messages.append(Message("system", conversation.instructions))
@@ -93,6 +106,23 @@ def parse(target: Target, body: Json) -> Conversation:
         raise wrong(items, "a string or an array", "input")
     ItemReader(conversation, offered).read(target.held or [], items)
     return conversation
+
+
+def _parse_steer(body: Json) -> Conversation:
+    previous_id = need(body.get("previous_response_id"), str, "previous_response_id")
+    if type(body.get("input")) not in (str, list):
+        raise wrong(body.get("input"), "a string or an array", "input")
+    echo = Echo(
+        is_on_socket=True, steer={"previous_response_id": previous_id, "input": body["input"]}
+    )
+    return Conversation(MODEL, stream=True, options=echo, partial=True, errand="steer")
+
+
+def parse_cancel(target: Target, body: Json) -> Conversation:
+    response_id = target.path.rstrip("/").split("/")[-2]
+    if not ids.stamp_in(response_id):
+        raise BadRequest(NOT_FOUND.format(response_id[:200]), status=404)
+    return Conversation(MODEL, options=_echo({"background": True}, []), previous_id=response_id)
 
 
 def parse_for_errand(target: Target, body: Json) -> Conversation:
@@ -123,10 +153,11 @@ def _read_socket_keys(body: Json, conversation: Conversation) -> None:
     if body.get("type") != "response.create":
         kind = text_or_empty(body.get("type"))[:60]
         raise BadRequest(
-            f"The message's type is {kind!r}; llmstub reads 'response.create'.", "type"
+            f"The message's type is {kind!r}; llmstub reads 'response.create'.",
+            "type",
         )
     conversation.stream = True
-    conversation.options = conversation.options._replace(is_on_socket=True)
+    conversation.options = conversation.options._replace(is_on_socket=True, is_background=False)
     if body.get("generate") is False:
         conversation.errand = "warm_up"
 
@@ -140,8 +171,15 @@ def _echo(body: Json, offered: list[Json]) -> Echo:
         settings[key] = _ECHOED[key][1] | settings[key]
     unsaid = {"description": None, "strict": None, "parameters": None}
     settings["tools"] = [unsaid | tool if tool["type"] == "function" else tool for tool in offered]
-    optional_list(body.get("include"), "include")
-    return Echo(optional(body.get("store"), True, "store"), settings, openai.obfuscation(body))
+    wants_logprobs = "message.output_text.logprobs" in optional_list(body.get("include"), "include")
+    return Echo(
+        optional(body.get("store"), True, "store"),
+        settings,
+        openai.obfuscation(body),
+        is_background=body.get("background") is True,
+        logprobs=openai.alternatives_wanted(body) if wants_logprobs else None,
+        unhonoured=openai.unhonoured(body, "moderation"),
+    )
 
 
 def _held_history(body: Json, conversation: Conversation) -> None:

@@ -6,7 +6,7 @@ clients rely on that to send only what is new. So this is the one place that hol
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmstub.core import fastjson, jsontext, limits
 from llmstub.dialects.base import SocketCall, SocketSession
@@ -15,22 +15,41 @@ from llmstub.dialects.shapes import Json, objects, text_or_empty
 _RESPONSES_KEPT = 256
 # A client that sends its whole history each time would otherwise have 256 copies of it kept.
 _INPUT_BYTES_KEPT = 32 * limits.MB
+_LAST_EVENTS = (
+    *("response.completed", "response.incomplete", "response.failed"),
+    *("response.steer.failed", "error"),
+)
+
+
+class _Origin(NamedTuple):
+    input_size: int
+    stream_id: str
 
 
 class ResponsesSession(SocketSession):
     def __init__(self) -> None:
         self.histories: dict[str, list[Any]] = {}
         """By a response's id, all the items up to the end of its output."""
-        self._input_sizes: dict[str, int] = {}
+        self._origins: dict[str, _Origin] = {}
 
-    def remember(self, response_id: str, items: list[Any], input_size: int) -> None:
-        sizes = self._input_sizes
-        sizes.pop(response_id, None)  # An id that is issued again counts as the newest.
-        sizes[response_id] = input_size
+    def remember(
+        self, response_id: str, items: list[Any], input_size: int, stream_id: str = ""
+    ) -> None:
+        origins = self._origins
+        origins.pop(response_id, None)  # An id that is issued again counts as the newest.
+        origins[response_id] = _Origin(input_size, stream_id)
         self.histories[response_id] = items
-        while len(sizes) > _RESPONSES_KEPT or sum(sizes.values()) - input_size > _INPUT_BYTES_KEPT:
-            oldest = next(iter(sizes))
-            del sizes[oldest], self.histories[oldest]
+        while len(origins) > _RESPONSES_KEPT or self._input_size() - input_size > _INPUT_BYTES_KEPT:
+            oldest = next(iter(origins))
+            del origins[oldest], self.histories[oldest]
+
+    def _input_size(self) -> int:
+        return sum(origin.input_size for origin in self._origins.values())
+
+    def evict(self, response_id: str, stream_id: str) -> None:
+        """A call that fails takes the response before it along, unless that is another lane's."""
+        if response_id in self._origins and self._origins[response_id].stream_id == stream_id:
+            del self._origins[response_id], self.histories[response_id]
 
     def held_history(self, body: Any) -> list[Any] | None:
         previous = body.get("previous_response_id") if type(body) is dict else None
@@ -42,7 +61,11 @@ class ResponsesSession(SocketSession):
 
 class _ResponsesCall(SocketCall):
     def __init__(self, session: ResponsesSession, body: Json) -> None:
-        self.lane = text_or_empty(body.get("stream_id"))
+        self.lane = self._stream_id = text_or_empty(body.get("stream_id"))
+        self._previous_id = text_or_empty(body.get("previous_response_id"))
+        if body.get("type") == "response.steer":
+            # It neither waits for the response that it names, nor goes on from it.
+            self.lane, self._previous_id = "\0steer", ""
         self._session = session
         items = body.get("input")
         if type(items) is str:
@@ -59,12 +82,14 @@ class _ResponsesCall(SocketCall):
         kind = event.get("type")
         if kind in ("response.completed", "response.incomplete"):
             self._remember(event.get("response"))
-        if kind in ("response.completed", "response.incomplete", "response.failed", "error"):
+        elif kind in ("response.failed", "error"):
+            self._session.evict(self._previous_id, self._stream_id)
+        if kind in _LAST_EVENTS:
             self.has_ended = True
         if kind == "error":
             event.setdefault("status", 500)  # Clients pass over an error that has no status.
-        if self.lane:
-            event["stream_id"] = self.lane
+        if self._stream_id:
+            event["stream_id"] = self._stream_id
         return fastjson.dumps(event)
 
     def _remember(self, response: Any) -> None:
@@ -72,7 +97,7 @@ class _ResponsesCall(SocketCall):
             return
         output = objects(response.get("output"))
         response_id = text_or_empty(response.get("id"))
-        self._session.remember(response_id, self._items + output, self._input_size)
+        self._session.remember(response_id, self._items + output, self._input_size, self._stream_id)
 
     def error_frame(self, status: int, headers: Mapping[str, str], body: bytes) -> bytes:
         parsed = jsontext.loads_or(body)
