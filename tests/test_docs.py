@@ -148,5 +148,9 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
             file = page.parent / target if target else page
-            assert file.exists() and (not anchor or anchor in anchors_of(file)), (page, target, anchor)
+            assert file.exists() and (not anchor or anchor in anchors_of(file)), (
+                page,
+                target,
+                anchor,
+            )
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])

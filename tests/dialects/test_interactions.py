@@ -66,10 +66,19 @@ def test_the_request_says_whether_arguments_come_in_pieces_and_thoughts_have_wor
     ]
 
 
-@pytest.mark.parametrize("more", [{"background": True}, {"response_format": {"type": "image"}}])
-def test_a_form_of_answer_that_is_not_honoured_is_named(shared, more):
+def test_an_interaction_in_the_background_is_fetched_or_cancelled(llmstub):
+    llmstub.load("reply:a b", "reply:c")
+    with Interactions(llmstub.url) as sdk:
+        api = sdk.client.interactions
+        first, second = (api.create(model="m", input="hi", background=True) for _ in range(2))
+        assert (first.status, api.get(first.id).output_text) == ("in_progress", "a b")
+        assert (sdk.assembled(api.get(first.id, stream=True))["id"], sdk.seen) == (first.id, "a b")
+        assert api.cancel(second.id).status == api.get(second.id).status == "cancelled"
+
+
+def test_a_form_of_answer_that_is_not_honoured_is_named(shared):
     shared.load("reply:a")
-    assert send(shared.url + PATH, steps(**more)).json["status"] == "completed"
+    assert send(shared.url + PATH, steps(response_format={"type": "image"})).status == 200
     assert codes(shared.requests[-1].warnings) == ["step_not_applicable"]
 
 

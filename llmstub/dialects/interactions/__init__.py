@@ -1,22 +1,25 @@
 """Gemini's Interactions API: its route, its errors and its answers."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from time import gmtime, strftime
 
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage
 from llmstub.core.conversation import Conversation
 from llmstub.dialects import base, signatures
-from llmstub.dialects.base import Dialect, ErrorRow, Route, object_arguments
+from llmstub.dialects.base import Dialect, ErrorRow, Route, Stored, object_arguments
 from llmstub.dialects.framing import Event
 from llmstub.dialects.gemini import Gemini
 from llmstub.dialects.interactions.checks import RULES
-from llmstub.dialects.interactions.ids import interaction_id
+from llmstub.dialects.interactions.ids import interaction_id, read_interaction_id, stamp_in
 from llmstub.dialects.interactions.readback import InteractionsReadback
-from llmstub.dialects.interactions.request import Options, parse
+from llmstub.dialects.interactions.request import NOT_FOUND, Options, parse, parse_cancel
 from llmstub.dialects.models import known_model
 from llmstub.dialects.readback import DONE
 from llmstub.dialects.shapes import Json
 
+_FETCHED = re.compile(r"/interactions/([^/]+)/?$")
 _CREATED = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(CREATED))
 _BLOCKED = (
     "Request blocked due to safety violations (harmful content). "
@@ -63,20 +66,42 @@ class Interactions(Dialect):
     own_finish_reasons = ("malformed_function_call",)
 
     def routes(self) -> list[Route]:
-        return [Route("/interactions", self, parse)]
+        return [
+            Route("/interactions", self, parse),
+            Route("/interactions/*/cancel", self, parse_cancel, _cancelled),
+        ]
 
     def is_caller(self, path: str, query: str, headers: Mapping[str, str]) -> bool:
         return "/interactions/" in path
 
+    def stamp_fetched(self, path: str) -> str | None:
+        found = _FETCHED.search(path)
+        return found and stamp_in(found[1])
+
+    def fetch(self, path: str, query: str, stored: Stored | None) -> Json | list[Event] | Failure:
+        previous = read_interaction_id(path.rstrip("/").rpartition("/")[2], [])
+        if not (stored and previous and isinstance(stored.conversation.options, Options)):
+            return Failure(status=404, message=NOT_FOUND)
+        answer = replace(stored.answer, history_tokens=previous.tokens)
+        done = _finished(answer, stored.stamp, stored.conversation)
+        if stored.is_cancelled and stored.conversation.options.is_background:
+            return _without_answer(done, "cancelled")
+        if stored.has_failed:
+            return _without_answer(done, "failed")
+        if "stream=true" in query.split("&"):
+            return list(self.stream(answer, stored.stamp, stored.conversation))
+        return done
+
     def render(self, answer: Answer, stamp: str, conversation: Conversation) -> Json:
-        steps = [_step(part, answer, stamp) for part in _parts(answer, conversation)]
-        body = _summary(answer, stamp, conversation) | {"steps": steps}
+        body = _finished(answer, stamp, conversation)
+        if conversation.options.is_background and body["id"]:
+            return _without_answer(body, "in_progress")
         # Only a stream names the empty id of an interaction that is not stored.
         return {key: value for key, value in body.items() if key != "id" or value}
 
     def stream(self, answer: Answer, stamp: str, conversation: Conversation) -> Iterator[Event]:
         done = _summary(answer, stamp, conversation)
-        begun = {key: done[key] for key in ("id", "object", "model")} | {"status": "in_progress"}
+        begun = _without_answer(done, "in_progress")
         yield _event("interaction.created", interaction=begun)
         yield _event("interaction.status_update", interaction_id=done["id"], status="in_progress")
         for index, part in enumerate(_parts(answer, conversation)):
@@ -90,14 +115,25 @@ class Interactions(Dialect):
             yield from base.unsendable_arguments(answer)
         if options.media:
             yield f"the answer has no {' or '.join(options.media)}, which the request asks for"
-        if options.is_background and not conversation.stream:
-            yield "background has no meaning, so the interaction came finished"
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
         return {"error": {"message": row.message, "code": row.code or row.type}}
 
     def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         return [_event("error", **self.error(failure)[1])]
+
+
+def _finished(answer: Answer, stamp: str, conversation: Conversation) -> Json:
+    steps = [_step(part, answer, stamp) for part in _parts(answer, conversation)]
+    return _summary(answer, stamp, conversation) | {"steps": steps}
+
+
+def _without_answer(interaction: Json, status: str) -> Json:
+    return {key: interaction[key] for key in ("id", "object", "model")} | {"status": status}
+
+
+def _cancelled(conversation: Conversation) -> Json:
+    return {"id": conversation.previous_id, "object": "interaction", "status": "cancelled"}
 
 
 def _parts(answer: Answer, conversation: Conversation) -> list[Part]:

@@ -16,7 +16,7 @@ from llmstub.core.conversation import (
     extend,
 )
 from llmstub.core.errors import BadRequest
-from llmstub.dialects.base import Target
+from llmstub.dialects.base import MODEL, Target
 from llmstub.dialects.gemini.request import listed
 from llmstub.dialects.interactions.ids import read_interaction_id
 from llmstub.dialects.shapes import (
@@ -37,9 +37,7 @@ from llmstub.dialects.shapes import (
 
 MEDIA = ("image", "audio", "video", "document")
 NO_TYPE = "The 'type' parameter is required at '{path}'."
-_NOT_FOUND = Refusal(
-    "previous_response_unknown", "Requested entity was not found.", None, "not_found", status=404
-)
+NOT_FOUND = "Requested entity was not found."
 
 
 class Options(NamedTuple):
@@ -69,6 +67,13 @@ def parse(target: Target, body: Json) -> Conversation:
     if previous_id:
         _add_held_history(previous_id, conversation)
     return conversation
+
+
+def parse_cancel(target: Target, body: Json) -> Conversation:
+    given = target.path.rstrip("/").split("/")[-2]
+    if not read_interaction_id(given, []):
+        raise BadRequest(NOT_FOUND, status=404)
+    return Conversation(MODEL, previous_id=given)
 
 
 def steps_in(body: Json) -> list[Json]:
@@ -183,7 +188,7 @@ def _add_held_history(previous_id: str, conversation: Conversation) -> None:
         conversation.open_calls = [ToolCall(call_id, "", "") for call_id in previous.open_calls]
     else:
         conversation.open_calls = None
-        conversation.refusals.append(_NOT_FOUND)
+        conversation.refusals.append(Refusal("previous_response_unknown", NOT_FOUND, status=404))
 
 
 def _tools(value: Any, *path: At) -> Iterator[Tool]:
