@@ -63,6 +63,13 @@ class SocketSession(ABC):
     @abstractmethod
     def begin(self, body: Any) -> SocketCall: ...
 
+    def frames_of(self, body: Any, status: int, headers: Mapping[str, str], error: bytes) -> bytes:
+        """An error as it will be sent. A new session frames it, so that this one is unchanged."""
+        call = type(self)().begin(body)
+        if status != 200:
+            return call.error_frame(status, headers, error)
+        return b"\n".join(map(call.frame, error.split(b"\n")))
+
 
 class Route(NamedTuple):
     ending: str

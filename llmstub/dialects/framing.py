@@ -104,3 +104,6 @@ class WebSocketFrames(Framing):
 
     def frame(self, event: Event, is_first: bool) -> bytes:
         return event.encoded()
+
+    def split(self, received: bytes) -> tuple[list[bytes], bytes]:
+        return [received], b""

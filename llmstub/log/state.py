@@ -53,8 +53,8 @@ class ServerInfo(NamedTuple):
     unloaded: bool = False
 
     @property
-    def is_gone(self) -> bool:
-        """Whether its process is known to have ended."""
+    def has_no_process(self) -> bool:
+        """It has ended then, unless it is in another container."""
         import psutil  # `sink read` has no need of it.
 
         try:

@@ -84,6 +84,16 @@ class Lock:
         self._file.close()
 
 
+def is_served(files: Files) -> bool:
+    """Whether a server has the lock, also one in another container. In doubt it has."""
+    try:
+        with open(files.path("lock"), "rb") as file:
+            _lock(file.fileno())
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
 def _make_folders(files: Files) -> None:
     """The folder of the logs alone says who may read them: a new one is private.
 

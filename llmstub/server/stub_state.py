@@ -15,6 +15,7 @@ from llmstub.core.cursor import Cursor
 from llmstub.core.errors import Unavailable
 from llmstub.core.text import quote, shorten
 from llmstub.engine.decide import Decision, Findings, refuse
+from llmstub.engine.plan import Plan
 from llmstub.engine.request import HttpRequest, Lookup, ParsedRequest, parse_request
 from llmstub.log.effects import Arrival, Commit
 from llmstub.log.entry import LogEntry
@@ -210,6 +211,13 @@ def _own_failure(request: ParsedRequest, status: int, code: str, message: str) -
     return refuse(request, Failure(status=status, message=message), findings)
 
 
+def _error_text(request: ParsedRequest, plan: Plan) -> str:
+    error, session = plan.error, request.http.session
+    if error and session and plan.status:
+        error = session.frames_of(request.body, plan.status, plan.headers, error)
+    return shorten(error.decode(errors="replace"), _LONGEST_ERROR)
+
+
 def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
     """A call's line, but for its number and cursor, which the writer adds."""
     entry = LogEntry(
@@ -224,7 +232,7 @@ def _entry(request: ParsedRequest, decision: Decision) -> LogEntry:
         headers=request.headers,
         query=request.http.query and redact_query(request.http.query),
         raw=request.raw,
-        error=shorten(decision.plan.error.decode(errors="replace"), _LONGEST_ERROR),
+        error=_error_text(request, decision.plan),
         reason=decision.reason,
         placed=decision.placed,
         held=request.held,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from llmstub.backends.backend import Backend, Backends
 from llmstub.core import clock, limits
 from llmstub.core.cursor import Cursor
-from llmstub.core.errors import Unavailable
+from llmstub.core.errors import LlmstubError, Unavailable
 from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL, RUN_ID
 from llmstub.core.text import count
 from llmstub.dialects import environment
@@ -23,7 +23,6 @@ from llmstub.engine.decide import Decision, Findings, decide, fail_test
 from llmstub.engine.request import ParsedRequest
 from llmstub.log.files import Files
 from llmstub.log.source import LocalSource
-from llmstub.log.writer import Writer
 from llmstub.script.model import Script
 from llmstub.server.deliver import Delivery
 from llmstub.server.process import Server
@@ -143,6 +142,21 @@ class Outcome(NamedTuple):
 def run(settings: Settings, script: Script, job: Job, demands: Demands) -> Outcome:
     limit = CallLimit(job.max_calls)
     server = Server(settings, script, limit).start_thread()
+    # The lines do not show the verdict, as the command or an unreached `expect` can fail a run.
+    writer = server.own.writer
+    try:
+        outcome = _run(server, limit, job, demands)
+    except LlmstubError as error:
+        writer.note(
+            "verdict", writer.counters.calls, ok=False, words="no verdict", error=error.message
+        )
+        raise
+    facts = {"ok": outcome.ok, "words": outcome.summary, "error": outcome.check.error}
+    writer.note("verdict", writer.counters.calls, problems=len(outcome.check.problems), **facts)
+    return outcome
+
+
+def _run(server: Server, limit: CallLimit, job: Job, demands: Demands) -> Outcome:
     files = server.own.writer.files
     with ExitStack() as cleanup:
         cleanup.callback(server.stop)
@@ -166,16 +180,7 @@ def run(settings: Settings, script: Script, job: Job, demands: Demands) -> Outco
     if limit.is_exceeded.is_set():
         hint = "If it loops, `llmstub sink show` shows on what. If not, raise --max-calls."
         result = result._replace(hint=hint)
-    outcome = Outcome(code or 0, result, files.log, work.path)
-    _note_verdict(server.own.writer, outcome)
-    return outcome
-
-
-def _note_verdict(writer: Writer, outcome: Outcome) -> None:
-    """The lines alone do not show it, as the command or an unreached ``expect`` can fail a run."""
-    check = outcome.check
-    facts = {"ok": outcome.ok, "words": outcome.summary, "error": check.error}
-    writer.note("verdict", writer.counters.calls, problems=len(check.problems), **facts)
+    return Outcome(code or 0, result, files.log, work.path)
 
 
 def _check(server: Server, demands: Demands, is_scripted: bool) -> CheckResult:

@@ -17,8 +17,9 @@ from llmstub.core.text import shorten
 from llmstub.engine.echoes import canonical, likeness
 from llmstub.log.entry import LogEntry
 from llmstub.log.reader import Gap, Log
-from llmstub.log.source import Source
+from llmstub.log.source import LocalSource, Source
 from llmstub.log.state import Event, Since
+from llmstub.log.writer import is_served
 from llmstub.script.model import logged_step
 from llmstub.trace.diff import Diff, by_name, compare, parameters_of
 from llmstub.trace.parts import Returned
@@ -287,7 +288,14 @@ class Follower:
     def news(self) -> Iterator[Added | Turn | Event]:
         """What has happened since the last time. ``trace`` holds for it from this call on."""
         entries, events = self._log.news()
-        return self.trace.read(entries, events, self._log.state.server.is_gone)
+        return self.trace.read(entries, events, self._is_server_gone())
+
+    def _is_server_gone(self) -> bool:
+        """The lock is tried last, as a server that starts at that moment would find it taken."""
+        source = self._log.source
+        if not isinstance(source, LocalSource):
+            return False
+        return self._log.state.server.has_no_process and not is_served(source.files)
 
     @property
     def epoch(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from llmstub.core.answer import Answer
 from llmstub.core.conversation import Message, Tool
+from llmstub.dialects.base import SOCKET_METHOD
 from llmstub.log.entry import LogEntry
 from llmstub.log.state import Event
 from llmstub.script.model import ResolvedStep, logged_step
@@ -128,7 +129,9 @@ class Turn:
 
     @property
     def status(self) -> int | None:
-        """That of its answer, if that has begun."""
+        """That of its answer, if that has begun. On a socket, only an error has one."""
+        if self.line.method == SOCKET_METHOD and self.line.status == 200:
+            return None
         has_begun = self.delivery.get("started", True) if self.delivery else self.is_delivered
         return self.line.status if has_begun else None
 

@@ -1,5 +1,6 @@
 """The page of a running server. A poll costs what is new, however long the log is."""
 
+import math
 import os
 import threading
 from typing import NamedTuple
@@ -66,24 +67,32 @@ class _Watched:
         latest = max(0, self._source.counters().calls - limits.LIVE_CALLS)
         self._first_call = latest if self._first is None else self._first
         self._data = PageData(self._source, self._first_call)
+        self._was_cut_off = False
         self._id = ""
         """A page that holds the data of another id must start over."""
 
-    def _update(self) -> None:
+    def _update(self, is_new_page: bool) -> None:
+        """Calls that lie in the middle of the log are read once for each page that opens."""
         shown = self._source.counters().calls - self._first_call
-        if self._first is None and not 0 <= shown <= 2 * limits.LIVE_CALLS:
+        is_in_the_middle = self._first is not None and shown > limits.LIVE_CALLS
+        if self._first is None:
+            is_stale = not 0 <= shown <= 2 * limits.LIVE_CALLS
+        else:
+            is_stale = self._was_cut_off and (is_new_page or not is_in_the_middle)
+        if is_stale:
             self._begin()
         trace = self._data.trace
-        if self._first is None:
-            self._data.update()
-        elif not self._id:
-            self._data.update(until=self._first + limits.LIVE_CALLS)
+        if not self._was_cut_off:
+            self._data.update(
+                self._first_call + limits.LIVE_CALLS if is_in_the_middle else math.inf
+            )
+            self._was_cut_off = is_in_the_middle
         if not self._id or trace is not self._data.trace:
             self._id = os.urandom(8).hex()
 
     def news(self, seen: str, facts: Json) -> str:
         self.asked_at = clock.monotonic()
-        self._update()
+        self._update(is_new_page=not seen)
         data = self._data
         seen_id, *counts = seen.split(".")
         goes_on = seen_id == self._id and len(counts) == 2 and all(map(str.isdecimal, counts))

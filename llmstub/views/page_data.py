@@ -165,7 +165,7 @@ class PageData:
             call = about and int(about[1])
             return mark | {"code": event.get("code"), "words": message, "about": call}
         if kind == "verdict":
-            mark |= {key: event[key] for key in ("ok", "error", "problems")}
+            mark |= {key: event.get(key) for key in ("ok", "error", "problems")}
         colour = _MARK_COLOURS.get(kind, "blue") if event.get("ok", True) else "red"
         return mark | {"words": words.event(event, limits.EFFECT_BYTES), "colour": colour}
 

@@ -101,13 +101,20 @@ def ended(turn: "Turn") -> str:
     """How a call ended, unless it was simply answered at once."""
     ending = turn.ending
     if ending is None:
-        return "" if turn.is_delivered else "not yet, as far as the log says"
+        return "" if turn.is_delivered else f"not yet, as far as the log says{_if_paced(turn)}"
     said = ENDINGS.get(ending.get("how", ""), "ended")
-    if ending.get("how") != "lost":
+    if ending.get("how") == "lost":
+        said += _if_paced(turn)
+    else:
         said += f" after {ending.get('seconds', 0):g} s"
     if not turn.is_delivered:
-        return f"{said}, partway through the answer" if ending.get("started") else said
+        return f"{said}, partway through the answer" if ending.get("bytes") else said
     return FAULTS.get(turn.step.fault or "", "with an error") if turn.fails else said
+
+
+def _if_paced(turn: "Turn") -> str:
+    """The log hears of a paced stream only when that ends or stalls."""
+    return "; more of the answer may have been sent" if turn.step.tps else ""
 
 
 def unsent(turn: "Turn") -> Answer | None:

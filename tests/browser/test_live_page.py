@@ -132,8 +132,12 @@ def test_a_stopped_stub_is_not_live(cli, page):
     chat(f"{server.url}/stubs/qa-f31-tool")
     page.goto(f"{server.url}/_llmstub/?stub=qa-f31-tool")
     expect(page.locator("#state")).to_have_text("● live")
+    send(f"{server.url}/stubs/qa-f31-tool/v1/nope")
+    expect(page.locator("#totals")).to_contain_text("Warnings1")
     cli.inline("stop", "--name", "qa-f31-tool")
     expect(page.locator("#state")).to_have_text("stopped")
+    cli.inline("stop")
+    expect(page.locator("#state")).to_have_text("stopped, or out of reach")
 
 
 def test_five_tabs_do_not_make_each_other_start_over(stub, page):
@@ -175,6 +179,10 @@ def test_a_problem_before_the_latest_calls_is_counted_and_can_be_reached(stub, p
     expect(page.locator("#call-0")).to_contain_text("tool_result_orphaned")
     page.get_by_role("link", name="Later calls").click()
     expect(page.locator(".call > summary > b")).to_have_text(["Call 3", "Call 4", "Call 5"])
+    page.goto(f"{server.url}/_llmstub/#call-2")
+    expect(page.locator("#call-2 > summary")).to_be_focused()
+    send(f"{server.url}/_llmstub/stubs/default?fresh=1", ["reply:a"], "PUT")
+    expect(page.locator(".call")).to_have_count(0)
 
 
 def test_it_opens_with_the_latest_calls_and_a_poll_has_only_what_is_new(stub, page, monkeypatch):

@@ -101,8 +101,11 @@ def test_a_long_conversation_shows_each_message_once(stub, open_report):
     for number in range(300):
         chat(server, *history)
         history += [assistant("stub reply"), user(f"message {number}")]
-    text = open_report().text_content("main")
+    page = open_report()
+    text = page.text_content("main")
     assert (text.count("Call "), text.count("the task"), text.count("stub reply")) == (300, 1, 300)
+    page.fill("#search", "reply")
+    expect(page.locator("#found")).to_have_text("hit 1 of 100, in the first 100 of 300 calls")
 
 
 @pytest.mark.parametrize("tasks", [("one", "two"), ("the same", "the same")])

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import pytest
 from golden_cases import DIALECTS
 from helpers import begin, chat, chat_body, read_until, rest_of, send, until
+from websockets.sync.client import connect
 
 from llmstub import hold
 from llmstub.core import kinds
+from llmstub.log.state import ServerInfo
 
 WORDS = ["alpha", "bravo", "charlie", "tango"]
 LABELS = ("status", "body", "reply")
@@ -168,3 +170,26 @@ def test_a_call_that_was_held_when_the_server_was_killed_is_lost(cli, is_resumed
     if is_resumed:
         cli.serve("--resume")
     assert labelled(cli, "ended") == ["lost when the stub was killed"]
+
+
+def test_on_a_socket_it_is_the_frames_that_are_shown(cli, stub):
+    server = stub("error:bad_gateway", {"reply": "a b c d", "fault": "truncate"})
+    with connect(server.url.replace("http", "ws", 1) + "/v1/responses") as socket:
+        for _ in range(2):
+            socket.send(json.dumps({"type": "response.create", "model": "m", "input": "hi"}))
+        frames = list(socket)
+    until(lambda: labelled(cli, "ended"))
+    assert labelled(cli, "→ body") == [" ".join(frames[0].split())]
+    assert (labelled(cli, "→ status"), labelled(cli, "→ reply")) == (["502"], ["a b"])
+
+
+def test_a_server_whose_process_is_out_of_sight_has_not_lost_its_calls(cli, monkeypatch):
+    server = cli.serve("--step", "hold")
+    monkeypatch.setattr(ServerInfo, "has_no_process", True)  # It is so in another container.
+    with begin(server):
+        assert until(lambda: labelled(cli, "ended")) == ["not yet, as far as the log says"]
+
+
+def test_a_run_that_could_not_start_says_so(cli):
+    cli("run", "--name", "default", "--", "no-such-program", code=2)
+    assert shown(cli)[-1] == "── llmstub run: no verdict ──"

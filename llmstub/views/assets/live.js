@@ -34,10 +34,11 @@ function drawStubs() {
 }
 
 function tell(trouble) {
-  const isLive = page.live.isServed && !asked.has("from");
-  const state = page.live.isServed ? "" : "stopped";
-  byId("state").textContent = trouble ? "" : (isLive ? "● live" : state);
-  byId("state").className = isLive ? "green" : "dim";
+  let state = trouble || asked.has("from") ? "" : "● live";
+  if (!page.live.isServed) state = "stopped";
+  if (page.live.isCutOff) state = "stopped, or out of reach";
+  byId("state").textContent = state;
+  byId("state").className = state === "● live" ? "green" : "dim";
   byId("notice").hidden = !trouble || !byId("login").hidden;
   if (byId("notice").textContent !== trouble) byId("notice").textContent = trouble;
 }

@@ -1,5 +1,6 @@
 // One run: its totals and findings, the list of its calls, and moving about in that.
 const MOST_FINDINGS_ON_TOP = 10;
+const MOST_CALLS_IN_A_SEARCH = 100;
 const TYPING_MILLISECONDS = 120;
 
 let run = null;
@@ -45,6 +46,7 @@ function drawTotals(turns) {
   const isUnknown = last?.isOpen && page.live?.isCutOff;
   const shown = whole ? ", as shown" : "";
   const problems = whole?.problems ?? sum((turn) => turn.problems.length);
+  const warnings = whole?.warnings ?? sum((turn) => turn.warnings.length);
   const totals = [
     verdict && ["Verdict", verdict.ok ? "ok" : "failed", verdict.ok ? "green" : "red"],
     marked("finding") && ["Findings", marked("finding"), "red"],
@@ -54,9 +56,9 @@ function drawTotals(turns) {
     marked("effect") && [`Effects${shown}`, marked("effect")],
     [`Tokens in${shown}`, sum((turn) => turn.usage?.[0] ?? 0)],
     [`Tokens out${shown}`, sum((turn) => turn.usage?.[1] ?? 0)],
-    ["Ended with", isUnknown ? "lost, if the server was killed" : (last?.outcome ?? "no call yet")],
+    !asked.has("from") && ["Ended with", isUnknown ? "lost, if the server was killed" : (last?.outcome ?? "no call yet")],
     !marked("finding") && ["Problems", Math.max(problems, verdict?.problems ?? 0), "red"],
-    ["Warnings", whole?.warnings ?? sum((turn) => turn.warnings.length) + marked("warning"), "amber"],
+    ["Warnings", warnings + marked("warning") + marked("route_unknown"), "amber"],
   ];
   byId("totals").replaceChildren(...totalsOf(totals));
   byId("name").textContent = run.name;
@@ -143,7 +145,9 @@ function divider(mark) {
 
 // The card of a call that has not changed is kept, and the focus is put back on one that has.
 function drawCalls() {
-  const turns = [...run.turns.values()].filter(isShown);
+  const matching = [...run.turns.values()].filter(isShown);
+  const turns = view.wanted ? matching.slice(0, MOST_CALLS_IN_A_SEARCH) : matching;
+  run.matches = matching.length;
   const marks = run.marks.filter((mark) => !isFinding(mark) && (!view.wanted || hasHit(mark.words)));
   const focused = document.activeElement.dataset?.key;
   const nodes = new Map();
@@ -164,7 +168,7 @@ function drawCalls() {
     document.querySelector(`[data-key="${focused}"]`)?.focus({ preventScroll: true });
   }
   const isNarrowed = view.wanted || turns.length < run.turns.size;
-  byId("found").textContent = isNarrowed ? `${turns.length} of ${counted(run.turns.size, "call")}` : "";
+  byId("found").textContent = isNarrowed ? `${run.matches} of ${counted(run.turns.size, "call")} shown here` : "";
 }
 
 function arrange(parent, nodes) {
@@ -226,8 +230,10 @@ function moveToHit(by) {
   hit = (Math.max(hit, by > 0 ? -1 : 0) + by + hits.length) % hits.length;
   hits[hit].classList.add("current");
   hits[hit].scrollIntoView({ block: "center" });
-  const calls = counted(allCards().length, "call");
-  byId("found").textContent = `hit ${hit + 1} of ${hits.length}, in ${calls}`;
+  const isCut = run.matches > MOST_CALLS_IN_A_SEARCH;
+  const calls = `${isCut ? `the first ${MOST_CALLS_IN_A_SEARCH} of ` : ""}${counted(run.matches, "call")}`;
+  const more = hits.length >= MOST_HITS_IN_A_TEXT ? " or more" : "";
+  byId("found").textContent = `hit ${hit + 1} of ${hits.length}${more}, in ${calls}`;
 }
 
 // Each key waits a moment for the next, as a first letter is in every call.
@@ -254,6 +260,11 @@ function showAll() {
 
 // `id` is that of a call or of the kill. What would hide it is switched off.
 function goTo(id) {
+  const call = Number(id.replace("call-", ""));
+  if (call < page.live?.whole?.calls && !run.turns.has(call) && asked.get("from") !== String(call)) {
+    location.replace(linkToCall(call).href);
+    return;
+  }
   if (!byId(id)) {
     showAll();
     redraw();
