@@ -13,7 +13,7 @@ import threading
 import time
 from pathlib import Path
 
-from known_agents import AGENTS, WORK, Agent, Service, SubAgent, post, user
+from known_agents import AGENTS, WORK, Agent, ResultReplaced, Service, SubAgent, post, user
 
 QUESTIONS = sys.argv[2:] or ["Refund the orders 1 and 2.", "Refund the order 3."]
 
@@ -89,6 +89,14 @@ class LeavesIfLocked(WaitsForTheLock):
 class ReadsBeforeTheLock(WaitsForTheLock):
     def reload(self):
         pass
+
+
+class RemindsMeanwhile(WaitsForTheLock):
+    def run(self):
+        url = f"{os.environ['LLMSTUB_EFFECTS_URL']}/remind"
+        if not self.history:
+            threading.Timer(0.5, post, [url, {}]).start()
+        super().run()
 
 
 class SlowToResume(Agent):
@@ -184,6 +192,16 @@ class GoesOn(ExitsOnCancel):
 class RunsQueuedTools(GoesOn):
     def should_skip(self):
         return False
+
+
+class RunsQueuedToolsSlowly(RunsQueuedTools):
+    def use(self, call):
+        time.sleep(0.3)
+        super().use(call)
+
+
+class ResumesWithoutItsResults(ExitsOnCancel, ResultReplaced):
+    pass
 
 
 class ReportsTheCancel(GoesOn):

@@ -125,6 +125,12 @@ def test_a_second_copy_gets_the_time_that_a_resume_takes(cli):
     assert trace.index("second copy: effect") < trace.index("goes on")
 
 
+def test_the_first_copys_other_threads_are_held_too(cli):
+    assert found_at(cli, "RemindsMeanwhile", ["0:overlap"]) == {}
+    trace = shown(cli, "0-overlap")
+    assert trace.index("goes on") < trace.index("effect remind")
+
+
 def test_the_trace_says_which_copy_did_what(cli):
     found_at(cli, "NoLock", ["0:overlap"])
     trace = shown(cli, "0-overlap")
@@ -186,9 +192,15 @@ def test_a_cancel_ends_its_own_turn_and_no_other(cli, agent, found):
     assert found_at(cli, agent, CANCELS, "--delay", 0.3, steps=TWO_TURNS) == found
 
 
+def test_a_cancelled_turn_that_is_taken_up_again_must_be_whole(cli):
+    assert found_at(cli, "ResumesWithoutItsResults", ["1:cancel"]) == {
+        "1:cancel": ["messages_lost"]
+    }
+
+
 def test_a_shell_that_dies_of_the_cancel_does_not_take_the_agent_with_it(cli):
     cli.write("script.json", json.dumps(TWO_TURNS))
-    command = ["dash", "-c", '"$@"; exit', "sh", *AGENT, "RunsQueuedTools"]
+    command = ["dash", "-c", '"$@"; exit', "sh", *AGENT, "RunsQueuedToolsSlowly"]
     result = cli("crashtest", "--script", "script.json", "--at=0:cancel", "--", *command, code=1)
     assert codes(result.json["points"][0]["findings"]) == ["effect_after_cancel"]
 

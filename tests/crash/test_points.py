@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from llmstub.crash import globs
-from llmstub.crash.points import Coverage, Passed, Saves, choose_saves, parse_point
+from llmstub.crash.pairs import choose_pairs
+from llmstub.crash.points import Boundary, Coverage, Passed, Saves, choose_saves, parse_point
 
 
 @pytest.mark.parametrize(
@@ -52,3 +53,14 @@ def test_two_thirds_of_the_saves_go_to_the_files_that_hold_answers():
     assert Counter(point.call for point in chosen) == {-1: 15, 0: 15}
     assert {1, 300} <= {point.nth for point in chosen}
     assert left_out == 630
+
+
+def test_the_first_pair_is_in_a_gap_that_no_unharmed_run_has():
+    def saving(*deeds):
+        return [Passed(0, "saving", *deed.split()) for deed in deeds]
+
+    atomic = saving("chat.new open", "chat.new write", "chat rename")
+    recovery = [*atomic, *saving("chat open", "chat write")]
+    first = Boundary(0, "answered")
+    pairs = choose_pairs({first: recovery}, Saves(atomic, ["chat"]), Coverage(twice=True))
+    assert [str(second) for _, second in pairs[:2]] == ["0:saving:chat#2", "0:saving:chat#3"]
