@@ -147,7 +147,7 @@ class Lives:
         self._until_harm_or_end()
 
     def _start_after_leaving(self) -> None:
-        # A shell dies of the signal at once, while the agent that it started winds down.
+        # A wrapper may die of the signal at once, while the agent that it started winds down.
         self._stage.wait(self._agent.has_group_ended, self._patience)
         self._note_end("The service" if self._client else "It", self._agent.code, may_fail=True)
         self._agent.kill()

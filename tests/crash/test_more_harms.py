@@ -198,9 +198,10 @@ def test_a_cancelled_turn_that_is_taken_up_again_must_be_whole(cli):
     }
 
 
-def test_a_shell_that_dies_of_the_cancel_does_not_take_the_agent_with_it(cli):
+def test_a_wrapper_that_dies_of_the_cancel_does_not_take_the_agent_with_it(cli):
     cli.write("script.json", json.dumps(TWO_TURNS))
-    command = ["dash", "-c", '"$@"; exit', "sh", *AGENT, "RunsQueuedToolsSlowly"]
+    wrapper = "import os, sys; os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])"
+    command = [sys.executable, "-S", "-c", wrapper, *AGENT, "RunsQueuedToolsSlowly"]
     result = cli("crashtest", "--script", "script.json", "--at=0:cancel", "--", *command, code=1)
     assert codes(result.json["points"][0]["findings"]) == ["effect_after_cancel"]
 
