@@ -182,6 +182,8 @@ class Conversation:
     demands: Demands = field(default_factory=Demands)
     errand: Literal["compaction", "warm_up", "steer"] | None = None
     """What the request asks for in place of an answer. Such a call spends no step."""
+    setback: Refusal | None = None
+    """An error to answer with that every agent must expect, so it is no fault of the request."""
 
     @property
     def turn(self) -> int:

@@ -111,7 +111,7 @@ def _decide(script: Script, cursor: Cursor, request: ParsedRequest, selector: Se
     if route.respond:
         plan = json_plan(fastjson.dump_in_pieces(route.respond(conversation)))
         return _unless_ruled(script, cursor, request, Decision(plan, findings))
-    if refusal := _enforce(request.refusals(), script, findings):
+    if refusal := conversation.setback or _enforce(request.refusals(), script, findings):
         failure = Failure(
             None, refusal.status, refusal.message, refusal.param, refusal.provider_code
         )

@@ -106,7 +106,7 @@ class ModelCall(_Request):
 
     def refusals(self) -> list[Refusal]:
         """All that the provider would refuse in a call that asks for an answer."""
-        if self.route.respond or self.conversation.errand == "steer":
+        if self.route.respond or self.conversation.setback or self.conversation.errand == "steer":
             return []
         checked = Checked(self.conversation, self.body, self.path, self.headers)
         return self.dialect.rules.refusals(checked, self.setup)

@@ -88,3 +88,21 @@ def test_it_is_the_guardrail_that_filters_where_a_request_names_one(llmstub):
         "content_filtered",
         *["guardrail_intervened"] * 2,
     ]
+
+
+@needs("anthropic", "2.25")
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_tool_runner_goes_on_without_its_thread(llmstub, stream):
+    import anthropic
+
+    @anthropic.beta_tool
+    def look() -> str:
+        """Look around."""
+        return "A door."
+
+    llmstub.load("tool:look", "tool:look", "tool:look", "reply:Done.", advance="history")
+    with anthropic.Anthropic() as client:
+        runner = client.beta.messages.tool_runner(**claude(), tools=[look], stream=stream)
+        assert runner.until_done().content[0].text == "Done."
+    assert [request.status for request in llmstub.requests] == [200, 404, 200, 404, 200, 200]
+    llmstub.check(all_played=True, fail_on_warning=True)

@@ -8,7 +8,7 @@ from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.checks import RULES, rules_with, version_is_named
-from llmstub.dialects.anthropic.request import parse, parse_prompt, read_history
+from llmstub.dialects.anthropic.request import THREAD_LOST, parse, parse_prompt, read_history
 from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route, Target, counting_tokens
 from llmstub.dialects.framing import Event
 from llmstub.dialects.readback import AnswerBuilder, Readback, Reading, saved_messages
@@ -219,7 +219,9 @@ class Anthropic(Dialect):
         return {"data": [self.model(MODEL)], "has_more": False, "first_id": MODEL, "last_id": MODEL}
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
-        error = {"type": row.type, "message": row.message}
+        error: Json = {"type": row.type, "message": row.message}
+        if failure.code == THREAD_LOST.provider_code:
+            error["details"] = {"error_code": failure.code}
         return {"type": "error", "error": error, "request_id": failure.request_id}
 
     def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:

@@ -34,6 +34,14 @@ from llmstub.dialects.shapes import (
 )
 
 _RUN_BY_THE_CLIENT = ("bash_", "text_editor_", "computer_", "memory_", "browser_", "wait_")
+# A thread would hide the tools too. The provider may lose one at any time, so its SDKs answer this
+# by sending everything again.
+THREAD_LOST = Refusal(
+    "previous_response_unknown",
+    "llmstub keeps no thread. Send the whole conversation again, with a thread of type `create`.",
+    provider_code="thread_not_found",
+    status=404,
+)
 
 
 def parse(target: Target, body: Json) -> Conversation:
@@ -66,7 +74,12 @@ def read_history(body: Json, conversation: Conversation) -> None:
         system.attachments = ()
         conversation.messages.append(system)
     items = need(body.get("messages"), list, "messages")
-    if not items:
+    if object_or_empty(body.get("thread")).get("type") == "continue":
+        conversation.partial, conversation.open_calls = True, None
+        conversation.previous_id = text_or_empty(body["thread"].get("previous_message_id"))
+        conversation.ids.append(conversation.previous_id)
+        conversation.setback = THREAD_LOST
+    elif not items:
         raise BadRequest("messages: at least one message is required")
     for at, item in each_object(items, "messages"):
         role = one_of(item.get("role"), ("user", "assistant", "system"), "messages", at, "role")
