@@ -21,11 +21,11 @@ from llmstub.core.credentials import secrets_of
 from llmstub.core.errors import BadRequest, ScriptError
 from llmstub.core.text import count, quote
 from llmstub.dialects import DIALECTS, ROUTES, route_for
-from llmstub.dialects.base import Route, Target
+from llmstub.dialects.base import Dialect, Route, Target
 from llmstub.dialects.readback import NO_STOP_REASON, AnswerBuilder, Readback, Reading
 from llmstub.dialects.shapes import Json, object_or_empty, objects
 from llmstub.log.entry import LogEntry
-from llmstub.record.steps import UNREADABLE, Recorded, no_step_for, step_of
+from llmstub.record.steps import UNREADABLE, Recorded, fetched_by, no_step_for, step_of
 from llmstub.record.upstream import UpstreamAnswer
 from llmstub.script import files
 
@@ -127,17 +127,16 @@ def _read_exchanges(
 ) -> list[Recorded]:
     """``entries`` are the calls as the file has them, each with its number."""
     reader = _ExchangeReader()
-    calls = []
     for number, entry in entries:
         try:
-            calls.append(reader.read(exchange_of(entry))._replace(call=number))
+            reader.read(exchange_of(entry), number)
         except unpack.TooLarge:
             raise _too_large(path) from None
         except UNREADABLE as error:
             # The words of any other error may quote a header.
             lack = f": it lacks {error}" if isinstance(error, KeyError) else ""
             raise Unreadable(f"{path}, call {number} is not as {tool} has one{lack}.") from None
-    return calls
+    return reader.calls
 
 
 def _as_bytes(body: str | bytes) -> bytes:
@@ -148,8 +147,11 @@ class _ExchangeReader:
     def __init__(self) -> None:
         # The limit is for all bodies together, as a small file can hold many.
         self._room = LIMIT
+        self.calls: list[Recorded] = []
+        self._awaited: dict[str, int] = {}
+        """By the id of each answer in the background, the index of its call."""
 
-    def read(self, exchange: Exchange) -> Recorded:
+    def read(self, exchange: Exchange, number: int) -> None:
         url = urlsplit(exchange.url)
         target = Target(unquote(url.path), url.query)
         sent = [
@@ -157,8 +159,25 @@ class _ExchangeReader:
         ]
         # A placeholder may stand for the whole URL, or for its end.
         is_hidden = "/" not in exchange.url or _REDACTED.search(url.netloc + target.path)
-        recorded = self._recorded(exchange, target, bool(is_hidden))
-        return recorded.without(secrets_of(sent, url.path, url.query))
+        secrets = secrets_of(sent, url.path, url.query)
+        fetch = fetched_by(exchange.method.upper(), target.path)
+        if not fetch or fetch.id not in self._awaited:
+            recorded = self._recorded(exchange, target, bool(is_hidden))
+            if recorded.awaited:
+                self._awaited[recorded.awaited] = len(self.calls)
+            self.calls.append(recorded.without(secrets)._replace(call=number))
+        elif fetched := self._fetched(exchange, fetch.dialect):
+            at = self._awaited[fetch.id]
+            self.calls[at] = fetched.without(secrets)._replace(call=self.calls[at].call)
+
+    def _fetched(self, exchange: Exchange, dialect: Dialect) -> Recorded | None:
+        headers = {name.lower(): value for name, value in exchange.headers}
+        with suppress(unpack.Damaged):
+            body = self._unpacked(exchange.body or b"", headers)
+            answer = UpstreamAnswer(dialect, Conversation(""), exchange.status, headers)
+            answer.add(body)
+            return answer.fetched()
+        return None
 
     def _recorded(self, exchange: Exchange, target: Target, is_hidden: bool) -> Recorded:
         method, route = exchange.method.upper(), route_for(target.path)

@@ -17,6 +17,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from llmstub import launch
+from llmstub.core.conversation import Conversation
 from llmstub.core.credentials import secrets_of
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import LlmstubError, UsageError, reason
@@ -26,7 +27,7 @@ from llmstub.engine.plan import Plan
 from llmstub.engine.request import ModelCall, ParsedRequest, Rejected
 from llmstub.log.files import Files
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.record.steps import Recorded, Step, no_step_for, scrubbed
+from llmstub.record.steps import Recorded, Step, fetched_by, no_step_for, scrubbed
 from llmstub.record.upstream import UpstreamAnswer
 from llmstub.script import loader
 from llmstub.script.model import Script
@@ -77,6 +78,8 @@ class Relay(Responder):
         self.timing = timing
         self.say = say
         self._order = count()
+        self.awaited: dict[str, tuple[int, int | None]] = {}
+        """By the id of each answer in the background, the order and number of its call."""
         # A proxy sees no key inside TLS; it would in a plain request.
         parts = urlsplit(upstream)
         tunnels = parts.scheme == "https" and not proxy_bypass(parts.hostname or "")
@@ -155,9 +158,13 @@ class _Exchange:
     def __init__(self, relay: Relay, call: Call, order: int) -> None:
         self._relay = relay
         self._request = request = call.request
-        self._number = call.number
+        self._number: int | None = call.number
         self._order = order
         self._left_out_whole = _left_out_whole(request)
+        fetch = fetched_by(request.http.method, request.http.path)
+        self._poll = fetch if fetch and fetch.id in relay.awaited else None
+        if self._poll:  # What it brings takes the place of the call that asked for it.
+            self._order, self._number = relay.awaited[self._poll.id]
         self._secrets = secrets_of(request.http.headers, request.http.path, request.http.query)
         self._answer: UpstreamAnswer | None = None
         self._began = time.monotonic()
@@ -199,7 +206,10 @@ class _Exchange:
     async def _stream(self, response: httpx.Response, channel: Channel) -> None:
         """The step is saved before the client can know that the answer is whole."""
         status, request = response.status_code, self._request
-        if request.conversation and self._left_out_whole is None:
+        if self._poll:
+            dialect = self._poll.dialect
+            self._answer = UpstreamAnswer(dialect, Conversation(""), status, response.headers)
+        elif request.conversation and self._left_out_whole is None:
             self._answer = UpstreamAnswer(
                 request.dialect, request.conversation, status, response.headers
             )
@@ -229,6 +239,8 @@ class _Exchange:
             return
         said = self._saved.messages() if self._saved else []
         self._saved = recorded
+        if recorded.awaited:
+            self._relay.awaited[recorded.awaited] = self._order, self._number
         for message in recorded.messages():
             if message not in said:
                 self._relay.say(f"llmstub: warning: {message}")
@@ -241,6 +253,8 @@ class _Exchange:
             self._relay.say(f"Not recorded: {error.message}")
 
     def _recorded(self, broke: Step | None) -> Recorded:
+        if self._poll:
+            return (self._answer and self._answer.fetched()) or Recorded(None)
         if self._left_out_whole is not None:
             return Recorded(None, self._left_out_whole)
         return self._answer.recorded(broke) if self._answer else Recorded(broke)

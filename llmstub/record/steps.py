@@ -11,6 +11,7 @@ from llmstub.core.errors import BadRequest
 from llmstub.core.jsontext import with_texts
 from llmstub.core.text import one_line, shorten
 from llmstub.dialects import DIALECTS, route_for
+from llmstub.dialects.base import Dialect
 
 Step = dict[str, Any]
 
@@ -34,6 +35,8 @@ class Recorded(NamedTuple):
     """What the step does not hold, each as a phrase that can follow "left out:"."""
     call: int | None = None
     """The call's number in its log or file, or None for what belongs to no call."""
+    awaited: str = ""
+    """The id of an answer that is still being made in the background."""
 
     def without(self, secrets: Sequence[str]) -> "Recorded":
         left_out = scrubbed(list(self.left_out), secrets)
@@ -41,7 +44,7 @@ class Recorded(NamedTuple):
         # An answer may well show a key in an example, so only an error is searched by shape.
         if step and "body" in step:
             step["body"] = scrubbed(step["body"], secrets)
-        return Recorded(step, left_out, self.call)
+        return self._replace(step=step, left_out=left_out)
 
     def phrases(self) -> list[str]:
         """They quote the provider, so each is made safe for a terminal and for a comment."""
@@ -110,10 +113,25 @@ def no_step_for(method: str, path: str) -> list[str]:
         return []
     if method == "GET" and any(dialect.get(path) for dialect in DIALECTS):
         return []
+    if fetched_by(method, path):
+        return ["an answer that was fetched again, where a replay gives llmstub's own"]
     route = route_for(path)
     if method == "POST" and route:
         return [f"the answer to POST …{route.ending}, where a replay gives llmstub's own"]
     return [f"{method} {_last_word(path)}, which llmstub does not serve"]
+
+
+class Fetch(NamedTuple):
+    dialect: Dialect
+    id: str
+
+
+def fetched_by(method: str, path: str) -> Fetch | None:
+    """The earlier answer that a call asks for, if it does."""
+    for dialect in DIALECTS if method == "GET" else ():
+        if dialect.stamp_fetched(path) is not None:
+            return Fetch(dialect, path.rstrip("/").rpartition("/")[2])
+    return None
 
 
 def _last_word(path: str) -> str:

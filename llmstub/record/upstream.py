@@ -92,6 +92,12 @@ class UpstreamAnswer:
         except UNREADABLE:
             return _as_malformed("the events of the stream, which are not this API's")
 
+    def fetched(self) -> Recorded | None:
+        """What a poll for an answer brought, if that is all of it. A stream may start anywhere."""
+        recorded = self.recorded()
+        is_whole = recorded.step and "fault" not in recorded.step and not recorded.awaited
+        return recorded if is_whole and self._status == 200 and not self._framing else None
+
     def pieces(self, step: Step) -> int:
         """How many pieces a replay will send, however the provider cut them."""
         return self._dialect.count_pieces(logged_step(step).answer, self._conversation)
@@ -109,6 +115,9 @@ class UpstreamAnswer:
         try:
             if self._readback.error_in(body):
                 return Recorded(as_it_came)
+            if body.get("status") in ("queued", "in_progress") and type(body.get("id")) is str:
+                what = "the answer, which is made in the background, until it is fetched"
+                return Recorded({"reply": ""}, [what], awaited=body["id"])
             answer, left_out = self._readback.read_answer(body)
         except UNREADABLE:
             what = "the meaning of a body that is not this API's: it is replayed as it came"

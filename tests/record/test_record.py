@@ -28,6 +28,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sdks import SDKS, call, each_dialect, plain_and_streamed
 from strategies import answers
+from tapes import cassette, imported, interaction
 
 from llmstub import Stub, error, fault, hold, status, tool
 from llmstub.core import kinds
@@ -341,3 +342,19 @@ def test_a_recorder_names_on_stderr_a_call_that_a_replay_would_refuse(cli):
         send(recorder.url + CHAT, {"model": "m", "messages": [{"role": "narrator"}]})
     assert b"call 0: left out: the whole call" in recorder.process.stderr.readline()
     assert cli.inline("lint", "steps/rec.yaml").json["ok"]
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1beta/interactions"])
+def test_an_answer_in_the_background_is_recorded_when_it_is_fetched(rig, cli, path):
+    upstream, recorder, newest = rig
+    upstream.load("reply:Slow.", "reply:Quick.")
+    queued = send(recorder.url + path, {"model": "m", "input": "a", "background": True}).json
+    quick = send(recorder.url + path, {"model": "m", "input": "b"}).json
+    done = send(f"{recorder.url}{path}/{queued['id']}").json
+    steps = [{"reply": "Slow."}, {"reply": "Quick."}]
+    assert newest(2) == steps
+    polls = [interaction(f"{path}/{queued['id']}", body) for body in (queued, done)]
+    for poll in polls:
+        poll["request"]["method"] = "GET"
+    saved = cassette(interaction(path, queued), interaction(path, quick), *polls)
+    assert imported(cli, saved) == (steps, [])
