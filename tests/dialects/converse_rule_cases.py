@@ -139,6 +139,7 @@ RULES = {
         ("parameter_unsupported", *only(GPT, tuned(temperature=1), "openai.gpt-oss-120b-1:0"), "the temperature field."),
         ("parameter_unsupported", *only("global.xai.grok-4.6", tuned(topP=1)), "the topP field."),
         ("content_invalid", returning(picture()) | {"model": GPT}, saying(picture()) | {"model": GPT}, "the image field for user messages."),
+        # Profiles, and the note of another client that measured it
         ("content_invalid", *only("us.writer.palmyra-x5-v1:0", offering(ASKED, uses("a"), results("a", status="success"))), "the status field."),
     ],
     "converse stream": [

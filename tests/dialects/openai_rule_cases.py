@@ -86,7 +86,8 @@ _CHAT = [
     # Alibaba-NLP/OmniSearch#3
     ("content_invalid", chat_body(picture("iVBORw0KGgo=")), chat_body(picture(PNG)), "Invalid image URL: 'messages[0].content[0].image_url.url'. Expected a base64-encoded data URL"),
     ("content_invalid", chat_body(picture("data:image/png;base64,b'iVBO'")), chat_body(picture("file:///a.png"), model="qwen3-vl"), "but got an invalid base64-encoded value."),
-    # vercel/ai#1544; the guide "Images and vision" lists the formats.
+    # vercel/ai#1544, open-webui/open-webui#30100, NousResearch/hermes-agent#52196; the guide
+    # "Images and vision" lists the formats.
     ("content_invalid", chat_body(picture(SVG)), chat_body(picture("https://example.com/a")), "You uploaded an unsupported image."),
     # openai/openai-node#1030, OpenHands/OpenHands#7700
     ("content_invalid", gpt(HI, calling("a"), {**picture(PNG, "tool"), "tool_call_id": "a"}), gpt(HI, calling("a"), result("a"), picture(PNG)), "this message with role 'tool' contains an image URL."),
@@ -94,18 +95,23 @@ _CHAT = [
     ("parameter_missing", document(file_data=PDF), document(file_id="file-1"), "'messages[0].content[0].file.file_id'"),
     # vercel/ai#7266
     ("content_invalid", document(filename="a", file_data="JVBERi0="), document(filename="a", file_data=PDF), "Invalid file data: 'messages[0].content[0].file.file_data'"),
-    # onyx-dot-app/onyx#15008
+    # onyx-dot-app/onyx#15008, genkit-ai/genkit#6303
     ("parameter_unsupported", chat_body(model="gpt-6-sol", tools=offering("f")), chat_body(model="gpt-6-sol", tools=offering("f"), reasoning_effort="none"), "Function tools with reasoning_effort are not supported for gpt-6-sol"),
+    # FlowiseAI/Flowise#2948, with the wider pattern that errors in public repositories now quote
+    ("parameter_invalid", chat_body({**HI, "name": "a b"}), chat_body({**HI, "name": "a.b"}), "Invalid 'messages[0].name': string does not match pattern."),
+    # enoch3712/ExtractThinker#346, charmbracelet/catwalk#41
+    ("parameter_invalid", gpt(max_tokens=16385), gpt(max_tokens=16384), "This model supports at most 16384 completion tokens"),
+    ("parameter_invalid", chat_body(model="gpt-4.1", max_tokens=32769), chat_body(model="gpt-4o-64k-output-alpha", max_tokens=32769), "at most 32768 completion tokens"),
+    # diegosouzapw/OmniRoute#12981
+    ("parameter_unsupported", chat_body(model="gpt-6-astra", max_tokens=9), chat_body(model="gpt-6-astra", max_completion_tokens=9), "Use 'max_completion_tokens' instead."),
     # spring-projects/spring-ai#4776, wakehacker/wake-ai#16
     ("tool_schema_invalid", with_schema({"type": "object"}) | {"model": "gpt-4o"}, with_schema({"type": "object", "properties": {}}) | {"model": "gpt-4o"}, "object schema missing properties."),
     # The SDK's request types
     ("content_invalid", gpt(part("input_text", text="a")), gpt(part("novel")), "Invalid value: 'input_text'. Supported values are: 'text'"),
-    ("parameter_invalid", chat_body({**HI, "name": "a b"}), chat_body({**HI, "name": "a.b"}), "Invalid 'messages[0].name': string does not match pattern."),
     ("parameter_invalid", chat_body(HI, OBJECT_ARGUMENTS, result(NINE)), mistral(HI, OBJECT_ARGUMENTS, result(NINE)), "function.arguments': expected a string, but got an object"),
     ("parameter_invalid", chat_body(metadata={"a": "b" * 513}), chat_body(metadata={"a": "b" * 512}), "Invalid 'metadata.a': string too long."),
     ("parameter_invalid", gpt(reasoning={"effort": "low"}), chat_body(reasoning={"effort": "low"}), "Unknown parameter: 'reasoning'."),
     ("parameter_invalid", gpt(**choosing("g")), gpt(**choosing("f")), "no function named 'g' was specified"),
-    ("parameter_invalid", gpt(max_tokens=16385), gpt(max_tokens=16384), "This model supports at most 16384 completion tokens"),
     ("parameters_conflict", gpt(top_logprobs=1), gpt(top_logprobs=1, logprobs=True), "only allowed when 'logprobs' is enabled."),
     ("parameters_conflict", gpt(max_tokens=9, max_completion_tokens=9), gpt(max_tokens=None, max_completion_tokens=9), "at the same time is not supported."),
     ("parameter_unsupported", chat_body(model="gpt-5", presence_penalty=1), chat_body(model="gpt-5", presence_penalty=0), "'presence_penalty' is not supported with this model."),
@@ -128,7 +134,10 @@ _RESPONSES = [
     # langchain-ai/langchainjs#11044
     ("id_invalid", items({**SAID, "id": ""}, HI), items({**SAID, "id": None}, HI), "Expected an ID that contains letters, numbers, underscores, or dashes"),
     ("id_invalid", custom_call("fc_1"), custom_call("ctc_1"), "Expected an ID that begins with 'ctc'."),
+    # dcdpr/jp#1086, and Pydantic AI's notes on its live calls
     ("parameter_unsupported", items(model="gpt-6-astra", reasoning={"effort": "none"}), items(model="gpt-6-sol", reasoning={"effort": "none"}), "'none' is not supported with the 'gpt-6-astra' model."),
+    # BerriAI/litellm#39631
+    ("parameter_unsupported", items(model="gpt-6-astra", temperature=0), items(model="gpt-6-astra", temperature=1), "'temperature' is not supported with this model."),
     # querymt/querymt#976
     ("parameter_invalid", items({**THOUGHT, "content": [{"text": "a"}]}, SAID, HI, model="gpt-5"), items({**THOUGHT, "content": []}, SAID, HI, model="gpt-5"), "Expected an array with maximum length 0"),
     # openai/codex#33011

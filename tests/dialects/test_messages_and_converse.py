@@ -4,7 +4,7 @@ import json
 from importlib.metadata import version
 
 import pytest
-from cloud_and_completions_rule_cases import ASKED, CLAUDE, cloud, converse
+from cloud_and_completions_rule_cases import ASKED, CLAUDE, cloud, converse, offering, results
 from cloud_and_ollama_sdks import CLIENTS
 from helpers import send
 from messages_rule_cases import image, png, returning
@@ -106,3 +106,12 @@ def test_the_tool_runner_goes_on_without_its_thread(llmstub, stream):
         assert runner.until_done().content[0].text == "Done."
     assert [request.status for request in llmstub.requests] == [200, 404, 200, 404, 200, 200]
     llmstub.check(all_played=True, fail_on_warning=True)
+
+
+def test_pixtral_gets_no_call_id_that_it_would_refuse(shared):
+    shared.load({"tool": "f", "id": "a"}, "reply:Done.")
+    url = f"{shared.url}/model/us.mistral.pixtral-large-2502-v1:0/converse"
+    called = send(url, offering(ASKED)).json["output"]["message"]
+    call_id = called["content"][0]["toolUse"]["toolUseId"]
+    assert send(url, offering(ASKED, called, results(call_id))).status == 200
+    assert "the id a was replaced" in shared.requests[-2].warnings[0]["message"]

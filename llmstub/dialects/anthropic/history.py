@@ -25,10 +25,10 @@ _THINKING = ("thinking", "redacted_thinking")
 _ONLY_IN = {"tool_use": "assistant", "tool_result": "user", "search_result": "user"}
 # Adapters let these through from another provider's API, or from their own objects.
 FOREIGN_TYPES = ("function", "image_url", "input_image", "input_text", "output_text")
-_FOREIGN_IN_A_MESSAGE = frozenset(("name", "reasoning_content", "tool_call_id", "tool_calls"))
+_FOREIGN_IN_A_MESSAGE = frozenset(("name", "reasoning_content", "tool_calls"))
 _FOREIGN_IN_A_BLOCK = {
     "text": ("annotations", "id", "index", "parsed_output"),
-    "thinking": ("cache_control", "index"),
+    "thinking": ("cache_control",),
     "tool_use": ("index", "partial_json", "text"),
 }
 

@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from llmstub.core import jsontext
-from llmstub.core.answer import Answer, Failure, Part, Usage
+from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
 from llmstub.core.conversation import Conversation, ToolCall
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import quote
@@ -20,6 +20,7 @@ from llmstub.dialects.anthropic.request import parse_prompt
 from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route, Target, counting_tokens
 from llmstub.dialects.bedrock.checks import RULES
 from llmstub.dialects.bedrock.eventstream import Chunks, EventStream
+from llmstub.dialects.bedrock.families import SHORTEST_ID, refused_by
 from llmstub.dialects.bedrock.request import may_be_claude, model_in, parse, read_history
 from llmstub.dialects.framing import Event, Framing
 from llmstub.dialects.readback import AnswerBuilder, Readback, Reading, read_entries, saved_messages
@@ -232,7 +233,14 @@ class Converse(Bedrock):
         return EventStream()
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterable[str]:
-        return () if conversation.stream else base.unsendable_arguments(answer)
+        yield from () if conversation.stream else base.unsendable_arguments(answer)
+        for call in answer.calls:
+            if call.id and _is_too_short(call.id, conversation):
+                yield f"the id {call.id} was replaced, as this model refuses one so short"
+
+
+def _is_too_short(call_id: str, conversation: Conversation) -> bool:
+    return len(call_id) < SHORTEST_ID and "short_id" in refused_by(conversation.model)
 
 
 def _parse_to_count(target: Target, body: Json) -> Conversation:
@@ -265,6 +273,8 @@ def _block(answer: Answer, stamp: str, part: Part, conversation: Conversation) -
         return {"reasoningContent": {"reasoningText": reasoning}}
     call = answer.calls[part.call_index]
     call_id = answer.call_id("tooluse_", stamp, part.call_index)
+    if _is_too_short(call_id, conversation):
+        call_id = generated_id("tooluse_", stamp, part.call_index)
     return {
         "toolUse": {"input": base.object_arguments(call), "name": call.name, "toolUseId": call_id}
     }

@@ -370,7 +370,7 @@ def _features_of_history(
 def _features_of(part: _Part) -> Iterator[str]:
     block = part.block
     if "toolUse" in block:
-        if len(text_or_empty(part.get("toolUse").get("toolUseId"))) < 9:
+        if len(text_or_empty(part.get("toolUse").get("toolUseId"))) < families.SHORTEST_ID:
             yield "short_id"
     elif "toolResult" in block:
         if part.get("toolResult").get("status"):

@@ -45,6 +45,7 @@ _REFUSED_BY = {
     "s3Uri": "anthropic.",
     "citations": f"{_NOVA}|{_LLAMA}|{_PIXTRAL}|deepseek.",
 }
+SHORTEST_ID = 9
 _MOST_TOKENS = {"amazon.nova-(micro|lite|pro)-v1": 10_000, "meta.llama3-1-8b": 8192}
 
 

@@ -204,7 +204,8 @@ def _combinations(request: Checked) -> Iterator[Mistake]:
         yield "two_limits", {}
     limit = conversation.demands.max_tokens or 0
     for start, most in _LONGEST_ANSWERS.items():
-        if conversation.model.startswith(start) and limit > most:
+        is_usual = request.model.tier in ("", "mini", "nano")
+        if conversation.model.startswith(start) and is_usual and limit > most:
             yield "limit_too_large", {"value": limit, "most": most}
     if object_or_empty(body.get("tool_choice")).get("type") == "function" and conversation.tools:
         for name in conversation.demands.allowed_tools:

@@ -28,7 +28,7 @@ _FIELDS = holding(
     parallel_tool_calls=BOOLEAN,
     presence_penalty=number(-2, 2),
     random_seed=integer(0),
-    temperature=number(0, 1.5),
+    temperature=number(0, 1.5),  # Its docs name no limit; SillyTavern/SillyTavern#4856 tried it.
     top_p=number(0, 1),
 )
 _ONLY_AT_OPENAI = ("logit_bias", "max_completion_tokens", "seed", "store", "user")

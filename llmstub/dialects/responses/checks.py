@@ -22,7 +22,7 @@ _MOVED = {
     "response_format": "text.format",
 }
 _ONLY_IN_CHAT = ("max_tokens", "seed", "stop")
-_ONLY_IN_CHAT_MESSAGES = ("tool_calls", "tool_call_id", "reasoning_content")
+_ONLY_IN_CHAT_MESSAGES = ("tool_calls", "reasoning_content")
 # For the commonest items, the key of their text and all the keys that they commonly have.
 _USUAL_KEYS = {
     "message": ("content", {"type", "role", "content"}),

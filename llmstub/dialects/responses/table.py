@@ -82,7 +82,7 @@ _TOOL_KINDS = {
         input_image_mask=holding(file_id=TEXT, image_url=TEXT),
         model=TEXT,
         moderation=enum("auto", "low"),
-        output_compression=integer(0, 100),
+        output_compression=integer(),
         output_format=enum("png", "webp", "jpeg", "gif", "svg"),
         partial_images=integer(0, 3),
         quality=enum("low", "medium", "high", "xhigh", "max", "auto"),
