@@ -106,6 +106,7 @@ def test_the_tool_runner_goes_on_without_its_thread(llmstub, stream):
         assert runner.until_done().content[0].text == "Done."
     assert [request.status for request in llmstub.requests] == [200, 404, 200, 404, 200, 200]
     llmstub.check(all_played=True, fail_on_warning=True)
+    assert not llmstub.diff(0, 5).parameters  # A crash test would call that a changed setting.
 
 
 def test_pixtral_gets_no_call_id_that_it_would_refuse(shared):

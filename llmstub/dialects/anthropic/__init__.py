@@ -168,7 +168,7 @@ class Anthropic(Dialect):
     error_indent = None
     own_finish_reasons = ("pause_turn",)
     request_id_header = "request-id"
-    content_keys = ("messages", "system", "tools", "cache_control")
+    content_keys = ("messages", "system", "tools", "cache_control", "thread")
 
     def routes(self) -> list[Route]:
         return [
