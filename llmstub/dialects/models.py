@@ -9,13 +9,13 @@ _ON_BEDROCK = re.compile(r"^(?:arn:[^/]+/)?(?:[a-z-]+\.)?anthropic\.")
 _OLD_CLAUDE = re.compile(r"claude-(\d)(?:-(\d))?-(opus|sonnet|haiku)")
 # Its models for images and speech have rules of their own.
 _GEMINI = re.compile(r"gemini-(\d)(?:\.(\d))?-(?!.*(?:image|tts|audio|live))(flash-lite|[a-z]+)")
-_GPT = re.compile(r"gpt-(\d)(?:\.(\d))?o?(?:-(.*))?$")
+_GPT = re.compile(r"(?:chat)?gpt-(\d)(?:\.(\d))?o?(?:-(.*))?$")
 _O_SERIES = re.compile(r"o([134])(?:-(.*))?$")
 _DEEPSEEK = re.compile(r"deepseek-(chat|reasoner|flash|v4-flash|v4-pro)$")
 # Its open models have other names where others serve them, as `mistral-small3.2:24b`.
 _MISTRAL = re.compile(
     r"(mistral|ministral|magistral|devstral|codestral|pixtral)"
-    r"(?:-(?:small|medium|large|\d+b))?-(?:latest|2\d{3})$"
+    r"(?:-(?:tiny|small|medium|large|\d+b))?-(?:latest|tiny|2\d{3}|\d-\d)$"
 )
 _DATE = re.compile(r"-?\d{4}-\d\d-\d\d$")
 

@@ -43,6 +43,11 @@ _ALWAYS_REASON = (
     *(((6, 0), "astra"), ((6, 2), "astra"), ((6, 3), "astra")),
     *(((6, 1), "sol"), ((6, 2), "sol")),
 )
+# By the type of an answer's format, the models that came before it.
+_LACK_FORMAT = {
+    "json_object": re.compile(r"gpt-4(-32k)?(-0314|-0613)?"),
+    "json_schema": re.compile(r"gpt-(3\.5-turbo.*|4|4-(turbo|32k|\d{4}).*|4o-2024-05-13)"),
+}
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _NOT_IN_STRICT_SCHEMAS = ("oneOf", "allOf", "not", "uniqueItems", "propertyNames")
 _UNREAD_IMAGES = ("image/svg+xml", "image/bmp", "image/tiff")
@@ -274,6 +279,14 @@ def lacks_effort(model: Model, effort: object) -> str:
     if effort in ("none", "xhigh") and reasons(model) and model.version == (5, 0):
         return "'minimal', 'low', 'medium', and 'high'"
     return ""
+
+
+def check_format(request: Checked, form: Json) -> Iterator[Mistake]:
+    kind, model = text_or_empty(form.get("type")), request.conversation.model
+    # A deployment on Azure often keeps its name when it gets a newer model.
+    is_deployed = "/openai/" in request.path
+    if kind in _LACK_FORMAT and _LACK_FORMAT[kind].fullmatch(model) and not is_deployed:
+        yield "no_such_format", {"kind": kind, "model": model}
 
 
 def sampling_set(body: Json) -> list[str]:

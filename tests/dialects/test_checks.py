@@ -7,6 +7,7 @@ from pathlib import Path
 import interactions_rule_cases
 import openai_rule_cases
 import pytest
+import reported_rule_cases
 from cloud_and_completions_rule_cases import PATHS, R1, thought
 from gemini_and_ollama_rule_cases import DISPUTED_ON_VERTEX
 from helpers import CHAT, assistant, chat, chat_body, codes, offering, result, send
@@ -35,6 +36,7 @@ DISPUTED = [
     claude(HI, assistant([]), HI),
     thought(model=R1),
     *openai_rule_cases.DISPUTED,
+    *reported_rule_cases.DISPUTED,
 ]
 
 
@@ -82,6 +84,14 @@ def test_another_providers_sdk_may_send_values_of_its_own(shared):
     assert [answer.status for answer in sent] == [400, 200]
 
 
+def test_a_caller_with_a_key_must_name_the_version_of_messages(shared):
+    shared.load("reply:a")
+    url, key = f"{shared.url}/v1/messages", {"x-api-key": "k"}
+    refused = send(url, claude(), headers=key)
+    assert refused.json["error"]["message"] == "anthropic-version: header is required"
+    assert send(url, claude(), headers=key | {"anthropic-version": "2023-06-01"}).status == 200
+
+
 def test_every_rule_has_a_case():
     # Claude on a cloud shares the table of Messages, and so its cases.
     unfired = {
@@ -91,7 +101,7 @@ def test_every_rule_has_a_case():
     }
     for dialect, _, wrong, *_ in (case.values for case in CASES):
         request = parsed(dialect, wrong)
-        checked = Checked(request.conversation, wrong, request.path, {})
+        checked = Checked(request.conversation, wrong, request.path, {"x-api-key": "k"})
         rules = request.dialect.rules
         for name, _ in (mistake for check in rules.checks for mistake in check(checked)):
             unfired.pop((id(rules.wording), name), None)

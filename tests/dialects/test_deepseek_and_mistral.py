@@ -75,6 +75,9 @@ def test_each_maker_has_its_own_envelope(shared):
     [
         ({"max_completion_tokens": 9}, "extra_forbidden", ["max_completion_tokens"]),
         ({"store": False}, "extra_forbidden", ["store"]),
+        # NousResearch/hermes-agent#252, fsndzomga/mistral_rb#2
+        ({"reasoning": {}}, "extra_forbidden", ["reasoning"]),
+        ({"safe_mode": True}, "extra_forbidden", ["safe_mode"]),
         ({"temperature": 1.6}, "less_than_equal", ["temperature"]),
         ({}, "extra_forbidden", ["messages", 1, "assistant", "reasoning_content"]),
     ],
@@ -85,6 +88,14 @@ def test_mistral_refuses_a_field_with_a_422(shared, more, kind, place):
     refused = chat(shared, user("a"), thought, user("c"), model=MISTRAL, **more)
     (detail,) = refused.json["detail"]
     assert (refused.status, detail["type"], detail["loc"]) == (422, kind, ["body", *place])
+
+
+@pytest.mark.parametrize("model", ["mistral-tiny", "mistral-medium-3-5"])
+def test_mistral_refuses_a_users_name(shared, model):
+    # Gage-Technologies/mistral-go#3, nomtek/mistralai_client_dart#44
+    shared.load("reply:a")
+    (detail,) = chat(shared, {**user("a"), "name": "n"}, model=model).json["detail"]
+    assert detail["loc"] == ["body", "messages", 0, "user", "name"]
 
 
 @pytest.mark.parametrize("model", [MISTRAL, DEEPSEEK])

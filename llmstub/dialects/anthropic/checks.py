@@ -59,6 +59,7 @@ _TOOL_NAME = Refusal(
 )
 WORDING = {
     **history.WORDING,
+    "no_version_header": Refusal("parameter_missing", "anthropic-version: header is required"),
     "missing": Refusal("parameter_missing", "{dots}: Field required"),
     "wrong_type": invalid("{dots}: Input should be a valid {noun}"),
     "not_listed": invalid("{dots}: Input should be {choices}"),
@@ -346,7 +347,11 @@ def check_answer_schema(request: Checked) -> Iterator[Mistake]:
         yield "answer_unsupported", {"where": where, "why": why}
 
 
-def _model_is_named(request: Checked) -> Iterator[Mistake]:
+def _model_and_version(request: Checked) -> Iterator[Mistake]:
+    """A request with no key is one written by hand for the stub, and needs no version either."""
+    headers = request.headers
+    if "x-api-key" in headers and "anthropic-version" not in headers:
+        yield "no_version_header", {}
     if not request.body.get("model"):
         yield "missing", {"dots": "model"}
 
@@ -364,4 +369,4 @@ def rules_with(own_check: rules.Check) -> rules.Rules:
     return rules.Rules([own_check, *map(OfSetup, of_setup), *of_history, rules.call_ids], WORDING)
 
 
-RULES = rules_with(_model_is_named)
+RULES = rules_with(_model_and_version)

@@ -37,13 +37,19 @@ _ORPHAN = Refusal(
     "messages.{at}.content.{part}: unexpected `tool_use_id` found in `tool_result` blocks: {id}. "
     "Each `tool_result` block must have a corresponding `tool_use` block in the previous message.",
 )
+_UNANSWERED = Refusal(
+    "tool_call_unanswered",
+    "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+    "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
+    "message.",
+)
+# Only a warning, as the quirk `text_after_tools` sends such a turn.
+TEXT_AFTER_CALL = _UNANSWERED._replace(
+    message=f"{_UNANSWERED.message} (Text follows the last call of that turn.)", is_disputed=True
+)
 WORDING = {
-    "call_unanswered": Refusal(
-        "tool_call_unanswered",
-        "messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
-        "{ids}. Each `tool_use` block must have a corresponding `tool_result` block in the next "
-        "message.",
-    ),
+    "call_unanswered": _UNANSWERED,
+    "text_after_call": TEXT_AFTER_CALL,
     "result_alone": _ORPHAN,
     "result_unknown": _ORPHAN,
     "result_repeated": Refusal(
@@ -231,6 +237,10 @@ def check_history(request: Checked) -> Iterator[Mistake]:
         yield "system_unsupported", {}
     for turn in turns:
         yield from _turn(turn, is_last=turn is turns[-1])
+        if len(turn.blocks) > 1 and turn.blocks[-1][1]["type"] == "text":
+            calls = [str(each.get("id")) for _, each in turn.blocks if each["type"] == "tool_use"]
+            if calls and request.model.family == "claude":
+                yield "text_after_call", {"at": turn.at, "ids": ", ".join(calls)}
     blocks = _nested([pair for turn in turns for pair in turn.blocks])
     # Older models drop the thinking of earlier turns unread, so only the latest must be intact.
     latest = next((dict(turn.blocks) for turn in reversed(turns) if turn.role == "assistant"), {})

@@ -76,6 +76,9 @@ _WORDING = {
         "tool_call_unanswered",
         "Expected toolResult blocks at messages.{next}.content for the following Ids: {ids}",
     ),
+    "text_after_call": history.TEXT_AFTER_CALL._replace(
+        message=families.FROM_THE_MODEL + history.TEXT_AFTER_CALL.message
+    ),
     "result_alone": _TOO_MANY_RESULTS,
     "result_unknown": _TOO_MANY_RESULTS,
     "result_repeated": Refusal(
@@ -276,6 +279,8 @@ def _history(request: Checked) -> Iterator[Mistake]:
             yield name, {"where": part.where, **facts}
     yield from _documents([part for part in parts if "document" in part.block], turns)
     yield from _cache_points(request, turns)
+    if request.model.family == "claude":
+        yield from _text_after_calls(turns)
     yield from _for_the_family(request, _features_of_history(request, parts, turns))
     yield from _from_claude(request, _claudes_history(request, parts, turns))
 
@@ -330,6 +335,14 @@ def _documents(documents: list[_Part], turns: list[list[_Part]]) -> Iterator[Mis
 
 def _kinds_in(turn: list[_Part]) -> set[str]:
     return {kind for part in turn for kind in part.block}
+
+
+def _text_after_calls(turns: list[list[_Part]]) -> Iterator[Mistake]:
+    for *earlier, last in turns:
+        if earlier and "text" in last.block:
+            calls = [text_or_empty(part.get("toolUse").get("toolUseId")) for part in earlier]
+            if any(calls):
+                yield "text_after_call", {"at": last.at, "ids": ", ".join(filter(None, calls))}
 
 
 def _before_messages(request: Checked) -> dict[str, list[Json]]:

@@ -168,6 +168,10 @@ WORDING = {
         "reasoning_effort",
     ),
     "no_effort": unsupported("Unrecognized request argument supplied: reasoning_effort"),
+    "no_such_format": unsupported(
+        "Invalid parameter: 'response_format' of type '{kind}' is not supported with this model.",
+        "response_format",
+    ),
     "no_web_search": unsupported(
         "Web search options not supported with this model.", "web_search_options"
     ),
@@ -189,6 +193,7 @@ def parameters(request: Checked) -> Iterator[Mistake]:
     if body.get("stream_options") is not None and not conversation.stream:
         yield "needs_stream", {}
     form = object_or_empty(body.get("response_format"))
+    yield from openai_checks.check_format(request, form)
     yield from openai_checks.check_answer_schema(object_or_empty(form.get("json_schema")))
 
 

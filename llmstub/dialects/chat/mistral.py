@@ -31,7 +31,7 @@ _FIELDS = holding(
     temperature=number(0, 1.5),  # Its docs name no limit; SillyTavern/SillyTavern#4856 tried it.
     top_p=number(0, 1),
 )
-_ONLY_AT_OPENAI = ("logit_bias", "max_completion_tokens", "seed", "store", "user")
+_EXTRA = ("logit_bias", "max_completion_tokens", "reasoning", "safe_mode", "seed", "store", "user")
 _MAY_NOT_FOLLOW = {
     ("system", "tool"),
     ("user", "tool"),
@@ -112,7 +112,7 @@ _WORDING = {
 
 def _parameters(request: Checked) -> Iterator[Mistake]:
     yield from fields.mistakes_in(request.body, _FIELDS)
-    for key in _ONLY_AT_OPENAI:
+    for key in _EXTRA:
         if request.body.get(key) is not None:
             yield "extra", {"dots": key}
     for tool in request.conversation.tools:
@@ -135,9 +135,11 @@ def _order(request: Checked) -> Iterator[Mistake]:
 
 def _turns(request: Checked) -> Iterator[Mistake]:
     for at, message in enumerate(request.conversation.messages):
+        given = request.body["messages"][at]
+        if message.role == "user" and "name" in given:
+            yield "extra", {"dots": f"messages.{at}.user.name"}
         if message.role != "assistant":
             continue
-        given = request.body["messages"][at]
         if given.get("reasoning_content") is not None:
             yield "extra", {"dots": f"messages.{at}.assistant.reasoning_content"}
         # With `prefix` it may be an empty answer of llmstub's, sent back as it came.

@@ -184,8 +184,8 @@ def _contents(request: Checked) -> Iterator[Mistake]:
                 yield "part_name_unknown", facts
         if not parts:
             yield "no_parts", {"at": at}
-        if content.get("role") == "function" and request.model.is_from("gemini", 3, 6):
-            yield "function_role", {}
+        if content.get("role") in ("function", "tool") and request.model.is_from("gemini", 3, 6):
+            yield "function_role", {"role": content["role"]}
         for index, part in enumerate(parts):
             if len(part) != 1 or type(part.get("text")) is not str:
                 yield from _part(part, f"contents[{at}].parts[{index}]", request)

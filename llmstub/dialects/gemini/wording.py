@@ -82,7 +82,7 @@ WORDING = {
     ),
     "function_role": Refusal(
         "content_invalid",
-        "Role 'function' is not supported. Please use a valid role: SYSTEM, SYSTEM_1, USER, "
+        "Role '{role}' is not supported. Please use a valid role: SYSTEM, SYSTEM_1, USER, "
         "ASSISTANT, DEVELOPER, CONTEXT, USER_CONTEXT, MODEL, USER.",
     ),
     "prefill": Refusal("prefill_refused", "Requests ending with a model turn are not supported."),

@@ -22,7 +22,8 @@ _MOVED = {
     "response_format": "text.format",
 }
 _ONLY_IN_CHAT = ("max_tokens", "seed", "stop")
-_ONLY_IN_CHAT_MESSAGES = ("tool_calls", "reasoning_content")
+# The SDKs add the first to a call that they parse. The others are from Chat Completions.
+_NOT_IN_AN_ITEM = ("parsed_arguments", "tool_calls", "reasoning_content")
 # For the commonest items, the key of their text and all the keys that they commonly have.
 _USUAL_KEYS = {
     "message": ("content", {"type", "role", "content"}),
@@ -155,6 +156,11 @@ _WORDING = {
         "reasoning.effort",
         "unsupported_value",
     ),
+    "no_such_format": unsupported(
+        "Invalid parameter: 'text.format' of type '{kind}' is not supported with model version "
+        "`{model}`.",
+        "text.format",
+    ),
     "no_logprobs": unsupported(
         "logprobs are not supported with reasoning models.", "include", "unsupported_parameter"
     ),
@@ -166,6 +172,7 @@ _WORDING = {
 
 def _parameters(request: Checked) -> Iterator[Mistake]:
     yield from openai_checks.check_fields(request, table.PARAMETERS)
+    yield from openai_checks.check_format(request, _text_format(request.body))
     yield from openai_checks.check_answer_schema(_text_format(request.body))
 
 
@@ -293,7 +300,7 @@ def _keys(item: Json, kind: str, at: int, request: Checked) -> Iterator[Mistake]
         yield "too_long", {"path": f"input[{at}].content", **facts}
     if item.get("phase") and item.get("role") == "user":
         yield "unknown", {"path": f"input[{at}].phase"}
-    for key in _ONLY_IN_CHAT_MESSAGES:
+    for key in _NOT_IN_AN_ITEM:
         if item.get(key) is not None:
             yield "unknown", {"path": f"input[{at}].{key}"}
 
