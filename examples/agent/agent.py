@@ -19,7 +19,7 @@ Message = dict[str, Any]
 
 STATE = Path(os.environ.get("LLMSTUB_WORKDIR", ".")) / "history.json"
 TASK = {"role": "user", "content": "Find out why the build fails."}
-TOOL = {"name": "terminal", "parameters": {"type": "object"}}
+TOOL = {"name": "terminal", "parameters": {"type": "object", "properties": {}}}
 
 
 def ask(history: list[Message]) -> Message:

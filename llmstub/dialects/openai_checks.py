@@ -155,6 +155,8 @@ def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
             "properties.",
             f"{function}.parameters",
             "invalid_function_parameters",
+            # Some reports have it from any tool, and others only from a strict one or from Azure.
+            is_disputed=True,
         ),
         "tool_name_too_long": Refusal(
             "tool_name_invalid", too_long, name, "string_above_max_length"
@@ -203,8 +205,8 @@ def check_id(given: str, path: str) -> Iterator[Mistake]:
         yield "id_empty", {"path": path}
 
 
-def check_length(text: str, path: str) -> Iterator[Mistake]:
-    if len(text) > LONGEST_CONTENT:
+def check_length(request: Checked, text: str, path: str) -> Iterator[Mistake]:
+    if len(text) > LONGEST_CONTENT and is_openai(request.model):
         facts = {"what": "string", "a": "a", "most": LONGEST_CONTENT, "size": len(text)}
         yield "too_long", {"path": path, **facts}
 

@@ -28,7 +28,7 @@ class Console:
         if decision.resolved:
             line += words.step(decision.resolved)
         elif decision.plan.status != 200:
-            line += f"status {decision.plan.status}  {decision.reason}"
+            line += f"status {decision.plan.status}  {decision.reason}".rstrip()
         elif errand:
             line += errand.replace("_", "-")
         findings = decision.findings

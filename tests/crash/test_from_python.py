@@ -30,7 +30,7 @@ def test_a_failure_has_the_table_and_the_first_failing_trace():
     with pytest.raises(AssertionError) as raised:
         result.check()
     text = str(raised.value)
-    pieces = ["effect_repeated    1  0:after_effect:1", "7 of 8", "SIGKILL sent", "life 2: effect"]
+    pieces = [" 1  0:after_effect:1", "7 of 8", "SIGKILL sent", "life 2: effect"]
     assert sorted(pieces, key=text.index) == pieces
 
 

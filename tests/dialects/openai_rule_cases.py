@@ -77,6 +77,8 @@ DISPUTED = [
     items({**THOUGHT, "status": "completed"}, SAID, HI),
     deepseek(picture(PNG), model="deepseek-chat"),
     mistral(HI, calling(NINE), result(NINE), HI),
+    with_schema({"type": "object"}) | {"model": "gpt-4o"},
+    items(model="gpt-5", tools=[{**F[0], "parameters": {"type": "object"}}]),
 ]
 
 # A case with no source named has its words from error texts quoted in public repositories.

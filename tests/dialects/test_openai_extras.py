@@ -125,10 +125,14 @@ def test_a_text_over_ten_megabytes_is_refused(shared):
     shared.load("reply:a")
     text = "a" * 10_485_761
     for refused in (
-        chat(shared, text),
-        send(f"{shared.url}/v1/responses", {**ASK, "input": [{"role": "user", "content": text}]}),
+        chat(shared, text, model="gpt-4o"),
+        send(
+            f"{shared.url}/v1/responses",
+            {"model": "gpt-4o", "input": [{"role": "user", "content": text}]},
+        ),
     ):
         assert refused.json["error"]["code"] == "string_above_max_length"
+    assert chat(shared, text, model="llama-3").status == 200
 
 
 @pytest.mark.parametrize(

@@ -262,7 +262,7 @@ def messages(request: Checked) -> Iterator[Mistake]:
         if type(content) is not str:
             yield from _content(given, at, request)
         elif len(content) > openai_checks.LONGEST_CONTENT:
-            yield from openai_checks.check_length(content, f"messages[{at}].content")
+            yield from openai_checks.check_length(request, content, f"messages[{at}].content")
         if type(content) is list or any(map(given.get, _RARE_KEYS)):
             yield from openai_checks.check_shape(request, given, table.MESSAGE, "messages", at)
         if given["role"] == "assistant" and given.get("tool_calls") is not None:

@@ -268,7 +268,7 @@ def _items(request: Checked) -> Iterator[Mistake]:
         if type(content := item.get(key)) is list:
             yield from _parts(item, key, at, is_foreign)
         elif type(content) is str and len(content) > openai_checks.LONGEST_CONTENT:
-            yield from openai_checks.check_length(content, f"input[{at}].{key}")
+            yield from openai_checks.check_length(request, content, f"input[{at}].{key}")
         elif kind == "computer_call_output" and not is_foreign:
             url = object_or_empty(content).get("image_url")
             yield from openai_checks.check_image(url, f"input[{at}].output.image_url")
