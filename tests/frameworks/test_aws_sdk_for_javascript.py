@@ -43,4 +43,4 @@ def test_scripted_headers_of_an_http_1_connection_are_left_out(llmstub):
 def test_a_crash_test(cli):
     script = ["--script", Path(__file__).with_name("weather.yaml")]
     done = cli("crashtest", *script, "--strict", "--faults", "--", *AGENT, "True").json
-    assert [point["ok"] for point in done["points"]] == [True] * 13
+    assert [point["ok"] for point in done["points"]] == [True] * 15

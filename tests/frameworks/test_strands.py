@@ -88,11 +88,11 @@ def test_a_crash_test_finds_only_that_a_half_made_session_never_opens_again(cli)
     flags = ["--strict", "--faults", "--saves-in", "*.json"]
     agent = [sys.executable, Path(__file__).with_name("strands_agent.py")]
     done = cli("crashtest", *script, *flags, "--", *agent, code=1).json
-    moments = ("waiting", "streaming", "answered", "cut", "refused")
+    moments = ("waiting", "streaming", "answered", "cut", "refused", "rejected")
     assert [p["at"] for p in done["points"] if p["moment"] != "saving"] == [
         f"{call}:{moment}" for call in (0, 1) for moment in moments
     ]
-    assert (len(done["points"]), done["not_reached"]) == (18, [])
+    assert (len(done["points"]), done["not_reached"]) == (20, [])
     (failed,) = (point for point in done["points"] if not point["ok"])
     assert (failed["at"], codes(failed["findings"])) == (
         "start:saving:session_one/session.json#1",
