@@ -16,10 +16,10 @@ class Relayed:
         self.holds = False
         """Whether a commit is held until its client leaves."""
 
-    async def take_commit(self, commit, departure):
+    async def take_commit(self, commit, peer):
         self.commits.append(commit)
         if self.holds:
-            await asyncio.wait([departure])
+            await asyncio.wait([peer.departure])
         return not self.holds
 
     def wait(self, coroutine):
