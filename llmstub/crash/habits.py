@@ -92,9 +92,8 @@ class Habits:
     def doubles_of(self, place: Place) -> list[Place]:
         """The places at which conversations ask the same as here, with this one."""
         own = self.oracle.by_agent[place.call.placed.agent]
-        return [
-            each for each in own if each.position == place.position and each.words == place.words
-        ]
+        same_step = (each for each in own if each.position == place.position)
+        return [each for each in same_step if each is place or each.words == place.words]
 
     @cached_property
     def stolen(self) -> set[Place]:

@@ -23,7 +23,7 @@ from llmstub.log.effects import Arrival, Commit, counted
 from llmstub.log.entry import LogEntry
 from llmstub.log.state import Event
 from llmstub.trace.diff import by_name
-from llmstub.trace.parts import Part, Parts, Returned, parts_of
+from llmstub.trace.parts import Part, Parts, Returned, parts_of, result_of
 from llmstub.trace.trace import Added, Trace
 from llmstub.trace.turn import Turn
 
@@ -150,9 +150,15 @@ class Call:
 
     @cached_property
     def parts(self) -> Parts:
-        return Parts(self._parts())
+        return Parts(self._parts)
 
-    def _parts(self) -> Iterator[Part]:
+    def _parts(self, role: str) -> Iterable[Part]:
+        if role == "tool":
+            return self._results()
+        messages = (message for message in self.messages if message.role == role)
+        return (part for message in messages for part in parts_of(message))
+
+    def _results(self) -> Iterator[Part]:
         made: dict[str, tuple[str, Hashable]] = {}
         calls_of: Counter[str] = Counter()
         for message in self.messages:
@@ -163,11 +169,8 @@ class Call:
                     calls_of[stamp] += 1
                 else:
                     made[call.id] = call.name, (call.name, canonical(call.arguments))
-            for part in parts_of(message):
-                if part.call_id in made and part.role == "tool":
-                    tool, slot = made[part.call_id]
-                    part = Part("tool", part.text, tool, part.call_id, slot)
-                yield part
+            if message.role == "tool":
+                yield result_of(message, *made.get(message.tool_call_id or "", ()))
 
     @cached_property
     def returned(self) -> list[Returned]:
@@ -220,6 +223,7 @@ class Run:
         ]
         self.by_number = {call.number: call for call in self.calls}
         self.steps = [call for call in self.calls if call.placed.position is not None]
+        self._replies = [step for step in self.steps if not step.turn.answer.calls]
         self._step_numbers = [call.number for call in self.steps]
         self._returned: dict[Hashable, Returned] = {}
         self._positions: dict[tuple[Returned, str], set[int]] = {}
@@ -323,7 +327,7 @@ class Run:
             by_id = [found[1] for found in bookmarks if found and found[1].is_step]
             renamed = [echo for echo, found in zip(turn.calls, bookmarks, strict=True) if not found]
             positions = {bookmark.next_position - 1 for bookmark in by_id}
-            for step in self.steps:
+            for step in self.steps if renamed else self._replies:
                 if step.placed.agent == agent and _is_in(step.turn, turn, renamed):
                     positions.add(step.placed.position or 0)
             self._positions[turn, agent] = positions

@@ -5,8 +5,7 @@ matters, as across a restart, requests are compared part by part, and an added p
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -34,32 +33,36 @@ class Part(NamedTuple):
 
 def parts_of(message: Message) -> list[Part]:
     if message.role == "tool":
-        text = "\n".join((message.text, *message.attachments))
-        return [Part("tool", text, "a tool", message.tool_call_id or "")]
+        return [result_of(message)]
     texts = (*(message.parts or [message.text]), *message.attachments)
     return [Part(message.role, text) for text in texts if text.strip()]
 
 
-class Parts:
-    """All the parts of one request."""
+def result_of(message: Message, tool: str = "a tool", slot: Hashable = None) -> Part:
+    text = "\n".join((message.text, *message.attachments))
+    return Part("tool", text, tool, message.tool_call_id or "", slot)
 
-    def __init__(self, parts: Iterable[Part]) -> None:
-        self._by_role: dict[str, list[Part]] = defaultdict(list)
-        for part in parts:
-            self._by_role[part.role].append(part)
+
+class Parts:
+    """All the parts of one request. Those of a role are read when they are first asked for."""
+
+    def __init__(self, read: Callable[[str], Iterable[Part]]) -> None:
+        self._read = read
+        self._by_role: dict[str, list[Part]] = {}
+        self._said: dict[str, set[tuple[str, Hashable]]] = {}
 
     def of(self, role: str) -> list[Part]:
+        if role not in self._by_role:
+            self._by_role[role] = list(self._read(role))
         return self._by_role[role]
 
     def texts(self, role: str) -> list[str]:
         return [part.text for part in self.of(role)]
 
-    @cached_property
-    def _said(self) -> set[tuple[str, str, Hashable]]:
-        return {(p.role, p.text, p.slot) for parts in self._by_role.values() for p in parts}
-
     def __contains__(self, part: Part) -> bool:
-        return (part.role, part.text, part.slot) in self._said
+        if part.role not in self._said:
+            self._said[part.role] = {(each.text, each.slot) for each in self.of(part.role)}
+        return (part.text, part.slot) in self._said[part.role]
 
     def has_like(self, part: Part) -> bool:
         return part in self or any(is_refreshed(part.text, text) for text in self.texts(part.role))
