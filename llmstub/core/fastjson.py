@@ -62,7 +62,7 @@ def parse(raw: bytes, exact_integers: bool = False) -> ParsedJson:
         value = orjson.loads(raw)
         # Most clients write what orjson would, which settles depth, escapes and integers at once.
         if orjson.dumps(value) == raw:
-            return ParsedJson(value, raw, None, True)
+            return ParsedJson(value, raw, is_compact=True)
     except (ValueError, TypeError):
         return _parse_slowly(raw)
     if exact_integers:

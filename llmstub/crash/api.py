@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from signal import Signals
 from typing import Any, Literal, TypedDict, Unpack
 
-from llmstub.core import names, values
+from llmstub.core import limits, names, values
 from llmstub.core.errors import UsageError
 from llmstub.core.text import suggest
 from llmstub.crash.results import CrashResult
@@ -100,6 +100,6 @@ def _settings(options: Options) -> Settings:
         dir=os.path.abspath(options.get("dir") or DEFAULT_DIR),
         host=options.get("host"),
         port=values.whole(options.get("port") or 0, "--port", most=65535),
-        max_body_mb=values.whole(options.get("max_body") or Settings().max_body_mb, "--max-body"),
+        max_body_mb=values.whole(options.get("max_body") or limits.BODY_MB, "--max-body"),
         fresh=True,
     )

@@ -161,7 +161,7 @@ class Attempt:
             return self._call(hook, env)
         tree = stage.spawn(stage.work.command(hook, cwd), env, cwd)
         self._cleanup.callback(tree.kill)  # What it leaves running lasts for the whole run.
-        stage.watch(tree)
+        stage.wake_on_exit(tree)
         if can_be_interrupted:
             stage.wait(tree.has_ended, timeout)
         else:

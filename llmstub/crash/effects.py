@@ -108,7 +108,7 @@ class UsualEffects:
         for name, effects in self._by_name(run.counted_effects).items():
             usual = self._usual.get(name, [])
             if reports := [each for each in effects if self._is_report(each)]:
-                what = f"{name} {reports[0].arrival.effect.text}".strip()
+                what = _label(name, reports[0])
                 yield finding("effect_added", _against(what, len(reports), 0))
                 effects = [each for each in effects if each not in reports]
             if effects and not (usual and effects[0].arrival.repeatable):
@@ -140,11 +140,12 @@ class UsualEffects:
             alike = [
                 each.effect for each in self._usual.get(name, ()) if not each.differences(effect)
             ]
-            of_it = [each for each in alike if each.step and each.step.number in cancelled]
+            stopped = [each for each in alike if each.step and each.step.number in cancelled]
             # Where a later turn has the same effect, the latest call tells whose it is.
-            is_in_it = effect.step is None or effect.step.placed.twin in cancelled
-            if of_it and (is_in_it or of_it == alike) and not any(map(_closes_turn, of_it)):
-                what = shorten(f"{name} {effect.arrival.effect.text}".strip(), 120)
+            follows_cancelled_call = effect.step is None or effect.step.placed.twin in cancelled
+            is_of_cancelled_turn = stopped and (follows_cancelled_call or stopped == alike)
+            if is_of_cancelled_turn and not any(map(_closes_turn, stopped)):
+                what = shorten(_label(name, effect), 120)
                 yield finding("effect_after_cancel", f"The effect {what!r} began after the cancel.")
 
     def _fitting(self, name: str, effects: list[RunEffect]) -> list[list[RunEffect]]:
@@ -169,7 +170,7 @@ class UsualEffects:
         for ours, *unharmed in zip(*(self._fitting(name, each) for each in runs), strict=True):
             most_alike = max(map(len, unharmed))
             if len(ours) > most_alike:
-                what = f"{name} {ours[0].arrival.effect.text}".strip()
+                what = _label(name, ours[0])
                 yield finding("effect_repeated", _against(what, len(ours), most_alike))
         if len(effects) > most_in_all:
             return
@@ -258,6 +259,10 @@ def _change(field: str, old: RunEffect, new: RunEffect) -> str:
     if all(isinstance(text, str) for text in texts):
         return f"In {shorten(field, 80)}, {contrast(*texts)}."
     return f"In {shorten(field, 80)}, it was {shorten(before, 80)} and is now {shorten(after, 80)}."
+
+
+def _label(name: str, effect: RunEffect) -> str:
+    return f"{name} {effect.arrival.effect.text}".strip()
 
 
 def _against(name: str, times: int, unharmed: int) -> str:

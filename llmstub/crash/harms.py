@@ -114,7 +114,8 @@ class Harms:
 
     def _reach(self) -> None:
         """A second boundary does not count if the first was missed."""
-        self.reached += self.reached == self.life
+        if self.reached == self.life:
+            self.reached += 1
 
     def let_go(self) -> None:
         """Let an agent that was sent a signal wind down, with no further harm."""

@@ -266,11 +266,10 @@ class _Comparison:
             )
             yield self._found("messages_duplicated", message)
         counts, unharmed = count_shapes(self._call), count_shapes(self._twin)
+        tasks = self._habits.tasks(self._place)
         for text in self._call.parts.texts("user"):
             for task in (shape(text), half(shape(text))):
-                if counts[task] > max(1, unharmed[task]) and task in self._habits.tasks(
-                    self._place
-                ):
+                if counts[task] > max(1, unharmed[task]) and task in tasks:
                     message = f"has the user's text {quote(text, 160)} {counts[task]} times."
                     yield self._found("messages_duplicated", message)
 
@@ -397,9 +396,8 @@ class _Comparison:
                 yield self._found(code, f"has changed the tool {name}: {contrast(old, new)}.")
 
     def _parameters(self) -> Iterator[Finding]:
-        for path, (old, new) in changed_values(
-            self._twin.parameters, self._call.parameters
-        ).items():
+        changed = changed_values(self._twin.parameters, self._call.parameters)
+        for path, (old, new) in changed.items():
             values = {place.call.parameters.get(path) for place in self._lineage.values()}
             # It may be worked out for each call, as a budget of tokens is.
             is_budget = len(values) > 1 and all(type(v) in (int, float) for v in (*values, new))
@@ -548,10 +546,11 @@ def unplayed_steps(habits: Habits, run: Run) -> Iterator[Finding]:
 
 def _lies_in_interrupted_tool(habits: Habits, run: Run, place: Place) -> bool:
     """Whether it lies in a tool call that a life got, and ended before it sent the result of."""
+    last_life = max((call.placed.life for call in run.steps), default=0)
     parent = habits.oracle.caller_of(place)
     while parent:
         followers = {each.call.number for each in parent.followers}
-        for life in range(max(1, *(call.placed.life for call in run.steps), 0)):
+        for life in range(last_life or 1):
             calls = [call for call in run.steps if call.placed.life == life]
             if parent.call.number in _answered(calls):
                 return all(call.placed.twin not in followers for call in calls)

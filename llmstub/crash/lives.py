@@ -96,10 +96,6 @@ class Lives:
     def _may_give_up(self) -> bool:
         return any(each.kind.may_give_up for each in self._done)
 
-    @property
-    def _is_told_to_stop(self) -> bool:
-        return self._may_give_up or any(each.harm == "cancel" for each in self._done)
-
     # The harms
 
     def _kill(self, boundary: Boundary) -> None:
@@ -278,7 +274,7 @@ class Lives:
         else:
             tree = stage.spawn(words, env, cwd)
         self.cleanup.callback(tree.kill)
-        return stage.watch(tree)
+        return stage.wake_on_exit(tree)
 
     # Waiting
 
@@ -301,7 +297,8 @@ class Lives:
     @property
     def _may_service_leave(self) -> bool:
         """It may do so once, on a cancel or a 400."""
-        return self._is_told_to_stop and self._harms.starts == 1
+        is_cancelled = any(each.harm == "cancel" for each in self._done)
+        return (is_cancelled or self._may_give_up) and self._harms.starts == 1
 
     def _until_client_ends(self) -> None:
         service, stage = self._agent, self._stage

@@ -65,7 +65,7 @@ def choose_pairs(
             if not is_save or coverage.wants_save(passed.what if second.glob else None):
                 is_main = not second.glob or saves.is_state_file(passed.what)
                 (main if is_main else other)[gap].append(Point([first, second]))
-    main_pairs, other_pairs = _in_rounds(main, usual), _in_rounds(other, usual)
+    main_pairs, other_pairs = _gap_by_gap(main, usual), _gap_by_gap(other, usual)
     return interleaved([main_pairs[::2], main_pairs[1::2], other_pairs])
 
 
@@ -85,7 +85,7 @@ def _gaps(trail: Sequence[Passed], glob_of: Mapping[str, str]) -> Iterator[_Gap]
     return pairwise((_Deed(), *deeds))
 
 
-def _in_rounds(by_gap: Mapping[_Gap, list[Point]], usual: set[_Gap]) -> list[Point]:
+def _gap_by_gap(by_gap: Mapping[_Gap, list[Point]], usual: set[_Gap]) -> list[Point]:
     """One pair of each gap, then another, and so on. A round takes turns among the first kills."""
     rounds: dict[tuple[int, bool], dict[Boundary, list[Point]]] = defaultdict(dict)
     for gap in sorted(by_gap, key=lambda gap: gap[1].moment != "waiting"):

@@ -243,10 +243,11 @@ class Placer:
     ) -> UserTurn | None:
         """The turn that a request begins, if it has gone on past one that it left."""
         for text in reversed(closing_texts(conversation.messages)):
-            best = max(turn.likeness(text) for turn in self._turns)
+            likeness = {turn: turn.likeness(text) for turn in self._turns}
+            best = max(likeness.values())
             if best[0] <= _HALF_ALIKE:
                 continue
-            alike = [turn for turn in self._turns if turn.likeness(text) == best]
+            alike = [turn for turn in self._turns if likeness[turn] == best]
             later = (turn for turn in alike if self._is_next(turn))
             turn = next((turn for turn in later if turn.may_begin(conversation, agent)), None)
             if turn is None or turn is alike[0]:

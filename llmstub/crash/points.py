@@ -180,7 +180,7 @@ class Coverage(NamedTuple):
 
     @property
     def needs_saves(self) -> bool:
-        if self.at and any(point.watched_lives for point in self.at):
+        if any(point.watched_lives for point in self.at):
             return True
         return self.saves != 0 and (self.twice or not self.at)
 
@@ -241,11 +241,8 @@ def _at_calls(runs: Sequence[Run], coverage: Coverage) -> Iterator[Boundary]:
         # A step that fails or hangs by itself has no answer to break or to hold back.
         is_answered = runs[0].steps[call].turn.is_answered
         for moment, kind in MOMENTS.items():
-            if (
-                kind.of == "call"
-                and coverage.has(kind.harm)
-                and (is_answered or kind.harm == "kill")
-            ):
+            is_wanted = kind.of == "call" and coverage.has(kind.harm)
+            if is_wanted and (is_answered or kind.harm == "kill"):
                 yield Boundary(call, moment)
 
 
@@ -270,7 +267,8 @@ def steady_commits(runs: Sequence[Run]) -> list[RunCommit]:
 def noise_of(runs: Sequence[Run]) -> set[str]:
     """The effects and commits that a recovery does not count, as their number may vary."""
     steady = {commit.identity for commit in steady_commits(runs)}
-    return {REPEATABLE} | {commit.identity for run in runs for commit in run.commits} - steady
+    varying = {commit.identity for run in runs for commit in run.commits} - steady
+    return {REPEATABLE, *varying}
 
 
 class Occurrence(NamedTuple):

@@ -138,7 +138,7 @@ class CrashResult:
             f"{name:{width}}  {len(labels):3}  {', '.join(labels[:6])}{', …' if labels[6:] else ''}"
             for name, labels in groups.items()
         ]
-        passed = sum(not point.findings for point in self.points)
+        passed = sum(point.ok for point in self.points)
         total = count(len(self.points) + len(self.not_reached), "point")
         lines.append(f"{passed} of {total} passed.")
         lines += [f"The whole test FAILED: {found['code']}" for found in self.findings]
@@ -150,14 +150,14 @@ def junit(result: CrashResult) -> bytes:
     root = ElementTree.Element("testsuites")
     counts = {
         "tests": str(len(runs) + len(result.not_reached) + len(result.findings)),
-        "failures": str(sum(bool(run.findings) for run in runs) + len(result.findings)),
+        "failures": str(sum(not run.ok for run in runs) + len(result.findings)),
         "errors": "0",
         "skipped": str(len(result.not_reached)),
     }
     suite = ElementTree.SubElement(root, "testsuite", counts, name="llmstub crashtest")
     for run in runs:
         case = _case(suite, run.at, run.seconds)
-        if run.findings:
+        if not run.ok:
             codes = ", ".join(found["code"] for found in run.findings)
             text = f"{_lines(run.findings)}\n{_as_xml(run.files.log)}"
             ElementTree.SubElement(case, "failure", message=codes).text = text

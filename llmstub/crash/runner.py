@@ -154,7 +154,7 @@ class _CrashTest:
         if result.not_reached:
             missed = count(len(result.not_reached), "point")
             result.notes.append(f"{missed} came in an earlier run but not again, so was not tried.")
-        if failed := [point for point in result.points if point.findings]:
+        if failed := [point for point in result.points if not point.ok]:
             result.error = f"{len(failed)} of {count(len(result.points), 'crash point')} failed."
             files = failed[0].files
             is_elsewhere = files.dir != os.path.abspath(DEFAULT_DIR)
@@ -263,13 +263,13 @@ class _CrashTest:
         verdict = self._verdict(attempt, UNHARMED, found)
         self._result.unharmed_runs.append(verdict)
         self._say(verdict.progress(""))
-        if verdict.findings:
+        if not verdict.ok:
             messages = " ".join(each["message"] for each in verdict.findings)
             self._result.unharmed = verdict
             self._result.error = f"{error} {messages}"
             cause = self._likelier_cause(attempt.run, found)
             self._result.hint = f"{cause} Its output is in {attempt.output}."
-        return not verdict.findings
+        return verdict.ok
 
     def _likelier_cause(self, run: Run, failures: list[Finding]) -> str:
         script = "The script is the likelier cause."
@@ -367,8 +367,8 @@ class _CrashTest:
         recovery = pairs.recovery(next(iter(attempt.harms.trails[1:]), ()))
         if not attempt.is_reached and point.may_vary and not is_asked_for:
             return None
-        has_ended_well = not any(judge.failures(attempt.run))
-        if not attempt.is_reached and attempt.harms.reached and has_ended_well:
+        missed_second_kill = attempt.harms.reached and not attempt.is_reached
+        if missed_second_kill and not any(judge.failures(attempt.run)):
             raise _no_such_pair(point, recovery)
         found = with_causes(list(judge.judge(habits, attempt.run)), point[0].moment)
         kept = [each for each in found if each["code"] not in self._trial.allow]

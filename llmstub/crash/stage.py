@@ -43,7 +43,7 @@ class Stage:
         streams = {"stdin": subprocess.DEVNULL, "stdout": self.output, "stderr": self.output}
         return ProcessTree(words, env, cwd=cwd, start_new_session=True, **streams)
 
-    def watch(self, tree: ProcessTree) -> ProcessTree:
+    def wake_on_exit(self, tree: ProcessTree) -> ProcessTree:
         tree.on_exit(self._wake.set)
         return tree
 

@@ -61,6 +61,10 @@ class Findings:
     def add_disputed(self, code: str, message: str) -> None:
         self._add(self.warnings, {"code": code, "message": message, "disputed": True})
 
+    def add_unapplied(self, sentences: Iterable[str]) -> None:
+        for sentence in sentences:
+            self.add_warning("step_not_applicable", f"For this call, {sentence}.")
+
     def _add(self, findings: list[Finding], finding: Finding) -> None:
         if finding["code"] in self._allow:
             findings = self.waived
@@ -158,8 +162,7 @@ def _unless_ruled(script: Script, cursor: Cursor, request: ModelCall, own: Decis
     body = b"".join(part for part in own.plan.parts if isinstance(part, bytes))
     rendered = render_around(step, body, stamp, request)
     ignored = [key for key in written if key not in (*keys, *RULE_KEYS, "expect")]
-    for sentence in [*rendered.unapplied, *(f"{key} has no meaning" for key in ignored)]:
-        findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
+    findings.add_unapplied([*rendered.unapplied, *(f"{key} has no meaning" for key in ignored)])
     return Decision(rendered.plan, findings, selection, resolve(step))
 
 
@@ -172,8 +175,7 @@ def _run_errand(
     inputs = script.seed, conversation.errand, conversation.turn
     stamp = make_stamp(inputs, bookmark, conversation.ids)
     rendered = render(empty.step, empty.answer, stamp, request)
-    for sentence in rendered.unapplied:
-        findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
+    findings.add_unapplied(rendered.unapplied)
     return Decision(rendered.plan, findings, stamp=stamp)
 
 
@@ -197,8 +199,7 @@ def _play(script: Script, selection: Selection, request: ModelCall, findings: Fi
         answer = replace(answer, history_tokens=tokens)
     stamp = select.stamp_for(script.seed, selection, resolved, conversation)
     rendered = render(resolved.step, answer, stamp, request)
-    for sentence in rendered.unapplied:
-        findings.add_warning("step_not_applicable", f"For this call, {sentence}.")
+    findings.add_unapplied(rendered.unapplied)
     may_steal = "step_stolen" in script.allow and not conversation.tools
     for code, message in fit.misfits(resolved.step, resolved.answer, conversation):
         if code in _TOOL_NEVER_RUNS and not may_steal:

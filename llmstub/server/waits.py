@@ -1,9 +1,7 @@
 """The calls of one stub that are hanging or held, and waiting for clients to fall quiet."""
 
 import asyncio
-from asyncio.tasks import (
-    sleep as sleep,  # A test's patch("asyncio.sleep") does not reach this name.
-)
+from asyncio.tasks import sleep as sleep  # A test's patch("asyncio.sleep") misses this.
 from collections import Counter
 from typing import Literal, NamedTuple
 

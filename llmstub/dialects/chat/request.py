@@ -126,9 +126,8 @@ def _other_call(item: Any, at: int, part: int) -> ToolCall:
     kind = optional(item.get("type"), "function", *path, "type")
     if kind == "function":
         function = need(item.get("function"), dict, *path, "function")
-        if (
-            type(function.get("arguments")) is dict
-        ):  # Mistral takes that, so it is left to the checks.
+        # Mistral takes an object, so that is left to the checks.
+        if type(function.get("arguments")) is dict:
             name = need(function.get("name"), str, *path, "function", "name")
             return ToolCall(call_id, name, jsontext.dumps(function["arguments"]), (at, part))
         for key in ("name", "arguments"):
