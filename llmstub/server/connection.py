@@ -144,6 +144,7 @@ class Connection(asyncio.Protocol):
 
     def request_handled(self) -> None:
         self._handled += 1
+        self._app.activity.count += 1  # The next may have been waiting behind it.
         if self.departure.done():
             self._end_if_idle()
 

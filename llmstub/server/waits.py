@@ -14,22 +14,28 @@ Ending = Literal["answered", "client_left", "dropped"]
 
 # From accepting a connection to writing its line takes about five turns of the loop.
 _TURNS_TO_LOG = 8
-_LONGEST_SETTLING = 0.25
+# A port that never falls quiet is given up on after this time and these turns. The time alone would
+# not do, as one large call can use it all up.
+_SECONDS_TO_SETTLE = 0.25
+_TURNS_TO_SETTLE = 4 * _TURNS_TO_LOG
 
 
 class Activity:
-    """It counts the connections and reads of one port."""
+    """It counts the connections, reads and ended calls of one port."""
 
     def __init__(self) -> None:
         self.count = 0
 
     async def settled(self) -> None:
         """Return once the app has seen all that clients sent so far, or after a short while."""
-        deadline = clock.monotonic() + _LONGEST_SETTLING
-        quiet_turns = 0
-        while quiet_turns < _TURNS_TO_LOG and clock.monotonic() < deadline:
+        deadline = clock.monotonic() + _SECONDS_TO_SETTLE
+        turns = quiet_turns = 0
+        while quiet_turns < _TURNS_TO_LOG:
+            if turns >= _TURNS_TO_SETTLE and clock.monotonic() > deadline:
+                return
             before = self.count
             await sleep(0)
+            turns += 1
             quiet_turns = quiet_turns + 1 if self.count == before else 0
 
 

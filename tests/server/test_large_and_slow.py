@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import psutil
 import pytest
-from helpers import CHAT, assistant, chat, chat_body, codes, connect, send, until
+from helpers import CHAT, assistant, chat, chat_body, codes, connect, send, until, wire
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -130,3 +130,13 @@ def test_a_regex_means_what_it_does_in_python(pieces, text):
     except re.error:
         return
     assert [found.span() for found in search.matches_in(pattern, [text + pattern])] == wanted
+
+
+@pytest.mark.parametrize(("text", "calls"), [(NEARLY, 8), ("quick", 30)])
+def test_a_reader_waits_for_the_calls_that_are_queued_behind_others(
+    stub, little_patience, text, calls
+):
+    one = stub("reply:a", rules=[{"when": {"regex": SLOW}, "reply": "b"}])
+    with connect(one) as client:
+        client.sendall(wire(chat_body(NEARLY)) + wire(chat_body(text)) * calls)
+        assert len(one.requests) == 1 + calls
