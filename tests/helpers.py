@@ -214,7 +214,7 @@ class Cli(contextlib.AbstractContextManager):
         return self._checked(Done(done.returncode, done.stdout, done.stderr), code)
 
     def inline(self, *words, code=0):
-        """The same without a new interpreter, for commands that start nothing."""
+        """The same without a new interpreter. What its children print is not in the result."""
         out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
         with (
             contextlib.chdir(self.folder),

@@ -62,7 +62,7 @@ def test_each_bug_is_found_at_its_points_and_the_correct_agent_passes(cli):
 
 
 def test_at_reruns_one_point_and_allow_waives_a_finding(cli):
-    done = cli(
+    done = cli.inline(
         "crashtest",
         *SHORT,
         "--at",
@@ -95,14 +95,16 @@ def twice(second):
     ],
 )
 def test_a_second_run_that_fails_or_gives_up_is_found(cli, second, found):
-    done = cli("crashtest", "--step", "reply:a", "--at", "0:waiting", "--", *twice(second), code=1)
+    done = cli.inline(
+        "crashtest", "--step", "reply:a", "--at", "0:waiting", "--", *twice(second), code=1
+    )
     assert failures(done) == {"0:waiting": found}
     assert ("code 3. stale lock" in done.err) == ("exit_failed" in found)
 
 
 @pytest.mark.parametrize(("command", "code"), [("false", "exit_failed"), ("true", "never_called")])
 def test_a_command_that_fails_unharmed_is_reported_as_that(cli, command, code):
-    result = cli("crashtest", "--", command, code=1).json
+    result = cli.inline("crashtest", "--", command, code=1).json
     assert (result["points"], codes(result["unharmed"]["findings"])[0]) == ([], code)
 
 
@@ -171,7 +173,7 @@ ON = {"previous_response_id": "LAST"}
 )
 def test_what_a_restart_lost_is_found(cli, path, first, second, found):
     command = [sys.executable, "-S", "-c", REPLAY, json.dumps([path, [first, [second]]])]
-    done = cli(
+    done = cli.inline(
         "crashtest",
         "--step",
         "reply:a",
@@ -188,7 +190,7 @@ def test_what_a_restart_lost_is_found(cli, path, first, second, found):
 
 def test_a_script_that_no_call_plays_is_no_pass(cli):
     script = cli.write("s.json", {"rules": [{"when": {"contains": "build"}, "reply": "a"}]})
-    result = cli("crashtest", "--script", script, "--", *AGENT, code=1).json
+    result = cli.inline("crashtest", "--script", script, "--", *AGENT, code=1).json
     assert codes(result["unharmed"]["findings"]) == ["never_called"]
 
 
@@ -209,6 +211,6 @@ def test_only_the_streaming_point_comes_in_the_middle_of_the_answer(cli, moment,
     # The pace gives a busy machine time to read the first words before the kill.
     step = json.dumps({"reply": "first second third fourth fifth last", "tps": 8})
     command = [sys.executable, "-S", "-c", READER, "read"]
-    cli("crashtest", "--step", step, "--at", f"0:{moment}", "--", *command)
+    cli.inline("crashtest", "--step", step, "--at", f"0:{moment}", "--", *command)
     _, killed, restarted = (cli.folder / "read").read_text().split("a run begins\n")
     assert ("first" in killed, "last" in killed, "last" in restarted) == (is_begun, False, True)

@@ -18,7 +18,9 @@ REFUNDS = [tool("refund", {"order": 7, "cents": 100}), tool("refund", {"order": 
 
 def crashtest(cli, agent, *flags, code, steps=REFUNDS, **options):
     cli.write("script.json", json.dumps({"steps": [*steps, "reply:Done."], **options}))
-    return cli("crashtest", "--script", "script.json", *flags, "--", *AGENT, agent, code=code)
+    return cli.inline(
+        "crashtest", "--script", "script.json", *flags, "--", *AGENT, agent, code=code
+    )
 
 
 @pytest.mark.parametrize(
@@ -219,7 +221,7 @@ def test_each_run_has_an_id_of_its_own_from_setup_to_teardown(cli):
     hooks = ["--setup", NOTE.format("up"), "--teardown", NOTE.format("down") + "; exit 4"]
     command = ["sh", "-c", 'echo agent $LLMSTUB_RUN_ID >> runs; exec "$@"', "sh", *AGENT, "Pays"]
     steps = ["--step", "tool:refund", "--step", "reply:Done.", "--at", "0:before_effect"]
-    result = cli("crashtest", *steps, *hooks, "--", *command).json
+    result = cli.inline("crashtest", *steps, *hooks, "--", *command).json
     runs = {}
     for what, run_id in map(str.split, (cli.folder / "runs").read_text().splitlines()):
         assert run_id.isidentifier()
@@ -230,7 +232,7 @@ def test_each_run_has_an_id_of_its_own_from_setup_to_teardown(cli):
 
 def test_a_failing_setup_gives_no_verdict_and_is_torn_down(cli):
     hooks = ["--setup", "echo no login at postgresql://a:hunter2@db; exit 5"]
-    done = cli("crashtest", *hooks, "--teardown", "touch down", "--", "touch", "ran", code=3)
+    done = cli.inline("crashtest", *hooks, "--teardown", "touch down", "--", "touch", "ran", code=3)
     assert "--setup exited with code 5. no login at postgresql://[redacted]@db" in done.err
     assert "points" not in done.json
     assert [(cli.folder / name).exists() for name in ("ran", "down")] == [False, True]
@@ -247,13 +249,15 @@ def test_an_interrupted_test_is_torn_down(cli):
 
 def test_a_timeout_quotes_the_last_output(cli):
     command = ["sh", "-c", "echo waiting for the lock; sleep 300"]
-    result = cli("crashtest", "--timeout", 1, "--saves", 0, "--", *command, code=1).json
+    result = cli.inline("crashtest", "--timeout", 1, "--saves", 0, "--", *command, code=1).json
     assert "did not end within 1 s. waiting for the lock" in result["error"]
 
 
 def test_a_worker_with_no_port_that_dies_is_not_waited_for(cli):
-    result = cli("crashtest", "--service", "echo no queue; exit 3", "--", "sleep", 300, code=1).json
+    result = cli.inline(
+        "crashtest", "--service", "echo no queue; exit 3", "--", "sleep", 300, code=1
+    ).json
     assert "The service exited with code 3. no queue" in result["error"]
     flags = ["--service", "true", "--timeout", 1, "--saves", 0]
-    result = cli("crashtest", *flags, "--", "sleep", 300, code=1).json
+    result = cli.inline("crashtest", *flags, "--", "sleep", 300, code=1).json
     assert "The service exited with code 0, and the command did not end" in result["error"]

@@ -21,7 +21,7 @@ def point(done):
 
 
 def test_sink_show_tells_a_points_whole_story(cli):
-    done = cli(
+    done = cli.inline(
         "crashtest", *STEPS, "--at", "0:after_effect:1", "--", *AGENT, "ToolRunTwice", code=1
     )
     story = cli.inline("sink", "show", "--name", point(done)["name"]).out
@@ -41,7 +41,7 @@ def test_sink_show_tells_a_points_whole_story(cli):
 
 def test_the_warnings_fail_no_point(cli):
     points = ["--at", "0:before_effect:1", "--at", "0:saving:history.json#1"]
-    done = cli("crashtest", *STEPS, *points, "--", *AGENT, "NoteAndContinue")
+    done = cli.inline("crashtest", *STEPS, *points, "--", *AGENT, "NoteAndContinue")
     assert [codes(p["warnings"]) for p in done.json["points"]] == [
         ["effect_skipped"],
         ["work_repeated"],
@@ -56,14 +56,14 @@ def test_restart_and_verify_run_command_lines_of_their_own(cli):
         "--restart",
         f"{shlex.join(CORRECT)}; touch $LLMSTUB_WORKDIR/again",
     ]
-    cli("crashtest", *flags, "--verify", "grep -q Done history.json", "--", *CORRECT)
-    done = cli("crashtest", *flags, "--verify", "test ! -e again", "--", *CORRECT, code=1)
+    cli.inline("crashtest", *flags, "--verify", "grep -q Done history.json", "--", *CORRECT)
+    done = cli.inline("crashtest", *flags, "--verify", "test ! -e again", "--", *CORRECT, code=1)
     assert codes(point(done)["findings"]) == ["verify_failed"]
 
 
 def test_verify_gets_its_time_after_too_many_calls(cli):
     flags = [*STEPS, "--at", "1:waiting", "--max-calls", 2, "--verify", "sleep 0.1"]
-    done = cli("crashtest", *flags, "--", *CORRECT, code=1)
+    done = cli.inline("crashtest", *flags, "--", *CORRECT, code=1)
     assert codes(point(done)["findings"]) == ["too_many_calls", "script_unfinished"]
 
 
@@ -78,36 +78,38 @@ sys.argv = ["", "IdempotencyKey"]
 runpy.run_path({AGENT[-1]!r}, run_name="__main__")
 """
     flags = [*STEPS, "--home", "--signal", "TERM", "--at", "0:saving:history.json#1"]
-    done = cli("crashtest", *flags, "--", sys.executable, "-S", "-c", graceful)
+    done = cli.inline("crashtest", *flags, "--", sys.executable, "-S", "-c", graceful)
     assert Path(point(done)["output"]).with_name("work").joinpath("left").read_text() == "saved"
 
 
 def test_repeat_finds_what_only_some_runs_do(cli):
     sometimes = f'{shlex.join(CORRECT)}; echo >> count; test "$(wc -l < count)" != 3'
     flags = [*STEPS, "--at", "0:waiting", "--restart", sometimes]
-    cli("crashtest", *flags, "--", *CORRECT)
+    cli.inline("crashtest", *flags, "--", *CORRECT)
     assert codes(
-        point(cli("crashtest", *flags, "--repeat", 3, "--", *CORRECT, code=1))["findings"]
+        point(cli.inline("crashtest", *flags, "--repeat", 3, "--", *CORRECT, code=1))["findings"]
     ) == ["exit_failed"]
 
 
 def test_an_effect_that_races_with_the_calls_still_gets_its_points(cli):
     agent, effect = shlex.join(CORRECT), '"$LLMSTUB_BIN" effect refund'
     racing = f"if [ -e ran ]; then {agent}; {effect}; else touch ran; {effect}; {agent}; fi"
-    done = cli("crashtest", "--step", "reply:a", "--saves", 0, "--", "sh", "-c", racing, code=None)
+    done = cli.inline(
+        "crashtest", "--step", "reply:a", "--saves", 0, "--", "sh", "-c", racing, code=None
+    )
     found = {p["at"]: codes(p["findings"]) for p in done.json["points"]}
     assert found["start:before_effect:1"] == []
     assert found["start:after_effect:1"] == ["effect_repeated"]
 
 
 def test_an_agent_that_gives_up_at_a_fault_is_started_again(cli):
-    done = cli("crashtest", *STEPS, "--at", "1:refused", "--", *AGENT, "HeldHistory")
+    done = cli.inline("crashtest", *STEPS, "--at", "1:refused", "--", *AGENT, "HeldHistory")
     assert "started again" in Path(point(done)["output"]).read_text()
 
 
 def test_saves_in_and_saves_choose_among_the_saves(cli):
     def saves(*flags):
-        done = cli("crashtest", "--step", "reply:a", "--jobs", 2, *flags, "--", *CORRECT)
+        done = cli.inline("crashtest", "--step", "reply:a", "--jobs", 2, *flags, "--", *CORRECT)
         return [p["at"] for p in done.json["points"] if p["moment"] == "saving"], done.err
 
     assert saves("--saves-in", "*.new")[0] == [
@@ -123,13 +125,15 @@ def test_saves_in_and_saves_choose_among_the_saves(cli):
 def test_a_save_that_does_not_come_again_is_not_counted_as_passed(cli):
     twice = 'echo >> count; [ "$(wc -l < count)" -gt 2 ] || : > "$LLMSTUB_WORKDIR/log"; '
     twice += f"exec {shlex.join(CORRECT)}"
-    done = cli("crashtest", "--step", "reply:a", "--saves-in", "log", "--", "sh", "-c", twice)
+    done = cli.inline(
+        "crashtest", "--step", "reply:a", "--saves-in", "log", "--", "sh", "-c", twice
+    )
     assert (done.json["not_reached"], "3 of 4 points passed" in done.err) == (
         ["start:saving:log#1"],
         True,
     )
     (cli.folder / "count").unlink()
-    done = cli(
+    done = cli.inline(
         "crashtest",
         "--step",
         "reply:a",
@@ -160,7 +164,7 @@ def test_a_save_that_does_not_come_again_is_not_counted_as_passed(cli):
     ],
 )
 def test_what_cannot_run_gets_a_clear_sentence(cli, flags, code, words):
-    assert words in cli("crashtest", *STEPS, *flags, "--", *CORRECT, code=code).json["error"]
+    assert words in cli.inline("crashtest", *STEPS, *flags, "--", *CORRECT, code=code).json["error"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +177,7 @@ def test_what_cannot_run_gets_a_clear_sentence(cli, flags, code, words):
 )
 def test_a_failed_unharmed_run_names_the_likelier_cause(cli, step, command, cause):
     assert (
-        cli("crashtest", "--step", json.dumps(step), "--", *command, code=1)
+        cli.inline("crashtest", "--step", json.dumps(step), "--", *command, code=1)
         .json["hint"]
         .startswith(cause)
     )
@@ -184,7 +188,7 @@ def test_a_system_that_refuses_the_filter_is_said_to(cli):
     inner = f'"$LLMSTUB_BIN" crashtest --dir inner --step reply:a $1 -- {shlex.join(CORRECT)}'
     outer = f"[ -e inner.json ] || {{ {inner} > inner.json; }}; exec {shlex.join(CORRECT)}"
     for flag, is_ok in (("--quiet", False), ("--allow=saves_unseen", True), ("--saves=all", False)):
-        cli(
+        cli.inline(
             "crashtest",
             "--step",
             "reply:a",

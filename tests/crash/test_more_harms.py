@@ -21,7 +21,7 @@ def crashtest(cli, agent, *flags, steps=ONE_TURN, code=None):
     effects = {"refund": {"times": 2 if steps is ONE_TURN else 3}}
     cli.write("script.json", json.dumps({"steps": steps, "effects": effects}))
     words = ["--name", "c", "--script", "script.json", "--jobs", 3, *flags]
-    return cli("crashtest", *words, "--", *AGENT, agent, code=code)
+    return cli.inline("crashtest", *words, "--", *AGENT, agent, code=code)
 
 
 def found_at(cli, agent, points, *flags, **how):
@@ -36,7 +36,7 @@ def at_each(points, *found):
 
 
 def shown(cli, label):
-    return cli("sink", "show", "--name", f"c.{label}").out
+    return cli.inline("sink", "show", "--name", f"c.{label}").out
 
 
 def serving(name):
@@ -147,7 +147,7 @@ def test_the_first_copy_may_not_fail_unless_the_second_took_over(cli):
     flags = ["--at", "1:overlap", "--restart", 'touch "$LLMSTUB_WORKDIR/visit"']
     steps = ["--step", "tool:lookup", "--step", "reply:a", "--allow", "effects_unseen"]
     command = ["sh", "-c", fails_after_a_visit, "sh", *AGENT, "NoLock"]
-    result = cli("crashtest", *steps, *flags, "--", *command, code=1).json
+    result = cli.inline("crashtest", *steps, *flags, "--", *command, code=1).json
     assert "The first copy exited with code 1" in result["points"][0]["findings"][0]["message"]
 
 
@@ -162,7 +162,7 @@ def test_a_second_service_gets_the_job_again(cli, service, flags, found):
 @pytest.mark.parametrize("ready", [[], ["--ready", "http://127.0.0.1:1/ready"]])
 def test_two_copies_of_a_service_need_two_ports(cli, ready):
     flags = ["--step", "reply:a", "--at", "0:overlap", *serving("FixedPortService"), *ready]
-    done = cli("crashtest", *flags, "--", *AGENT, "Client", code=2)
+    done = cli.inline("crashtest", *flags, "--", *AGENT, "Client", code=2)
     assert "two copies of the service cannot share" in done.err
 
 
@@ -202,7 +202,9 @@ def test_a_wrapper_that_dies_of_the_cancel_does_not_take_the_agent_with_it(cli):
     cli.write("script.json", json.dumps(TWO_TURNS))
     wrapper = "import os, sys; os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-S", "-c", wrapper, *AGENT, "RunsQueuedToolsSlowly"]
-    result = cli("crashtest", "--script", "script.json", "--at=0:cancel", "--", *command, code=1)
+    result = cli.inline(
+        "crashtest", "--script", "script.json", "--at=0:cancel", "--", *command, code=1
+    )
     assert codes(result.json["points"][0]["findings"]) == ["effect_after_cancel"]
 
 
@@ -222,14 +224,14 @@ def test_a_service_that_leaves_on_a_cancel_is_started_again(cli):
 def test_the_next_turn_is_known_though_it_has_no_new_word(cli, questions):
     cli.write("script.json", json.dumps(TWO_TURNS))
     flags = ["--script", "script.json", "--at=0:cancel:1", "--delay", 0.3]
-    assert cli("crashtest", *flags, "--", *AGENT, "DropsTheTurn", *questions).json["ok"]
+    assert cli.inline("crashtest", *flags, "--", *AGENT, "DropsTheTurn", *questions).json["ok"]
 
 
 def test_a_sub_agents_task_is_not_taken_for_the_next_turn(cli):
     steps = ["tool:delegate", "reply:A-1.", "reply:It is A-1.", "tool:refund", "reply:Done."]
     flags = [*(f"--step={step}" for step in steps), "--at=0:rejected", "--at=0:cancel", "--jobs=2"]
     questions = ["Look for late orders.", "Which orders are late?"]
-    assert cli("crashtest", *flags, "--", *AGENT, "Delegates", *questions).json["ok"]
+    assert cli.inline("crashtest", *flags, "--", *AGENT, "Delegates", *questions).json["ok"]
 
 
 @pytest.mark.parametrize(("unless", "code"), [("false", 1), ('test -n "$LLMSTUB_UNFINISHED"', 0)])
@@ -266,7 +268,7 @@ def test_a_service_may_give_up_too_and_its_last_words_are_shown(cli):
 def test_each_flag_adds_its_points(cli):
     flags = ["--faults", "--overlap", "--cancel", "--saves", 0, "--delay", 0]
     steps = ["--step", "error:overloaded", "--step", "tool:refund", "--step", "reply:a"]
-    done = cli("crashtest", *steps, *flags, "--jobs", 4, "--", *AGENT, "LeavesIfLocked")
+    done = cli.inline("crashtest", *steps, *flags, "--jobs", 4, "--", *AGENT, "LeavesIfLocked")
     added = [
         p["at"] for p in done.json["points"] if p["moment"] in ("rejected", "overlap", "cancel")
     ]
@@ -278,9 +280,9 @@ def test_each_flag_adds_its_points(cli):
 
 
 def test_the_help_is_in_groups_and_has_no_idle_flag(cli):
-    text = cli("crashtest", "--help").out
+    text = cli.inline("crashtest", "--help").out
     assert text.index("the harms:") < text.index("--twice  ") < text.index("the agent:")
     assert "--fresh" not in text
-    assert cli(
+    assert cli.inline(
         "crashtest", "--fresh", "--step=reply:a", "--at=0:waiting", "--", *AGENT, "NoLock"
     ).json["ok"]

@@ -184,7 +184,9 @@ def test_a_pointer_that_is_written_before_its_target_is_found(cli, make):
             [ -e "$(cat pointer)" ]
         ) && exec {CORRECT}"""
         flags = ["--saves", "all", "--saves-in", "pointer", "--saves-in", "target"]
-        done = cli("crashtest", "--step", "reply:a", *flags, "--", "sh", "-c", script, code=code)
+        done = cli.inline(
+            "crashtest", "--step", "reply:a", *flags, "--", "sh", "-c", script, code=code
+        )
         return {p["at"]: codes(p["findings"])[0] for p in done.json["points"] if not p["ok"]}
 
     point = "echo target > pointer"
@@ -195,4 +197,4 @@ def test_a_pointer_that_is_written_before_its_target_is_found(cli, make):
 def test_a_named_pipe_in_the_folder_is_not_searched_for_answers(cli):
     script = f'mkfifo "$LLMSTUB_WORKDIR/pipe"; exec {CORRECT}'
     flags = ["--step", "reply:a", "--at", "start:saving:pipe#1"]
-    assert cli("crashtest", *flags, "--", "sh", "-c", script).json["points"][0]["ok"]
+    assert cli.inline("crashtest", *flags, "--", "sh", "-c", script).json["points"][0]["ok"]

@@ -194,7 +194,7 @@ KILLED = {
 @pytest.mark.parametrize("name", KILLED)
 def test_a_real_kill_gets_the_recorded_findings(cli, name):
     points = [f"--at={at}" for at in KILLED[name]]
-    result = cli("crashtest", *points, *crashtest_of(name, cli.folder), code=None).json
+    result = cli.inline("crashtest", *points, *crashtest_of(name, cli.folder), code=None).json
     assert {point["at"]: codes(point["findings"]) for point in result["points"]} == {
         at: codes(findings(verdicts(name)[at])) for at in KILLED[name]
     }

@@ -51,10 +51,10 @@ def agent(*bodies, times=1):
 )
 def test_run_fails_and_says_how_to_allow_it(cli, code, script, bodies):
     run = ("run", "--quiet", "--script", cli.write("s.json", {"steps": ["reply:a"], **script}))
-    failed = cli(*run, *agent(*bodies), code=1).err
+    failed = cli.inline(*run, *agent(*bodies), code=1).err
     assert f"{code}: " in failed and code in failed.partition("allow: [")[2]
     allowed = ("--allow", code)
-    cli(*run, *allowed, *agent(*bodies))
+    cli.inline(*run, *allowed, *agent(*bodies))
 
 
 def test_a_plain_step_or_an_optional_rule_may_go_unplayed(stub):
@@ -109,7 +109,7 @@ def test_check_knows_the_expects_of_a_stubs_first_script(cli, stub, loss):
 
 def test_a_side_call_alone_does_not_play_the_script(cli):
     run = ("run", "--quiet", "--step", "tool:search", "--side-calls", *agent(chat_body()))
-    assert "script_unplayed" in cli(*run, code=1).err
+    assert "script_unplayed" in cli.inline(*run, code=1).err
 
 
 @pytest.mark.parametrize(("advance", "is_owed"), [("history", False), ("call", True)])
@@ -162,13 +162,15 @@ def test_leaving_with_raises_on_a_swallowed_problem_once():
 
 
 def test_run_stops_a_command_that_loops(cli):
-    failed = cli("run", "--quiet", *agent(chat_body(), times=1100), code=1).err
+    failed = cli.inline("run", "--quiet", *agent(chat_body(), times=1100), code=1).err
     assert "more than 1000 calls" in failed and "--max-calls" in failed
 
 
 def test_a_crash_test_does_not_start_from_an_expect_that_never_ran(cli):
     script = cli.write("s.json", ["reply:a", EXPECTING])
-    failed = cli("crashtest", "--script", script, "--saves", 0, *agent(chat_body()), code=1).json
+    failed = cli.inline(
+        "crashtest", "--script", script, "--saves", 0, *agent(chat_body()), code=1
+    ).json
     assert codes(failed["unharmed"]["findings"]) == ["expect_unreached"]
 
 
