@@ -34,6 +34,13 @@ class Field:
     may_be_null: bool = True
 
 
+ANYTHING = Field()
+BOOLEAN = Field((bool,))
+OBJECT = Field((dict,))
+TEXT = Field((str,))
+TEXTS = Field((list,), item=TEXT)
+
+
 def number(least: float | None = None, most: float | None = None) -> Field:
     return Field((float, int), least, most)
 
@@ -64,12 +71,9 @@ def holding(**members: Field) -> Field:
     return Field((dict,), members=members)
 
 
-def by_type(**variants: Field) -> Field:
-    return Field((dict,), variants=variants)
-
-
-def by_role(**variants: Field) -> Field:
-    return Field((dict,), variants=variants, tag="role")
+def by_type(common: Field = OBJECT, /, **variants: Field) -> Field:
+    """An object that must meet ``common``, and the variant that its type names."""
+    return replace(common, variants=variants)
 
 
 def required(shape: Field) -> Field:
@@ -83,9 +87,6 @@ def not_null(shape: Field) -> Field:
 def or_string(shape: Field) -> Field:
     return replace(shape, types=(*shape.types, str))
 
-
-ANYTHING = Field()
-BOOLEAN = Field((bool,))
 
 _WHAT_HAS_A_LENGTH: dict[type, str] = {str: "string", list: "array", dict: "object"}
 
@@ -104,7 +105,7 @@ def mistakes_in(
     if kind is str and shape.values and value not in shape.values:
         *others, last = (f"'{known}'" for known in shape.values)
         yield _mistake("not_listed", value, path, others=", ".join(others), last=last)
-    elif (shape.least is not None or shape.most is not None) and shape.types:
+    elif shape.least is not None or shape.most is not None:
         yield from _out_of_bounds(value, shape, path)
     if kind is str and shape.pattern and not re.fullmatch(shape.pattern, value):
         yield _mistake("no_match", value, path, pattern=shape.pattern)

@@ -2,7 +2,8 @@
 
 from llmstub.dialects.fields import (
     BOOLEAN,
-    Field,
+    OBJECT,
+    TEXT,
     array,
     enum,
     holding,
@@ -14,8 +15,6 @@ from llmstub.dialects.fields import (
     string,
 )
 
-TEXT = string()
-TEXTS = array(TEXT)
 NAMED = holding(name=required(TEXT))
 EFFORT = enum("none", "minimal", "low", "medium", "high", "xhigh", "max")
 LEVEL = enum("low", "medium", "high")
@@ -24,19 +23,21 @@ TOOL_CHOICES = ("none", "auto", "required")
 STOP = or_string(array(TEXT, longest=4))
 BIAS = map_of(number(-100, 100))
 
-FUNCTION = {"description": TEXT, "parameters": holding(), "strict": BOOLEAN}
+FUNCTION = {"description": TEXT, "parameters": OBJECT, "strict": BOOLEAN}
 GRAMMAR = holding(definition=required(TEXT), syntax=required(enum("lark", "regex")))
-ALLOWED_TOOLS = holding(mode=required(enum("auto", "required")), tools=required(array(holding())))
+ALLOWED_TOOLS = holding(mode=required(enum("auto", "required")), tools=required(array(OBJECT)))
 ANSWER_SCHEMA = {
     "name": required(string(pattern="^[a-zA-Z0-9_-]+$")),
     "description": TEXT,
-    "schema": holding(),
+    "schema": OBJECT,
     "strict": BOOLEAN,
 }
 LOCATION = holding(city=TEXT, country=TEXT, region=TEXT, timezone=TEXT)
 FILE = {"file_data": TEXT, "file_id": TEXT, "filename": TEXT}
 
 _TTL = enum("30m", "12h")
+# A part of any type may mark the end of what is to be cached.
+ANY_PART = holding(prompt_cache_breakpoint=holding(mode=required(enum("explicit")), ttl=_TTL))
 _POLICY = holding(mode=required(enum("score", "block")))
 
 FIELDS = {
@@ -59,14 +60,3 @@ FIELDS = {
     "top_p": number(0, 1),
     "user": TEXT,
 }
-
-
-def part(**variants: Field) -> Field:
-    """A part of some content. One of any type may mark the end of what is to be cached."""
-    mark = holding(mode=required(enum("explicit")), ttl=_TTL)
-    return Field((dict,), members={"prompt_cache_breakpoint": mark}, variants=variants)
-
-
-def typed(kind: Field, **variants: Field) -> Field:
-    """An object that must say its type."""
-    return Field((dict,), members={"type": required(kind)}, variants=variants)

@@ -1,9 +1,8 @@
 """The fields of a request to Messages, after the request types of Anthropic's SDK."""
 
-from dataclasses import replace
-
 from llmstub.dialects.fields import (
     BOOLEAN,
+    TEXTS,
     Field,
     array,
     by_type,
@@ -19,17 +18,12 @@ from llmstub.dialects.fields import (
 )
 
 _TEXT = required(string())
-_STRINGS = array(string())
 _CACHE_CONTROL = holding(type=required(enum("ephemeral")), ttl=enum("5m", "1h"))
 _CITATIONS = holding(enabled=BOOLEAN)
 
 
 def _cached(**members: Field) -> Field:
     return holding(cache_control=_CACHE_CONTROL, **members)
-
-
-def _either(shared: Field, **variants: Field) -> Field:
-    return replace(shared, variants=variants)
 
 
 # The history
@@ -117,7 +111,7 @@ _SOURCES = by_type(
     **dict.fromkeys(("only", "except"), holding(tools=required(array(holding(name=_TEXT)))))
 )
 _TOOL = _cached(
-    **dict.fromkeys(("allowed_callers", "allowed_domains", "blocked_domains"), _STRINGS),
+    **dict.fromkeys(("allowed_callers", "allowed_domains", "blocked_domains"), TEXTS),
     **dict.fromkeys(("defer_loading", "eager_input_streaming", "strict", "use_cache"), BOOLEAN),
     **dict.fromkeys(("max_characters", "max_content_tokens", "max_uses"), integer()),
     citations=_CITATIONS,
@@ -165,22 +159,22 @@ PARAMETERS = _cached(
     ),
     service_tier=enum("auto", "standard_only"),
     speed=enum("standard", "fast"),
-    stop_sequences=_STRINGS,
+    stop_sequences=TEXTS,
     temperature=not_null(number(0, 1)),
-    thinking=_either(
+    thinking=by_type(
         holding(
             type=required(enum("enabled", "disabled", "adaptive", "between_tools")),
             display=string(),
         ),
         enabled=holding(budget_tokens=required(integer(1024))),
     ),
-    tool_choice=_either(
+    tool_choice=by_type(
         holding(
             type=required(enum("auto", "any", "tool", "none")), disable_parallel_tool_use=BOOLEAN
         ),
         tool=holding(name=_TEXT),
     ),
-    tools=array(_either(_TOOL, **_NAMED)),
+    tools=array(by_type(_TOOL, **_NAMED)),
     top_k=integer(),
     top_p=not_null(number(0, 1)),
 )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from llmstub.dialects import openai_fields as shared
 from llmstub.dialects.fields import (
     BOOLEAN,
+    TEXT,
     array,
     by_type,
     enum,
@@ -14,9 +15,10 @@ from llmstub.dialects.fields import (
     required,
     string,
 )
-from llmstub.dialects.openai_fields import NAMED, TEXT, typed
+from llmstub.dialects.openai_fields import NAMED
 
-_PART = shared.part(
+_PART = by_type(
+    shared.ANY_PART,
     text=holding(text=required(TEXT)),
     file=holding(file=required(holding(**shared.FILE))),
     image_url=holding(image_url=required(holding(url=required(TEXT), detail=shared.DETAIL))),
@@ -42,8 +44,9 @@ _CUSTOM_TOOL = holding(
     format=by_type(grammar=holding(grammar=required(shared.GRAMMAR))),
 )
 _FUNCTION = holding(name=required(TEXT), **shared.FUNCTION)
-_TOOL_CHOICE = typed(
-    TEXT,
+_TYPED = holding(type=required(TEXT))
+_TOOL_CHOICE = by_type(
+    _TYPED,
     function=holding(function=required(NAMED)),
     custom=holding(custom=required(NAMED)),
     allowed_tools=holding(allowed_tools=required(shared.ALLOWED_TOOLS)),
@@ -64,16 +67,16 @@ PARAMETERS = holding(
     modalities=array(enum("text", "audio")),
     prediction=holding(content=required(or_string(array(_PART)))),
     reasoning_effort=shared.EFFORT,
-    response_format=typed(
-        enum("json_object", "json_schema", "text"),
+    response_format=by_type(
+        holding(type=required(enum("json_object", "json_schema", "text"))),
         json_schema=holding(json_schema=required(holding(**shared.ANSWER_SCHEMA))),
     ),
     seed=integer(),
     stop=shared.STOP,
     tool_choice=replace(_TOOL_CHOICE, types=(str, dict), values=shared.TOOL_CHOICES),
     tools=array(
-        typed(
-            TEXT,
+        by_type(
+            _TYPED,
             function=holding(function=_FUNCTION),
             custom=holding(custom=required(_CUSTOM_TOOL)),
         )

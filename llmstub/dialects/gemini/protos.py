@@ -6,13 +6,14 @@ one value where it wants a list.
 
 from llmstub.dialects.fields import (
     BOOLEAN,
+    OBJECT,
+    TEXT,
     Field,
     holding,
     integer,
     map_of,
     number,
     or_string,
-    string,
 )
 
 
@@ -33,14 +34,13 @@ def _all(shape: Field, names: str) -> dict[str, Field]:
     return dict.fromkeys(names.split(), shape)
 
 
-_TEXT, _OBJECT = string(), holding()
-_TEXTS = _repeated(_TEXT)
+_TEXTS = _repeated(TEXT)
 _FLAG, _COUNT, _NUMBER = or_string(BOOLEAN), or_string(integer()), or_string(number())
 
 # A part, and what a function's result may hold beside its response
 
 _RESOLUTION = _enum("UNSPECIFIED LOW MEDIUM HIGH ULTRA_HIGH", "MEDIA_RESOLUTION_")
-_SPAN = _all(_TEXT, "start_offset end_offset")
+_SPAN = _all(TEXT, "start_offset end_offset")
 
 
 def _layers(names: str) -> Field:
@@ -48,8 +48,8 @@ def _layers(names: str) -> Field:
 
 
 _MEDIA = {
-    "inline_data": holding(**_all(_TEXT, "data mime_type display_name")),
-    "file_data": holding(**_all(_TEXT, "file_uri mime_type display_name")),
+    "inline_data": holding(**_all(TEXT, "data mime_type display_name")),
+    "file_data": holding(**_all(TEXT, "file_uri mime_type display_name")),
     "media_resolution": holding(level=_RESOLUTION, num_tokens=_COUNT),
     "media_processing": _enum("MEDIA_PROCESSING_UNSPECIFIED STATIC AGENTIC AUTO"),
     "video_metadata": holding(
@@ -60,49 +60,49 @@ _MEDIA = {
         start_page=_COUNT, end_page=_COUNT, content_layers=_layers("PAGE_IMAGE PAGE_TEXT")
     ),
     "spreadsheet_metadata": holding(
-        visible_cells=_TEXT, sheet_index=_COUNT, content_layers=_layers("DATA FORMULAS VISUAL")
+        visible_cells=TEXT, sheet_index=_COUNT, content_layers=_layers("DATA FORMULAS VISUAL")
     ),
 }
 PART = holding(
     **_MEDIA,
-    **_all(_TEXT, "text thought_signature"),
-    **_all(_OBJECT, "executable_code code_execution_result tool_call tool_response"),
-    **_all(_OBJECT, "part_metadata audio_transcription"),
+    **_all(TEXT, "text thought_signature"),
+    **_all(OBJECT, "executable_code code_execution_result tool_call tool_response"),
+    **_all(OBJECT, "part_metadata audio_transcription"),
     thought=_FLAG,
-    function_call=holding(id=_TEXT, name=_TEXT, args=_OBJECT, will_continue=_FLAG),
+    function_call=holding(id=TEXT, name=TEXT, args=OBJECT, will_continue=_FLAG),
     function_response=holding(
-        **_all(_TEXT, "id name"),
-        response=_OBJECT,
+        **_all(TEXT, "id name"),
+        response=OBJECT,
         parts=Field((list, dict)),
         will_continue=_FLAG,
         scheduling=_enum("SCHEDULING_UNSPECIFIED SILENT WHEN_IDLE INTERRUPT"),
     ),
-    speech_metadata=holding(**_all(_TEXT, "speaker style")),
+    speech_metadata=holding(**_all(TEXT, "speaker style")),
     image_metadata=holding(reference_type=_enum("REFERENCE_TYPE_UNSPECIFIED BASE_IMAGE MASK")),
 )
 
 # Tools. A schema's own schemas are checked one by one.
 
 SCHEMA = holding(
-    **_all(_TEXT, "title description format pattern ref"),
+    **_all(TEXT, "title description format pattern ref"),
     **_all(_TEXTS, "enum required property_ordering"),
     **_all(_COUNT, "min_items max_items min_length max_length min_properties max_properties"),
     **_all(_NUMBER, "minimum maximum"),
-    **_all(map_of(_OBJECT), "properties defs"),
+    **_all(map_of(OBJECT), "properties defs"),
     type=_enum("TYPE_UNSPECIFIED STRING NUMBER INTEGER BOOLEAN ARRAY OBJECT NULL"),
     nullable=_FLAG,
-    items=_OBJECT,
-    any_of=Field((list,), item=_OBJECT),
+    items=OBJECT,
+    any_of=Field((list,), item=OBJECT),
 )
 DECLARATION = holding(
-    **_all(_OBJECT, "parameters response"),
-    description=_TEXT,
+    **_all(OBJECT, "parameters response"),
+    description=TEXT,
     behavior=_enum("UNSPECIFIED BLOCKING NON_BLOCKING"),
 )
 TOOL = holding(
-    **_all(_OBJECT, "google_search google_search_retrieval google_maps url_context file_search"),
-    **_all(_OBJECT, "code_execution computer_use retrieval"),
-    **_all(_OBJECT, "enterprise_web_search parallel_ai_search exa_ai_search"),
+    **_all(OBJECT, "google_search google_search_retrieval google_maps url_context file_search"),
+    **_all(OBJECT, "code_execution computer_use retrieval"),
+    **_all(OBJECT, "enterprise_web_search parallel_ai_search exa_ai_search"),
     mcp_servers=Field((list, dict)),
 )
 
@@ -120,17 +120,17 @@ SAFETY_SETTING = holding(
     ),
 )
 RESPONSE_FORMAT = holding(
-    **_all(_OBJECT, "audio image video"), text=holding(mime_type=Field((str, int)))
+    **_all(OBJECT, "audio image video"), text=holding(mime_type=Field((str, int)))
 )
 REQUEST = holding(
     generation_config=holding(
         **_all(_FLAG, "response_logprobs audio_timestamp enable_affective_dialog"),
-        **_all(_OBJECT, "response_schema speech_config image_config audio_transcription_config"),
-        translation_config=_OBJECT,
+        **_all(OBJECT, "response_schema speech_config image_config audio_transcription_config"),
+        translation_config=OBJECT,
         response_format=Field((list, dict)),
         routing_config=holding(
             auto_mode=holding(model_routing_preference=_enum(f"UNKNOWN {_PRIORITIES}")),
-            manual_mode=holding(model_name=_TEXT),
+            manual_mode=holding(model_name=TEXT),
         ),
         model_selection_config=holding(
             feature_selection_preference=_enum(
@@ -142,10 +142,10 @@ REQUEST = holding(
         logprobs=or_string(integer(0, 20)),
         max_output_tokens=or_string(integer(0)),
         media_resolution=_RESOLUTION,
-        response_mime_type=_TEXT,
+        response_mime_type=TEXT,
         response_modalities=_repeated(_enum("MODALITY_UNSPECIFIED TEXT IMAGE AUDIO VIDEO")),
         seed=_COUNT,
-        stop_sequences=_repeated(_TEXT, longest=5),
+        stop_sequences=_repeated(TEXT, longest=5),
         temperature=or_string(number(0.0, 2.0)),
         thinking_config=holding(
             include_thoughts=_FLAG,
@@ -162,14 +162,14 @@ REQUEST = holding(
             stream_function_call_arguments=_FLAG,
         ),
         retrieval_config=holding(
-            lat_lng=holding(latitude=_NUMBER, longitude=_NUMBER), language_code=_TEXT
+            lat_lng=holding(latitude=_NUMBER, longitude=_NUMBER), language_code=TEXT
         ),
         include_server_side_tool_invocations=_FLAG,
     ),
     safety_settings=Field((list, dict)),
-    system_instruction=holding(role=_TEXT),
-    cached_content=_TEXT,
-    labels=map_of(_TEXT),
+    system_instruction=holding(role=TEXT),
+    cached_content=TEXT,
+    labels=map_of(TEXT),
 )
 
 # Gemini refuses every name that it lacks. These are the ones that come from other APIs and from

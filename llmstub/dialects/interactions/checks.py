@@ -13,6 +13,9 @@ from llmstub.dialects import fields, media, rules, signatures
 from llmstub.dialects.fields import (
     ANYTHING,
     BOOLEAN,
+    OBJECT,
+    TEXT,
+    TEXTS,
     Field,
     array,
     by_type,
@@ -23,7 +26,6 @@ from llmstub.dialects.fields import (
     number,
     or_string,
     required,
-    string,
 )
 from llmstub.dialects.gemini import checks as gemini
 from llmstub.dialects.gemini.request import listed
@@ -31,68 +33,65 @@ from llmstub.dialects.interactions.request import MEDIA, NO_TYPE, contents_in, s
 from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
 from llmstub.dialects.shapes import At, Json, dotted, object_or_empty, text_or_empty
 
-_TEXT = string()
-_TEXTS = array(_TEXT)
-_OBJECT = holding()
 _MODE = enum("auto", "any", "none", "validated")
 _FUNCTION = holding(
-    name=required(_TEXT), description=_TEXT, short_description=_TEXT, defer_loading=BOOLEAN
+    name=required(TEXT), description=TEXT, short_description=TEXT, defer_loading=BOOLEAN
 )
 _TOOLS = array(by_type(function=_FUNCTION))
 _FIELDS = holding(
     cache_control=replace(enum("off"), types=(str, dict)),
-    cached_content=_TEXT,
-    continuation_token=_TEXT,
-    environment=or_string(_OBJECT),
+    cached_content=TEXT,
+    continuation_token=TEXT,
+    environment=or_string(OBJECT),
     generation_config=holding(
-        audio_config=_OBJECT,
-        image_config=holding(aspect_ratio=_TEXT, image_size=_TEXT),
+        audio_config=OBJECT,
+        image_config=holding(aspect_ratio=TEXT, image_size=TEXT),
         max_output_tokens=integer(),
-        proactivity_config=_OBJECT,
+        proactivity_config=OBJECT,
         seed=integer(),
         speech_config=Field((list, dict)),
-        stop_sequences=_TEXTS,
+        stop_sequences=TEXTS,
         stream_function_call_arguments=BOOLEAN,
         temperature=number(),
         thinking_level=enum("minimal", "low", "medium", "high", "xhigh"),
         thinking_summaries=enum("auto", "none"),
         tool_choice=replace(
-            _MODE, types=(str, dict), members={"allowed_tools": holding(mode=_MODE, tools=_TEXTS)}
+            _MODE, types=(str, dict), members={"allowed_tools": holding(mode=_MODE, tools=TEXTS)}
         ),
         top_p=number(),
-        transcription_config=_OBJECT,
-        video_config=_OBJECT,
+        transcription_config=OBJECT,
+        video_config=OBJECT,
     ),
     input_mode=enum("immediate", "silent"),
-    labels=map_of(_TEXT),
-    response_mime_type=_TEXT,
-    response_modalities=_TEXTS,
-    safety_settings=array(holding(type=required(_TEXT), threshold=required(_TEXT), method=_TEXT)),
-    service_tier=_TEXT,
+    labels=map_of(TEXT),
+    response_mime_type=TEXT,
+    response_modalities=TEXTS,
+    safety_settings=array(holding(type=required(TEXT), threshold=required(TEXT), method=TEXT)),
+    service_tier=TEXT,
     tools=_TOOLS,
-    webhook_config=holding(uris=_TEXTS, user_metadata=_OBJECT),
+    webhook_config=holding(uris=TEXTS, user_metadata=OBJECT),
 )
-_FORMAT = by_type(text=holding(mime_type=_TEXT, schema=_OBJECT))
+_FORMAT = by_type(text=holding(mime_type=TEXT, schema=OBJECT))
 
 _IMAGE_TYPES = ("png", "jpeg", "webp", "heic", "heif", "gif", "bmp", "tiff")
-_FILE = {"data": _TEXT, "mime_type": _TEXT, "uri": _TEXT, "resolution": _TEXT}
-_PROCESSED = {**_FILE, "processing": or_string(_OBJECT)}
+_FILE = {"data": TEXT, "mime_type": TEXT, "uri": TEXT, "resolution": TEXT}
+_PROCESSED = {**_FILE, "processing": or_string(OBJECT)}
 _CONTENT = by_type(
-    text=holding(annotations=array(_OBJECT)),
+    text=holding(annotations=array(OBJECT)),
     image=holding(
         **_FILE | {"mime_type": enum(*(f"image/{name}" for name in _IMAGE_TYPES))},
-        annotations=array(_OBJECT),
+        annotations=array(OBJECT),
     ),
     audio=holding(**_PROCESSED, channels=integer(), sample_rate=integer()),
-    video=holding(**_PROCESSED, name=_TEXT),
+    video=holding(**_PROCESSED, name=TEXT),
     document=holding(**_PROCESSED),
     function=_FUNCTION,
 )
 _STEP = by_type(
-    thought=holding(signature=_TEXT, summary=array(_OBJECT)),
-    model_output=holding(error=holding(code=integer(), message=_TEXT, details=array(_OBJECT))),
-    function_call=holding(arguments=_OBJECT),
-    function_result=holding(name=_TEXT, is_error=BOOLEAN, result=required(ANYTHING)),
+    thought=holding(signature=TEXT, summary=array(OBJECT)),
+    model_output=holding(error=holding(code=integer(), message=TEXT, details=array(OBJECT))),
+    function_call=holding(arguments=OBJECT),
+    function_result=holding(name=TEXT, is_error=BOOLEAN, result=required(ANYTHING)),
     system_input=holding(added_tools=_TOOLS, removed_tools=_TOOLS),
 )
 _CONTENT_KEYS = {

@@ -6,6 +6,9 @@ from llmstub.dialects import openai_fields as shared
 from llmstub.dialects.fields import (
     ANYTHING,
     BOOLEAN,
+    OBJECT,
+    TEXT,
+    TEXTS,
     Field,
     array,
     by_type,
@@ -17,7 +20,7 @@ from llmstub.dialects.fields import (
     or_string,
     required,
 )
-from llmstub.dialects.openai_fields import EFFORT, LEVEL, NAMED, TEXT, TEXTS, typed
+from llmstub.dialects.openai_fields import EFFORT, LEVEL, NAMED
 
 # Tools
 
@@ -71,7 +74,7 @@ _TOOL_KINDS = {
         ),
         vector_store_ids=required(TEXTS),
     ),
-    "function": holding(name=required(TEXT), output_schema=holding(), **shared.FUNCTION),
+    "function": holding(name=required(TEXT), output_schema=OBJECT, **shared.FUNCTION),
     "image_generation": holding(
         action=enum("generate", "edit", "auto"),
         background=enum("transparent", "opaque", "auto"),
@@ -138,22 +141,23 @@ _REASONING = holding(
 )
 _TEXT_SETTINGS = holding(
     verbosity=LEVEL,
-    format=typed(
-        enum("text", "json_object", "json_schema"),
-        json_schema=holding(**shared.ANSWER_SCHEMA | {"schema": required(holding())}),
+    format=by_type(
+        holding(type=required(enum("text", "json_object", "json_schema"))),
+        json_schema=holding(**shared.ANSWER_SCHEMA | {"schema": required(OBJECT)}),
     ),
 )
 
 # Items
 
 _IMAGE = holding(detail=shared.DETAIL, file_id=TEXT, image_url=TEXT)
-_PART = shared.part(
+_PART = by_type(
+    shared.ANY_PART,
     input_audio=holding(audio_url=TEXT, file_id=TEXT, format=holding(sample_rate=integer())),
     input_file=holding(detail=enum("auto", "low", "high"), file_url=TEXT, **shared.FILE),
     input_image=_IMAGE,
     input_text=holding(text=required(TEXT)),
     input_video_reference=holding(execution=_EXECUTION, file_id=TEXT, video_id=TEXT),
-    output_text=holding(annotations=array(holding()), logprobs=array(holding())),
+    output_text=holding(annotations=array(OBJECT), logprobs=array(OBJECT)),
 )
 _CONTENT = Field((str, list), item=_PART)
 _STATUS = enum("in_progress", "completed", "incomplete")
@@ -172,7 +176,7 @@ _SHELL_RUN = holding(outcome=required(holding(exit_code=integer())), stderr=TEXT
 
 ITEMS = {
     "additional_tools": holding(role=enum("developer"), tools=_TOOLS),
-    "apply_patch_call": holding(**_CALL, operation=holding()),
+    "apply_patch_call": holding(**_CALL, operation=OBJECT),
     "apply_patch_call_output": holding(
         **_CALL | {"status": required(enum("completed", "failed"))}, output=TEXT
     ),
@@ -191,7 +195,7 @@ ITEMS = {
     "custom_tool_call_output": holding(**_CALL, output=required(_CONTENT)),
     "function_call": holding(**_CALL),
     "function_call_output": holding(**_CALL, output=required(_CONTENT)),
-    "local_shell_call": holding(**_CALL, action=holding()),
+    "local_shell_call": holding(**_CALL, action=OBJECT),
     "local_shell_call_output": holding(**_CALL, output=required(ANYTHING)),
     "mcp_approval_response": holding(
         approval_request_id=required(TEXT), approve=required(BOOLEAN), reason=TEXT
@@ -202,7 +206,7 @@ ITEMS = {
     "reasoning": holding(
         content=_TEXT_PARTS, encrypted_content=TEXT, status=_STATUS, summary=required(_TEXT_PARTS)
     ),
-    "shell_call": holding(**_CALL, action=holding(), environment=_CONTAINER),
+    "shell_call": holding(**_CALL, action=OBJECT, environment=_CONTAINER),
     "shell_call_output": holding(
         **_CALL, max_output_length=integer(), output=required(array(_SHELL_RUN))
     ),
