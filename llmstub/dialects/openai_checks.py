@@ -1,7 +1,7 @@
 """What both of OpenAI's APIs refuse, and the words that they refuse it with."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from llmstub.core.conversation import Refusal
@@ -10,6 +10,7 @@ from llmstub.dialects.fields import Field
 from llmstub.dialects.models import Model
 from llmstub.dialects.rules import (
     Checked,
+    Facts,
     Mistake,
     Path,
     invalid,
@@ -20,12 +21,13 @@ from llmstub.dialects.rules import (
 )
 from llmstub.dialects.shapes import MISSING, WRONG_TYPE, At, Json, text_or_empty
 
-NOT_PLAIN = (
-    "string does not match pattern. Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'."
+TOO_LONG = (
+    "Invalid '{path}': {what} too long. Expected {got} with maximum length {most}, but got {got} "
+    "with length {size} instead."
 )
-_TOO_LONG = (
-    "Invalid '{path}': {what} too long. Expected {a} {what} with maximum length {most}, but got "
-    "{a} {what} with length {size} instead."
+_NO_MATCH = (
+    "Invalid '{path}': string does not match pattern. Expected a string that matches the pattern "
+    "'{pattern}'."
 )
 _EMPTY = "empty string. Expected a string with minimum length 1, but got an empty string instead."
 
@@ -73,14 +75,10 @@ FIELD_WORDING = {
         "{value} instead.",
         "{what}_above_max_value",
     ),
-    "too_long": _invalid(_TOO_LONG, "{what}_above_max_length"),
+    "too_long": _invalid(TOO_LONG, "{what}_above_max_length"),
     "unknown": _invalid("Unknown parameter: '{path}'.", "unknown_parameter"),
-    "no_match": _invalid(
-        "Invalid '{path}': string does not match pattern. Expected a string that matches the "
-        "pattern '{pattern}'.",
-        "invalid_value",
-    ),
-    "id_too_long": Refusal("id_invalid", _TOO_LONG, "{path}", "string_above_max_length"),
+    "no_match": _invalid(_NO_MATCH, "invalid_value"),
+    "id_too_long": Refusal("id_invalid", TOO_LONG, "{path}", "string_above_max_length"),
     "id_empty": Refusal("id_invalid", f"Invalid '{{path}}': {_EMPTY}", "{path}", "empty_string"),
     "not_with_this_model": unsupported(
         "Unsupported parameter: '{path}' is not supported with this model.",
@@ -92,6 +90,11 @@ FIELD_WORDING = {
 
 def invalid_content(message: str, code: str = "invalid_value") -> Refusal:
     return Refusal("content_invalid", message, "{path}", code)
+
+
+def invalid_name(path: str) -> Refusal:
+    message = _NO_MATCH.format(path=path, pattern="^[a-zA-Z0-9_-]+$")
+    return Refusal("tool_name_invalid", message, path, "invalid_value")
 
 
 _IMAGE_WANTED = (
@@ -143,32 +146,27 @@ _SCHEMA_WORDS = {
 def wording(function: str, answer_schema: str) -> dict[str, Refusal]:
     """``function`` is the path of a tool's name and schema, and ``answer_schema`` the answer's."""
     name = f"{function}.name"
-    too_long = _TOO_LONG.format(path=name, what="string", a="a", most=_LONGEST_NAME, size="{size}")
+    too_long = TOO_LONG.format(
+        path=name, what="string", got="a string", most=_LONGEST_NAME, size="{size}"
+    )
+
+    def bad_tool(words: str) -> Refusal:
+        message = f"Invalid schema for function '{{name}}': {words}"
+        param = f"{function}.parameters"
+        return Refusal("tool_schema_invalid", message, param, "invalid_function_parameters")
+
+    no_properties = bad_tool("In context=(), object schema missing properties.")
     worded = {
         **FIELD_WORDING,
-        "tool_name_invalid": Refusal(
-            "tool_name_invalid", f"Invalid '{name}': {NOT_PLAIN}", name, "invalid_value"
-        ),
-        "no_properties": Refusal(
-            "tool_schema_invalid",
-            "Invalid schema for function '{name}': In context=(), object schema missing "
-            "properties.",
-            f"{function}.parameters",
-            "invalid_function_parameters",
-            # Some reports have it from any tool, and others only from a strict one or from Azure.
-            is_disputed=True,
-        ),
+        "tool_name_invalid": invalid_name(name),
+        # Some reports have it from any tool, and others only from a strict one or from Azure.
+        "no_properties": no_properties._replace(is_disputed=True),
         "tool_name_too_long": Refusal(
             "tool_name_invalid", too_long, name, "string_above_max_length"
         ),
     }
     for mistake, words in _SCHEMA_WORDS.items():
-        worded[f"tool_{mistake}"] = Refusal(
-            "tool_schema_invalid",
-            f"Invalid schema for function '{{name}}': {words}",
-            f"{function}.parameters",
-            "invalid_function_parameters",
-        )
+        worded[f"tool_{mistake}"] = bad_tool(words)
         worded[f"answer_{mistake}"] = Refusal(
             "response_schema_invalid",
             f"Invalid schema for response_format '{{name}}': {words}",
@@ -186,7 +184,7 @@ def is_foreign(request: Checked) -> bool:
 def check_shape(request: Checked, value: Any, shape: Field, *path: At) -> Iterator[Mistake]:
     for name, facts in fields.mistakes_in(value, shape, path):
         if name not in ("not_listed", "no_match") or not is_foreign(request):
-            yield name, facts | {"a": "a" if facts.get("what") == "string" else "an"}
+            yield name, facts
 
 
 def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
@@ -197,18 +195,22 @@ def check_fields(request: Checked, table: Field) -> Iterator[Mistake]:
         yield "missing", {"path": "model"}
 
 
+def length_facts(value: Sized, most: int, path: str) -> Facts:
+    """What ``TOO_LONG`` says of a text or an array that no table bounds."""
+    what, got = ("string", "a string") if type(value) is str else ("array", "an array")
+    return {"path": path, "what": what, "got": got, "most": most, "size": len(value)}
+
+
 def check_id(given: str, path: str) -> Iterator[Mistake]:
     if len(given) > LONGEST_ID:
-        facts = {"what": "string", "a": "a", "most": LONGEST_ID, "size": len(given)}
-        yield "id_too_long", {"path": path, **facts}
+        yield "id_too_long", length_facts(given, LONGEST_ID, path)
     elif not given:
         yield "id_empty", {"path": path}
 
 
 def check_length(request: Checked, text: str, path: str) -> Iterator[Mistake]:
     if len(text) > LONGEST_CONTENT and is_openai(request.model):
-        facts = {"what": "string", "a": "a", "most": LONGEST_CONTENT, "size": len(text)}
-        yield "too_long", {"path": path, **facts}
+        yield "too_long", length_facts(text, LONGEST_CONTENT, path)
 
 
 # Images and files
@@ -303,7 +305,7 @@ def sampling_set(body: Json) -> list[str]:
 def check_tools(request: Checked) -> Iterator[Mistake]:
     tools = request.conversation.tools
     if len(tools) > _MAX_TOOLS:
-        yield "too_many_tools", {"count": len(tools)}
+        yield "too_many_tools", length_facts(tools, _MAX_TOOLS, "tools")
     for tool in tools:
         if tool.kind != "function" or tool.index is None:
             continue

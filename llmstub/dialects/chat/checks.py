@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from llmstub.core.conversation import Refusal
 from llmstub.dialects import openai_checks, rules
 from llmstub.dialects.chat import table
-from llmstub.dialects.openai_checks import invalid_content
+from llmstub.dialects.openai_checks import invalid_content, length_facts
 from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
 from llmstub.dialects.shapes import MISSING, Json, object_or_empty
 
@@ -23,7 +23,6 @@ _PARTS_OF_OTHER_APIS = (
 )
 _INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 _EMPTY = "empty array. Expected an array with minimum length 1, but got an empty array instead."
-_CALL_NAME = "messages[{at}].tool_calls[{part}].function.name"
 
 WORDING = {
     **openai_checks.wording("tools[{at}].function", "response_format"),
@@ -94,17 +93,10 @@ WORDING = {
         "messages.[{at}].tool_call_id",
     ),
     "too_many_tools": Refusal(
-        "too_many_tools",
-        "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an "
-        "array with length {count} instead.",
-        "tools",
-        "array_above_max_length",
+        "too_many_tools", openai_checks.TOO_LONG, "tools", "array_above_max_length"
     ),
-    "call_name_invalid": Refusal(
-        "tool_name_invalid",
-        f"Invalid '{_CALL_NAME}': {openai_checks.NOT_PLAIN}",
-        _CALL_NAME,
-        "invalid_value",
+    "call_name_invalid": openai_checks.invalid_name(
+        "messages[{at}].tool_calls[{part}].function.name"
     ),
     "no_messages": Refusal(
         "messages_empty", f"Invalid 'messages': {_EMPTY}", "messages", "empty_array", always=True
@@ -136,12 +128,8 @@ WORDING = {
         "'json_object'.",
         "messages",
     ),
-    "no_audio": Refusal(
-        "content_invalid",
-        "Invalid 'messages[{at}]'. Content blocks are expected to be either text or image_url "
-        "type.",
-        "messages[{at}]",
-        "invalid_value",
+    "no_audio": invalid_content(
+        "Invalid '{path}'. Content blocks are expected to be either text or image_url type."
     ),
     "max_tokens": unsupported(
         "Unsupported parameter: 'max_tokens' is not supported with this model. Use "
@@ -274,8 +262,7 @@ def _calls(request: Checked, at: int) -> Iterator[Mistake]:
     if not calls:
         yield "no_calls", {"at": at}
     elif len(calls) > _MOST_CALLS and not openai_checks.is_foreign(request):
-        facts = {"what": "array", "a": "an", "most": _MOST_CALLS, "size": len(calls)}
-        yield "too_long", {"path": f"messages[{at}].tool_calls", **facts}
+        yield "too_long", length_facts(calls, _MOST_CALLS, f"messages[{at}].tool_calls")
     for part, given in enumerate(request.body["messages"][at]["tool_calls"]):
         call = calls[part]
         if not 0 < len(call.id) <= openai_checks.LONGEST_ID:
@@ -308,7 +295,7 @@ def _content(message: Json, at: int, request: Checked) -> Iterator[Mistake]:
             yield "image_misplaced", {"path": f"messages[{at}]", "role": role}
         is_deaf = part["type"] == "input_audio" and "audio" not in request.model.tier
         if is_deaf and openai_checks.is_openai(request.model):
-            yield "no_audio", {"at": at}
+            yield "no_audio", {"path": f"messages[{at}]"}
 
 
 def _part(part: Json, path: str, request: Checked) -> Iterator[Mistake]:

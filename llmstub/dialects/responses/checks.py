@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from llmstub.core.conversation import Refusal
 from llmstub.dialects import openai_checks, rules, signatures
-from llmstub.dialects.openai_checks import invalid_content
+from llmstub.dialects.openai_checks import invalid_content, length_facts
 from llmstub.dialects.responses import ids, table, tools
 from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
-from llmstub.dialects.shapes import MISSING, Json, object_or_empty, objects, text_or_empty
+from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
 
 # Parameters of Chat Completions, with their names here.
 _MOVED = {
@@ -50,7 +50,7 @@ _WORDING = {
         "The image data you provided does not represent a valid image. Please check your input and "
         "try again."
     ),
-    "file_unnamed": Refusal("parameter_missing", MISSING, "{path}", "missing_required_parameter"),
+    "file_unnamed": openai_checks.FIELD_WORDING["missing"],
     # The SDK's request types have it.
     "reasoning_status": openai_checks.FIELD_WORDING["unknown"]._replace(is_disputed=True),
     "moved": unsupported(
@@ -79,12 +79,7 @@ _WORDING = {
         "No tool call found for {kind} call output with call_id {id}.",
         "input",
     ),
-    "call_name_invalid": Refusal(
-        "tool_name_invalid",
-        f"Invalid 'input[{{at}}].name': {openai_checks.NOT_PLAIN}",
-        "input[{at}].name",
-        "invalid_value",
-    ),
+    "call_name_invalid": openai_checks.invalid_name("input[{at}].name"),
     "id_characters": Refusal(
         "id_invalid",
         "Invalid 'input[{at}].id': '{id}'. Expected an ID that contains letters, numbers, "
@@ -118,18 +113,12 @@ _WORDING = {
         None,
         "invalid_encrypted_content",
     ),
-    "input_from_assistant": Refusal(
-        "content_invalid",
-        "Invalid value: '{kind}'. Supported values are: 'output_text' and 'refusal'.",
-        "{path}",
-        "invalid_value",
+    "input_from_assistant": invalid_content(
+        "Invalid value: '{kind}'. Supported values are: 'output_text' and 'refusal'."
     ),
-    "part_of_chat": Refusal(
-        "content_invalid",
+    "part_of_chat": invalid_content(
         "Invalid value: '{kind}'. Supported values are: 'input_text', 'input_image', "
-        "'output_text', 'refusal', 'input_file', 'computer_screenshot', and 'summary_text'.",
-        "{path}.type",
-        "invalid_value",
+        "'output_text', 'refusal', 'input_file', 'computer_screenshot', and 'summary_text'."
     ),
     "no_input": Refusal(
         "messages_empty",
@@ -295,9 +284,8 @@ def _keys(item: Json, kind: str, at: int, request: Checked) -> Iterator[Mistake]
         yield "reasoning_status" if item["status"] else "unknown", {"path": f"input[{at}].status"}
     if not openai_checks.is_openai(request.model):
         return
-    if kind == "reasoning" and (size := len(objects(item.get("content")))):
-        facts = {"what": "array", "a": "an", "most": 0, "size": size}
-        yield "too_long", {"path": f"input[{at}].content", **facts}
+    if kind == "reasoning" and (content := objects(item.get("content"))):
+        yield "too_long", length_facts(content, 0, f"input[{at}].content")
     if item.get("phase") and item.get("role") == "user":
         yield "unknown", {"path": f"input[{at}].phase"}
     for key in _NOT_IN_AN_ITEM:
@@ -313,7 +301,7 @@ def _parts(item: Json, key: str, at: int, is_foreign: bool) -> Iterator[Mistake]
         if kind in ("input_text", "input_image", "input_file") and role == "assistant":
             yield "input_from_assistant", {"path": path, "kind": kind}
         elif kind in ("text", "image_url"):
-            yield "part_of_chat", {"path": path, "kind": kind}
+            yield "part_of_chat", {"path": f"{path}.type", "kind": kind}
         elif is_foreign:
             continue
         elif kind == "output_text" and role != "assistant":
