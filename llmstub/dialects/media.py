@@ -9,6 +9,8 @@ import struct
 from typing import NamedTuple
 
 _END = 256
+# A test's tool often returns a few bytes in place of a real file, which is no fault of the agent.
+_LARGEST_PLACEHOLDER = 100
 # Decoders differ on line breaks and on missing padding, so neither counts as a mistake.
 _STANDARD = re.compile(r"[A-Za-z0-9+/\s]*[=\s]*")
 _EITHER_ALPHABET = re.compile(r"[A-Za-z0-9+/_\s-]*[=\s]*")
@@ -39,7 +41,7 @@ def is_base64(data: str, may_be_url_safe: bool = False) -> bool:
     return bool((_EITHER_ALPHABET if may_be_url_safe else _STANDARD).fullmatch(ends))
 
 
-def size_of(data: str) -> int:
+def _size_of(data: str) -> int:
     """The number of bytes that it stands for."""
     return (len(data) - data[-2:].count("=")) * 3 // 4
 
@@ -48,6 +50,11 @@ def type_of(data: str) -> str | None:
     """The media type that its first bytes show, if that is a common image's or a PDF's."""
     start = _first_bytes(data)
     return next((name for name, magic in _STARTS.items() if magic.match(start)), None)
+
+
+def is_not_of_type(data: str, media_type: str) -> bool:
+    seen = type_of(data)
+    return seen != media_type if seen else _size_of(data) > _LARGEST_PLACEHOLDER
 
 
 def longest_side(data: str) -> int:

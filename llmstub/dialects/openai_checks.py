@@ -9,6 +9,7 @@ from llmstub.dialects import fields, media
 from llmstub.dialects.fields import Field
 from llmstub.dialects.models import Model
 from llmstub.dialects.rules import (
+    JSON_TYPES,
     Checked,
     Facts,
     Mistake,
@@ -50,7 +51,6 @@ _LACK_FORMAT = {
     "json_object": re.compile(r"gpt-4(-32k)?(-0314|-0613)?"),
     "json_schema": re.compile(r"gpt-(3\.5-turbo.*|4|4-(turbo|32k|\d{4}).*|4o-2024-05-13)"),
 }
-_JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _NOT_IN_STRICT_SCHEMAS = ("oneOf", "allOf", "not", "uniqueItems", "propertyNames")
 _UNREAD_IMAGES = ("image/svg+xml", "image/bmp", "image/tiff")
 
@@ -340,7 +340,7 @@ def _check_schema(schema: object, is_strict: bool) -> Iterator[Mistake]:
 
 def _check_keywords(node: Json) -> Iterator[Mistake]:
     """Any schema must be a JSON Schema, also one that is not strict."""
-    if type(node.get("type")) is str and node["type"] not in _JSON_TYPES:
+    if type(node.get("type")) is str and node["type"] not in JSON_TYPES:
         yield "type_unknown", {"value": repr(node["type"][:60])}
     for key, kind, wanted in (("required", list, "'array'"), ("properties", dict, "'object'")):
         if key in node and type(node[key]) is not kind:

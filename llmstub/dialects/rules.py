@@ -195,6 +195,8 @@ def _in_call(name: str, call: ToolCall) -> Mistake:
 
 Path = tuple[str, ...]
 
+JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+
 _HOLD_ONE = ("items", "additionalProperties")
 _HOLD_A_LIST = ("anyOf", "any_of", "oneOf", "allOf", "prefixItems", "items")
 _HOLD_NAMES = ("properties", "$defs", "defs", "definitions")

@@ -11,6 +11,7 @@ from llmstub.core.conversation import Refusal, Tool
 from llmstub.dialects import fields, rules
 from llmstub.dialects.anthropic import history, tables
 from llmstub.dialects.rules import (
+    JSON_TYPES,
     Checked,
     Mistake,
     OfSetup,
@@ -37,7 +38,6 @@ _FOREIGN_FIELDS = (
     "stream_options",
     "user",
 )
-_JSON_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _MOST_STRICT_TOOLS = 20
 _MOST_OPTIONAL = 24
@@ -321,7 +321,7 @@ def _breaks_the_draft(node: Json) -> bool:
     return (
         any(type(node.get(key)) is bool for key in _BOUNDS)
         or type(node.get("items")) is list
-        or ("type" in node and any(kind not in _JSON_TYPES for kind in types_of(node)))
+        or ("type" in node and any(kind not in JSON_TYPES for kind in types_of(node)))
         or not (properties is None or type(properties) is dict)
         or any(type(each) is str for each in object_or_empty(properties).values())
         or not (names is None or (type(names) is list and all(type(n) is str for n in names)))

@@ -14,12 +14,11 @@ from llmstub.dialects.rules import Checked, Mistake
 from llmstub.dialects.shapes import Json, object_or_empty, objects, text_or_empty
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_PDF = "application/pdf"
 _LONGEST_IMAGE = 10 * limits.MB
 _LONGEST_SIDE = 8000
 _FEW_IMAGES = 20
 _LONGEST_SIDE_AMONG_MANY = 2000
-# A test's tool often returns a few bytes in place of a real file, which is no fault of the agent.
-_LARGEST_PLACEHOLDER = 100
 _MOST_CACHE_MARKS = 4
 _THINKING = ("thinking", "redacted_thinking")
 _ONLY_IN = {"tool_use": "assistant", "tool_result": "user", "search_result": "user"}
@@ -343,13 +342,8 @@ def _document(source: Json) -> Iterator[Mistake]:
         yield "data_invalid", {"kind": "pdf", "why": "PDF cannot be empty"}
     elif not media.is_base64(data):
         yield "data_invalid", {"kind": "pdf", "why": "invalid base64 data"}
-    elif source.get("media_type") == "application/pdf" and is_not_of_type(data, "application/pdf"):
+    elif source.get("media_type") == _PDF and media.is_not_of_type(data, _PDF):
         yield "pdf_invalid", {}
-
-
-def is_not_of_type(data: str, media_type: str) -> bool:
-    seen = media.type_of(data)
-    return seen != media_type if seen else media.size_of(data) > _LARGEST_PLACEHOLDER
 
 
 def _images(blocks: list[tuple[str, Json]]) -> list[tuple[str, Json]]:
@@ -384,7 +378,7 @@ def _image(data: str, said: str) -> Iterator[Mistake]:
     elif len(data) > _LONGEST_IMAGE:
         why = f"image exceeds 10 MB maximum: {len(data)} bytes > {_LONGEST_IMAGE} bytes"
         yield "data_invalid", {"why": why}
-    elif is_not_of_type(data, said):
+    elif media.is_not_of_type(data, said):
         seen = media.type_of(data)
         facts = {"said": said, "seen": seen, "format": said.removeprefix("image/")}
         yield ("image_type_wrong" if seen in _IMAGE_TYPES else "image_unreadable"), facts

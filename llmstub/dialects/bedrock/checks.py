@@ -302,7 +302,7 @@ def _part(part: _Part, request: Checked) -> Iterator[Mistake]:
         yield "users_reasoning", {}
     elif "image" in block and request.model.family != "claude":
         data, said = text_or_empty(part.source("image").get("bytes")), _image_type(part)
-        if not media.is_base64(data) or history.is_not_of_type(data, said):
+        if not media.is_base64(data) or media.is_not_of_type(data, said):
             seen = media.type_of(data) or "application/octet-stream"
             yield "image_type_wrong", {"seen": seen, "said": said}
 
