@@ -116,6 +116,8 @@ class Dialect(ABC):
     readback: Readback
     errors: Mapping[str, ErrorRow]
     """A row for each error kind but ``bad_gateway``, which is a proxy's and not the provider's."""
+    error_types: Mapping[int, str] = {}
+    """By status, the type of an error that has no row. Without it, the status's first row tells."""
     error_indent: int | None = 2
     """Error bodies are laid out as the provider's are, because litellm matches them as text."""
     request_id_header = "x-request-id"
@@ -207,8 +209,9 @@ class Dialect(ABC):
     def envelope(self, row: ErrorRow, failure: Failure) -> Json: ...
 
     def error_type(self, status: int) -> str:
-        """That of the first row with this status, or else of a 500 or a 400."""
-        types = {row.status: row.type for row in reversed(list(self.errors.values()))}
+        """That of this status, or else of a 500 or a 400."""
+        rows = reversed(list(self.errors.values()))
+        types = self.error_types or {row.status: row.type for row in rows}
         return types.get(status, types[500 if status >= 500 else 400])
 
     def error(self, failure: Failure) -> tuple[int, Json]:

@@ -82,13 +82,11 @@ ERRORS = {
 
 class OpenAI(Dialect):
     errors = ERRORS
+    error_types = {400: _INVALID, 500: "server_error"}
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
         error = {"message": row.message, "type": row.type, "param": failure.param, "code": row.code}
         return {"error": error}
-
-    def error_type(self, status: int) -> str:
-        return "server_error" if status >= 500 else _INVALID
 
     def model(self, name: str) -> Json:
         return {"id": name, "object": "model", "created": CREATED, "owned_by": "llmstub"}

@@ -58,14 +58,12 @@ class Bedrock(Dialect):
         kind: ErrorRow(status, _TYPES[status], message)
         for kind, (status, message) in _MESSAGES.items()
     }
+    error_types = _TYPES
     error_indent = None
     request_id_header = "x-amzn-requestid"
 
     def envelope(self, row: ErrorRow, failure: Failure) -> Json:
         return {"message": row.message}
-
-    def error_type(self, status: int) -> str:
-        return _TYPES.get(status) or _TYPES[500 if status >= 500 else 400]
 
     def error_headers(self, status: int) -> dict[str, str]:
         return {"x-amzn-errortype": self.error_type(status)} if status >= 400 else {}

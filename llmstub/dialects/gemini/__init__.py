@@ -202,6 +202,7 @@ class Gemini(Dialect):
     rules = RULES
     readback = GeminiReadback()
     errors = _ERRORS
+    error_types = _STATUSES
     content_keys = ("contents", "systemInstruction", "system_instruction", "tools")
     history_keys = ("contents",)
     own_quirks = ("whole_tool_calls", "text_after_tools", "no_parts", "no_candidates")
@@ -259,9 +260,6 @@ class Gemini(Dialect):
                 for kind, rest in details
             ]
         return {"error": error}
-
-    def error_type(self, status: int) -> str:
-        return _STATUSES.get(status, "INTERNAL" if status >= 500 else _INVALID)
 
     def retry_headers(self, seconds: float) -> dict[str, str]:
         return {}  # It is in the body.
