@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from llmstub.core import jsontext
 from llmstub.core.answer import Answer, Usage, usual_finish
 from llmstub.core.conversation import ToolCall
 from llmstub.core.text import quote
@@ -74,6 +75,11 @@ class AnswerBuilder:
             call.name = "unnamed"
         self.calls.append(call)
         self._order.append("call")
+
+    def add_function_call(self, name: Any, arguments: Any) -> None:
+        """The arguments are a JSON value, or the text of one, as a stream's pieces add up to."""
+        text = arguments if type(arguments) is str else jsontext.dumps(arguments)
+        self.add_call(ToolCall("", name, text))
 
     def leave_out(self, what: str) -> None:
         self._left_out.append(what)

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from llmstub.core import jsontext
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
-from llmstub.core.conversation import Conversation, ToolCall
+from llmstub.core.conversation import Conversation
 from llmstub.dialects import base, signatures
 from llmstub.dialects.anthropic.checks import RULES, rules_with, version_is_named
 from llmstub.dialects.anthropic.request import THREAD_LOST, parse, parse_prompt, read_history
@@ -113,9 +112,7 @@ def _read_content(content: Any, builder: AnswerBuilder) -> None:
 
 
 def _read_call(block: Json, builder: AnswerBuilder) -> None:
-    given = block.get("input", {})
-    arguments = given if type(given) is str else jsontext.dumps(given)
-    builder.add_call(ToolCall("", block["name"], arguments))
+    builder.add_function_call(block["name"], block.get("input", {}))
     if object_or_empty(block.get("caller")).get("type", "direct") != "direct":
         builder.leave_out("that a call came from code which the provider ran")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from llmstub.core import jsontext
 from llmstub.core.answer import Answer, Failure, Part, Usage, generated_id
-from llmstub.core.conversation import Conversation, ToolCall
+from llmstub.core.conversation import Conversation
 from llmstub.core.errors import BadRequest
 from llmstub.core.text import quote
 from llmstub.dialects import base, signatures
@@ -168,9 +168,7 @@ def _read_message(message: Json, builder: AnswerBuilder) -> None:
         elif kind == "reasoningContent" and "reasoningText" in value:
             builder.add_reasoning(value["reasoningText"]["text"])
         elif kind == "toolUse" and value.get("type") != "server_tool_use":
-            given = value.get("input") or {}
-            arguments = given if type(given) is str else jsontext.dumps(given)
-            builder.add_call(ToolCall("", value["name"], arguments))
+            builder.add_function_call(value["name"], value.get("input") or {})
         elif kind == "citationsContent":
             builder.leave_out_type("a block", kind)
             for cited in objects(value.get("content")):

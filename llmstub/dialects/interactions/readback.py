@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from llmstub.core import jsontext
 from llmstub.core.answer import Usage
-from llmstub.core.conversation import ToolCall
 from llmstub.dialects.interactions.request import MEDIA, contents_in, is_from_model
 from llmstub.dialects.readback import AnswerBuilder, Author, Readback, Reading, read_entries
 from llmstub.dialects.shapes import Json, objects, text_or_empty
@@ -86,9 +84,7 @@ def _add_delta(step: Json, delta: Json) -> None:
 
 def _read_step(step: Json, builder: AnswerBuilder) -> None:
     if step["type"] == "function_call":
-        arguments = step.get("arguments") or {}
-        written = arguments if type(arguments) is str else jsontext.dumps(arguments)
-        builder.add_call(ToolCall("", step.get("name", ""), written))
+        builder.add_function_call(step.get("name", ""), step.get("arguments") or {})
     elif step["type"] in ("thought", "model_output"):
         add = builder.add_reasoning if step["type"] == "thought" else builder.add_text
         for content in objects(step.get("summary")) or _contents(step):
