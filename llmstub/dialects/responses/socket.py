@@ -21,39 +21,38 @@ _LAST_EVENTS = (
 )
 
 
-class _Origin(NamedTuple):
+class _Kept(NamedTuple):
+    items: list[Any]
+    """All of them, up to the end of the response's output."""
     input_size: int
     stream_id: str
 
 
 class ResponsesSession(SocketSession):
     def __init__(self) -> None:
-        self.histories: dict[str, list[Any]] = {}
-        """By a response's id, all the items up to the end of its output."""
-        self._origins: dict[str, _Origin] = {}
+        self._responses: dict[str, _Kept] = {}
 
     def remember(
         self, response_id: str, items: list[Any], input_size: int, stream_id: str = ""
     ) -> None:
-        origins = self._origins
-        origins.pop(response_id, None)  # An id that is issued again counts as the newest.
-        origins[response_id] = _Origin(input_size, stream_id)
-        self.histories[response_id] = items
-        while len(origins) > _RESPONSES_KEPT or self._input_size() - input_size > _INPUT_BYTES_KEPT:
-            oldest = next(iter(origins))
-            del origins[oldest], self.histories[oldest]
+        kept = self._responses
+        kept.pop(response_id, None)  # An id that is issued again counts as the newest.
+        kept[response_id] = _Kept(items, input_size, stream_id)
+        while len(kept) > _RESPONSES_KEPT or self._input_size() - input_size > _INPUT_BYTES_KEPT:
+            del kept[next(iter(kept))]
 
     def _input_size(self) -> int:
-        return sum(origin.input_size for origin in self._origins.values())
+        return sum(response.input_size for response in self._responses.values())
 
     def evict(self, response_id: str, stream_id: str) -> None:
         """A call that fails takes the response before it along, unless that is another lane's."""
-        if response_id in self._origins and self._origins[response_id].stream_id == stream_id:
-            del self._origins[response_id], self.histories[response_id]
+        if response_id in self._responses and self._responses[response_id].stream_id == stream_id:
+            del self._responses[response_id]
 
     def held_history(self, body: Any) -> list[Any] | None:
         previous = body.get("previous_response_id") if type(body) is dict else None
-        return self.histories.get(text_or_empty(previous))
+        response = self._responses.get(text_or_empty(previous))
+        return response.items if response else None
 
     def begin(self, body: Any) -> SocketCall:
         return _ResponsesCall(self, body if type(body) is dict else {})
