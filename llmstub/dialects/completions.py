@@ -112,7 +112,7 @@ class Completions(openai.OpenAI):
             yield Event(_body(stamp, conversation, [_choice(index, "", _finish_reason(answer))]))
         if conversation.options.include_usage and answer.usage:
             yield Event(_body(stamp, conversation, []) | _usage(answer))
-        yield Event(b"[DONE]")
+        yield Event(DONE)
 
     def cannot_send(self, answer: Answer, conversation: Conversation) -> Iterator[str]:
         if answer.calls or answer.reasoning:

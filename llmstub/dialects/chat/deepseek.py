@@ -21,7 +21,7 @@ _UNREAD = "Failed to deserialize the JSON body into the target type: messages[{a
 _NO_IMAGES = Refusal("content_invalid", f"{_UNREAD}: unknown variant `image_url`, expected `text`")
 _AS_AT_OPENAI = (
     *("missing", "wrong_type", "too_small", "too_large", "no_calls", "no_messages"),
-    *("tool_name_invalid", "needs_stream"),
+    *("tool_name_invalid", "needs_stream", "result_repeated"),
 )
 
 _WORDING = {
@@ -59,7 +59,6 @@ _WORDING = {
             "Messages with role 'tool' must be a response to a preceding message with 'tool_calls'",
         ),
     ),
-    "result_repeated": checks.WORDING["result_repeated"],
     "json_unprompted": Refusal(
         "json_mode_unprompted",
         "Prompt must contain the word 'json' in some form to use 'response_format' of type "

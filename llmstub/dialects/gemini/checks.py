@@ -58,17 +58,17 @@ def _fields(holder: Json, shape: fields.Field, path: str = "") -> Iterator[Mista
         yield ("out_of_range" if name != "too_long" and facts.get("most") else name), facts
 
 
-def _foreign(holder: Json, names: tuple[str, ...], path: str) -> Iterator[rules.Facts]:
+def _foreign(name: str, holder: Json, keys: tuple[str, ...], path: str) -> Iterator[Mistake]:
     for key in holder:
-        if key in names and holder[key] is not None:
-            yield {"key": key, "path": path, "where": path and f" at '{path}'"}
+        if key in keys and holder[key] is not None:
+            yield name, {"key": key, "path": path, "where": path and f" at '{path}'"}
 
 
 def _setting(
     holder: Json, shape: fields.Field, foreign: tuple[str, ...], path: str
 ) -> Iterator[Mistake]:
     yield from _fields(holder, shape, path)
-    yield from (("name_unknown", facts) for facts in _foreign(holder, foreign, path))
+    yield from _foreign("name_unknown", holder, foreign, path)
 
 
 def _items(value: object, shape: fields.Field, path: str) -> Iterator[Mistake]:
@@ -79,7 +79,7 @@ def _items(value: object, shape: fields.Field, path: str) -> Iterator[Mistake]:
 def _parameters(request: Checked) -> Iterator[Mistake]:
     body, config = request.body, _inside(request.body, "generationConfig")
     yield from _setting(body, protos.REQUEST, protos.NOT_IN_REQUEST, "")
-    yield from _setting(config, fields.ANYTHING, protos.NOT_IN_CONFIG, "generation_config")
+    yield from _foreign("name_unknown", config, protos.NOT_IN_CONFIG, "generation_config")
     yield from _items(get(body, "safetySettings"), protos.SAFETY_SETTING, "safety_settings")
     formats = get(config, "responseFormat")
     yield from _items(formats, protos.RESPONSE_FORMAT, "generation_config.response_format")
@@ -180,8 +180,9 @@ def _contents(request: Checked) -> Iterator[Mistake]:
     for at, content in enumerate(contents):
         parts = listed(content.get("parts"))
         if not content.keys().isdisjoint(protos.NOT_IN_CONTENT):
-            for facts in _foreign(content, protos.NOT_IN_CONTENT, f"contents[{at}]"):
-                yield "part_name_unknown", facts
+            yield from _foreign(
+                "part_name_unknown", content, protos.NOT_IN_CONTENT, f"contents[{at}]"
+            )
         if not parts:
             yield "no_parts", {"at": at}
         if content.get("role") in ("function", "tool") and request.model.is_from("gemini", 3, 6):
@@ -236,8 +237,7 @@ def _is_usual(holder: Json) -> bool:
 
 
 def _part_fields(part: Json, path: str) -> Iterator[Mistake]:
-    for facts in _foreign(part, protos.NOT_IN_PART, path):
-        yield "part_name_unknown", facts
+    yield from _foreign("part_name_unknown", part, protos.NOT_IN_PART, path)
     for _, facts in _fields(part, protos.PART, path):
         yield "not_a_struct" if facts["key"] in ("args", "response") else "part_value_wrong", facts
 

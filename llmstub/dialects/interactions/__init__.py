@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from time import gmtime, strftime
 
+from llmstub.core import clock
 from llmstub.core.answer import CREATED, Answer, Failure, Part, Usage
 from llmstub.core.conversation import Conversation
 from llmstub.dialects import base, signatures
@@ -20,7 +20,7 @@ from llmstub.dialects.readback import DONE
 from llmstub.dialects.shapes import Json
 
 _FETCHED = re.compile(r"/interactions/([^/]+)/?$")
-_CREATED = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(CREATED))
+_CREATED = clock.timestamp(CREATED)
 _BLOCKED = (
     "Request blocked due to safety violations (harmful content). "
     "Please modify your input and retry."

@@ -277,7 +277,7 @@ class ItemReader:
         elif kind == "item_reference":
             self._add_reference(item_id, at)
         elif kind == "compaction":
-            self._add_compaction(item, item_id, at)
+            self._add_compaction(item)
         elif kind.endswith("_call"):  # The rules differ for the calls and outputs of other tools.
             self._turn(item_id, at)
         elif kind.endswith("_output"):
@@ -338,7 +338,7 @@ class ItemReader:
             self._conversation.open_calls = None
             self._lone_reasoning = ""
 
-    def _add_compaction(self, item: Json, item_id: str, at: int) -> None:
+    def _add_compaction(self, item: Json) -> None:
         """It stands for the turns that it replaced, and is shown as a user's attachment."""
         conversation = self._conversation
         encrypted = text_or_empty(item.get("encrypted_content"))
