@@ -1,6 +1,6 @@
 """OpenAI's legacy Completions: a prompt in, a text out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -74,9 +74,9 @@ _WORDED = ("missing", "wrong_type", "not_listed", "too_small", "too_large", "too
 
 
 class _Options(NamedTuple):
-    include_usage: bool
-    logprobs: int | None
-    unhonoured: list[str]
+    include_usage: bool = False
+    logprobs: int | None = None
+    unhonoured: Sequence[str] = ()
 
 
 def _check_fields(request: Checked) -> Iterator[Mistake]:
@@ -110,7 +110,7 @@ class Completions(openai.OpenAI):
                 offset += len(piece)
         for index in range(conversation.choices):
             yield Event(_body(stamp, conversation, [_choice(index, "", _finish_reason(answer))]))
-        if conversation.options.include_usage and answer.usage:
+        if _options(conversation).include_usage and answer.usage:
             yield Event(_body(stamp, conversation, []) | _usage(answer))
         yield Event(DONE)
 
@@ -141,6 +141,11 @@ def _parse(target: Target, body: Json) -> Conversation:
     return conversation
 
 
+def _options(conversation: Conversation) -> _Options:
+    """A recording may lack its request."""
+    return conversation.options or _Options()
+
+
 def _finish_reason(answer: Answer) -> str:
     return "stop" if answer.common_finish == "tool_calls" else answer.common_finish
 
@@ -150,9 +155,10 @@ def _choice(index: int, text: str, reason: str | None = None) -> Json:
 
 
 def _logprobs(pieces: list[str], offset: int, conversation: Conversation) -> Json:
-    if conversation.options.logprobs is None:
+    alternatives = _options(conversation).logprobs
+    if alternatives is None:
         return {}
-    tokens = openai.logprobs(pieces, min(conversation.options.logprobs, 5))
+    tokens = openai.logprobs(pieces, min(alternatives, 5))
     tops = [{top["token"]: top["logprob"] for top in token["top_logprobs"]} for token in tokens]
     columns = {
         "tokens": pieces,

@@ -21,7 +21,7 @@ from llmstub.dialects.base import MODEL, Dialect, ErrorRow, Route, Target, count
 from llmstub.dialects.bedrock.checks import RULES
 from llmstub.dialects.bedrock.eventstream import Chunks, EventStream
 from llmstub.dialects.bedrock.families import SHORTEST_ID, refused_by
-from llmstub.dialects.bedrock.request import may_be_claude, model_in, parse, read_history
+from llmstub.dialects.bedrock.request import Options, may_be_claude, model_in, parse, read_history
 from llmstub.dialects.framing import Event, Framing
 from llmstub.dialects.readback import AnswerBuilder, Readback, Reading, read_entries, saved_messages
 from llmstub.dialects.rules import Checked, Mistake
@@ -252,7 +252,8 @@ def _parse_to_count(target: Target, body: Json) -> Conversation:
 
 
 def _stop_reason(answer: Answer, conversation: Conversation) -> str:
-    if answer.finish_reason == "content_filter" and conversation.options.has_guardrail:
+    options = conversation.options or Options()  # A recording may lack its request.
+    if answer.finish_reason == "content_filter" and options.has_guardrail:
         return "guardrail_intervened"
     if answer.is_refusal and answer.finish_reason == "stop":
         return _STOP_REASONS["content_filter"]

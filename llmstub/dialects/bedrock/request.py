@@ -31,7 +31,7 @@ from llmstub.dialects.shapes import (
 
 
 class Options(NamedTuple):
-    has_guardrail: bool
+    has_guardrail: bool = False
 
 
 def model_in(target: Target) -> str:

@@ -105,7 +105,7 @@ class Interactions(Dialect):
         yield _event("interaction.created", interaction=begun)
         yield _event("interaction.status_update", interaction_id=done["id"], status="in_progress")
         for index, part in enumerate(_parts(answer, conversation)):
-            yield from _step_events(index, part, _step(part, answer, stamp), conversation.options)
+            yield from _step_events(index, part, _step(part, answer, stamp), _options(conversation))
         yield _event("interaction.completed", interaction=done)
         yield Event(DONE, "done")
 
@@ -121,6 +121,11 @@ class Interactions(Dialect):
 
     def stream_error(self, failure: Failure, first: Event, sent: int) -> list[Event]:
         return [_event("error", **self.error(failure)[1])]
+
+
+def _options(conversation: Conversation) -> Options:
+    """A recording may lack its request."""
+    return conversation.options or Options()
 
 
 def _finished(answer: Answer, stamp: str, conversation: Conversation) -> Json:
@@ -139,7 +144,7 @@ def _cancelled(conversation: Conversation) -> Json:
 def _parts(answer: Answer, conversation: Conversation) -> list[Part]:
     """A model that thinks sends a thought for its signature, even with no summary in it."""
     model, parts = known_model(conversation.model), answer.filled_parts
-    if answer.reasoning and conversation.options.shows_thoughts:
+    if answer.reasoning and _options(conversation).shows_thoughts:
         return parts
     signs = model.is_from("gemini", 3) or (answer.calls and not model.is_before("gemini", 2, 5))
     thoughts = [Part("reasoning", "", ())] if signs or answer.reasoning else []
@@ -148,7 +153,7 @@ def _parts(answer: Answer, conversation: Conversation) -> list[Part]:
 
 def _summary(answer: Answer, stamp: str, conversation: Conversation) -> Json:
     """All of an interaction but its steps."""
-    is_stored = conversation.options.store
+    is_stored = _options(conversation).store
     body: Json = {
         "id": interaction_id(answer, stamp, conversation.turn + 1) if is_stored else "",
         "status": "requires_action" if answer.calls else "completed",
