@@ -5,13 +5,103 @@ recorded calls.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from llmstub.core.conversation import Refusal
 from llmstub.dialects import openai_checks, rules
-from llmstub.dialects.chat import table
+from llmstub.dialects import openai_fields as shared
+from llmstub.dialects.fields import (
+    BOOLEAN,
+    TEXT,
+    array,
+    by_type,
+    enum,
+    holding,
+    integer,
+    or_string,
+    required,
+    string,
+)
 from llmstub.dialects.openai_checks import invalid_content, length_facts
+from llmstub.dialects.openai_fields import NAMED
 from llmstub.dialects.rules import Checked, Mistake, OfSetup, conflict, invalid, unsupported
 from llmstub.dialects.shapes import MISSING, Json, object_or_empty
+
+# The fields, as the SDK's request types give them
+
+_PART = by_type(
+    shared.ANY_PART,
+    text=holding(text=required(TEXT)),
+    file=holding(file=required(holding(**shared.FILE))),
+    image_url=holding(image_url=required(holding(url=required(TEXT), detail=shared.DETAIL))),
+    input_audio=holding(
+        input_audio=required(holding(data=required(TEXT), format=required(enum("wav", "mp3"))))
+    ),
+)
+_CALL = by_type(custom=holding(custom=required(holding(name=required(TEXT), input=required(TEXT)))))
+
+_ANY_MESSAGE = holding(
+    audio=holding(id=required(TEXT)),
+    content=or_string(array(_PART)),
+    function_call=holding(name=required(TEXT), arguments=required(TEXT)),
+    name=TEXT,
+    refusal=TEXT,
+)
+_SPEAKER = holding(name=string(pattern=r"^[^\s<|\\/>]+$"))
+_MESSAGE = replace(_ANY_MESSAGE, tag="role", variants={"user": _SPEAKER, "assistant": _SPEAKER})
+
+_CUSTOM_TOOL = holding(
+    name=required(TEXT),
+    description=TEXT,
+    format=by_type(grammar=holding(grammar=required(shared.GRAMMAR))),
+)
+_FUNCTION = holding(name=required(TEXT), **shared.FUNCTION)
+_TYPED = holding(type=required(TEXT))
+_TOOL_CHOICE = by_type(
+    _TYPED,
+    function=holding(function=required(NAMED)),
+    custom=holding(custom=required(NAMED)),
+    allowed_tools=holding(allowed_tools=required(shared.ALLOWED_TOOLS)),
+)
+
+_PARAMETERS = holding(
+    **shared.FIELDS,
+    audio=holding(
+        format=required(enum("wav", "aac", "mp3", "flac", "opus", "pcm16")),
+        voice=required(or_string(holding(id=required(TEXT)))),
+    ),
+    function_call=replace(or_string(NAMED), values=("none", "auto")),
+    functions=array(_FUNCTION, longest=128),
+    logit_bias=shared.BIAS,
+    logprobs=BOOLEAN,
+    max_completion_tokens=integer(1),
+    max_tokens=integer(1),
+    modalities=array(enum("text", "audio")),
+    prediction=holding(content=required(or_string(array(_PART)))),
+    reasoning_effort=shared.EFFORT,
+    response_format=by_type(
+        holding(type=required(enum("json_object", "json_schema", "text"))),
+        json_schema=holding(json_schema=required(holding(**shared.ANSWER_SCHEMA))),
+    ),
+    seed=integer(),
+    stop=shared.STOP,
+    tool_choice=replace(_TOOL_CHOICE, types=(str, dict), values=shared.TOOL_CHOICES),
+    tools=array(
+        by_type(
+            _TYPED,
+            function=holding(function=_FUNCTION),
+            custom=holding(custom=required(_CUSTOM_TOOL)),
+        )
+    ),
+    verbosity=shared.LEVEL,
+    web_search_options=holding(
+        search_context_size=shared.LEVEL,
+        user_location=holding(approximate=required(shared.LOCATION)),
+    ),
+)
+
+
+# The further rules, and the words for each mistake
 
 _MOST_CALLS = 128
 _ONLY_IN_RESPONSES = ("input", "max_output_tokens", "reasoning", "text")
@@ -174,7 +264,7 @@ _LONGEST_ANSWERS = {"gpt-4o": 16_384, "gpt-4.1": 32_768}
 
 def parameters(request: Checked) -> Iterator[Mistake]:
     body, conversation = request.body, request.conversation
-    yield from openai_checks.check_fields(request, table.PARAMETERS)
+    yield from openai_checks.check_fields(request, _PARAMETERS)
     for key in ("tool_choice", "parallel_tool_calls"):
         if body.get("tools") is None and body.get(key) is not None:
             yield "needs_tools", {"key": key}
@@ -252,7 +342,7 @@ def messages(request: Checked) -> Iterator[Mistake]:
         elif len(content) > openai_checks.LONGEST_CONTENT:
             yield from openai_checks.check_length(request, content, f"messages[{at}].content")
         if type(content) is list or any(map(given.get, _RARE_KEYS)):
-            yield from openai_checks.check_shape(request, given, table.MESSAGE, "messages", at)
+            yield from openai_checks.check_shape(request, given, _MESSAGE, "messages", at)
         if given["role"] == "assistant" and given.get("tool_calls") is not None:
             yield from _calls(request, at)
 
@@ -269,7 +359,7 @@ def _calls(request: Checked, at: int) -> Iterator[Mistake]:
             yield from openai_checks.check_id(call.id, f"messages[{at}].tool_calls[{part}].id")
         if call.kind != "function":
             place = "messages", at, "tool_calls", part
-            yield from openai_checks.check_shape(request, given, table.CALL, *place)
+            yield from openai_checks.check_shape(request, given, _CALL, *place)
         elif type(given["function"]["arguments"]) is not str:
             path = f"messages[{at}].tool_calls[{part}].function.arguments"
             yield "wrong_type", {"path": path, "wanted": "a string", "got": "an object"}
