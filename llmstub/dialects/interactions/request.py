@@ -1,9 +1,10 @@
 """Reading a request to Gemini's Interactions API, whose history is a flat list of steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from llmstub.core import fastjson
+from llmstub.core.answer import STAMP_LENGTH, Answer
 from llmstub.core.conversation import (
     Conversation,
     Demands,
@@ -18,7 +19,7 @@ from llmstub.core.conversation import (
 from llmstub.core.errors import BadRequest
 from llmstub.dialects.base import MODEL, Target
 from llmstub.dialects.gemini.request import listed
-from llmstub.dialects.interactions.ids import read_interaction_id
+from llmstub.dialects.responses.ids import Previous, read_response_id, response_id
 from llmstub.dialects.shapes import (
     At,
     Json,
@@ -47,6 +48,27 @@ class Options(NamedTuple):
     is_background: bool = False
     media: list[str] = []
     """The kinds of output besides text that it asks for."""
+
+
+# An interaction's id says what a response's does, so here too the server stores no history.
+
+
+def interaction_id(answer: Answer, stamp: str, turns: int) -> str:
+    return response_id(answer, stamp, turns, stored=True).replace("resp_", "v1_")
+
+
+def stamp_in(given: str) -> str:
+    """That of an interaction of llmstub's, or else an empty text."""
+    return given.removeprefix("v1_")[:STAMP_LENGTH] if read_interaction_id(given, []) else ""
+
+
+def read_interaction_id(given: str, answered: Sequence[str]) -> Previous | None:
+    if not given.startswith("v1_"):
+        return None
+    return read_response_id(given.replace("v1_", "resp_", 1), answered)
+
+
+# Requests
 
 
 def parse(target: Target, body: Json) -> Conversation:
