@@ -5,41 +5,45 @@ Only the chosen command's module is imported and only its parser is built, to st
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from llmstub import __version__
 from llmstub.cli import output
-from llmstub.cli.parsing import Command, Parser
+from llmstub.cli.parsing import Parser
 from llmstub.core.collector import collect_less_often
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError, reason
 from llmstub.core.text import quote, suggest
 
-# Each command's module, its name in there, and a line of help.
+# Each command's module, its function in there, and a line of help.
 COMMANDS = {
-    "serve": ("serving", "SERVE", "play a script at a URL, or swap the script of a running stub"),
-    "fixture llm-stub": ("serving", "FIXTURE", "the same as serve --detach"),
-    "load": ("stubs", "LOAD", "swap or create a stub on a running server"),
-    "release": ("stubs", "RELEASE", "free the calls that are held at a gate"),
-    "list": ("stubs", "LIST", "show the stubs and the scripts"),
-    "stop": ("stubs", "STOP", "unload a stub; its log stays"),
-    "sink read": ("sink", "READ", "count and assert on the logged requests"),
-    "sink check": ("sink", "CHECK", "fail on any problem since the stub started"),
-    "sink show": ("views", "SHOW", "print the log as a transcript"),
-    "sink diff": ("views", "DIFF", "show what changed between two calls"),
+    "serve": ("serving", "serve", "play a script at a URL, or swap the script of a running stub"),
+    "fixture llm-stub": ("serving", "fixture", "the same as serve --detach"),
+    "load": ("stubs", "load", "swap or create a stub on a running server"),
+    "release": ("stubs", "release", "free the calls that are held at a gate"),
+    "list": ("stubs", "list_stubs", "show the stubs and the scripts"),
+    "stop": ("stubs", "stop", "unload a stub; its log stays"),
+    "sink read": ("sink", "sink_read", "count and assert on the logged requests"),
+    "sink check": ("sink", "sink_check", "fail on any problem since the stub started"),
+    "sink show": ("views", "sink_show", "print the log as a transcript"),
+    "sink diff": ("views", "sink_diff", "show what changed between two calls"),
     "sink snapshot": (
         "views",
-        "SNAPSHOT",
+        "sink_snapshot",
         "print the run as stable text, or compare it with a file",
     ),
-    "sink report": ("views", "REPORT", "write the log as one HTML page"),
-    "run": ("running", "RUN", "run a command against a fresh stub, then check"),
-    "crashtest": ("crashtest", "CRASHTEST", "kill and restart a command at every step"),
-    "effect": ("effect", "EFFECT", "tell the stub that a tool did something to the world"),
-    "record": ("scripts", "RECORD", "pass calls on to a provider and write them as a script"),
-    "import": ("scripts", "IMPORT", "make a script from a saved conversation, cassette or log"),
-    "lint": ("scripts", "LINT", "check script files"),
-    "schema": ("scripts", "SCHEMA", "print the JSON Schema of scripts, for editors"),
+    "sink report": ("views", "sink_report", "write the log as one HTML page"),
+    "run": ("running", "run_command", "run a command against a fresh stub, then check"),
+    "crashtest": ("crashtest", "crashtest", "kill and restart a command at every step"),
+    "effect": ("effect", "effect", "tell the stub that a tool did something to the world"),
+    "record": ("scripts", "record", "pass calls on to a provider and write them as a script"),
+    "import": (
+        "scripts",
+        "import_file",
+        "make a script from a saved conversation, cassette or log",
+    ),
+    "lint": ("scripts", "lint", "check script files"),
+    "schema": ("scripts", "print_schema", "print the JSON Schema of scripts, for editors"),
 }
 
 _EXAMPLE = """example:
@@ -89,11 +93,9 @@ def _dispatch(words: list[str]) -> int:
     name = next((name for name in COMMANDS if words[: name.count(" ") + 1] == name.split()), None)
     if name is None:
         return _no_command(words)
-    module, attribute, summary = COMMANDS[name]
-    command: Command = getattr(import_module(f"llmstub.cli.{module}"), attribute)
-    parser = Parser(f"llmstub {name}", summary, command.example)
-    command.options(parser)
-    return command.run(parser.parse(words[name.count(" ") + 1 :]))
+    module, function, summary = COMMANDS[name]
+    command: Callable[[Parser], int] = getattr(import_module(f"llmstub.cli.{module}"), function)
+    return command(Parser(f"llmstub {name}", summary, words[name.count(" ") + 1 :]))
 
 
 def _no_command(words: list[str]) -> int:

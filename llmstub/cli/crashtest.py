@@ -1,7 +1,7 @@
 """``crashtest``."""
 
 from llmstub.cli import choosing, output, running
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Args, Parser
 from llmstub.crash.points import USUAL_SAVES
 from llmstub.crash.runner import run_trial
 from llmstub.crash.trial import script_codes, trial_of
@@ -51,7 +51,13 @@ def _options(parser: Parser) -> None:
     choosing.server_options(parser, running.ANY_PORT, printed="point")
 
 
-def _crashtest(args: Args) -> int:
+def crashtest(parser: Parser) -> int:
+    _options(parser)
+    args = parser.parse(
+        example="llmstub crashtest --script steps/task.yaml --faults --twice -- python agent.py\n"
+        "llmstub crashtest --script steps/task.yaml --at 1:answered -- python agent.py"
+    )
+
     of_script = Args(**vars(args) | {"allow": script_codes(args.allow)})
     settings = running.settings(of_script, "crash")
     script = choosing.given_script(of_script) or choosing.named_script(of_script)
@@ -63,11 +69,3 @@ def _crashtest(args: Args) -> int:
     if result.not_tried:
         output.say(result.not_tried_line)
     return code
-
-
-CRASHTEST = Command(
-    _options,
-    _crashtest,
-    """llmstub crashtest --script steps/task.yaml --faults --twice -- python agent.py
-llmstub crashtest --script steps/task.yaml --at 1:answered -- python agent.py""",
-)

@@ -4,18 +4,20 @@ import os
 from urllib.parse import quote, urlsplit
 
 from llmstub.cli import output
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Parser
 from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.http import Exchange
 from llmstub.core.names import EFFECTS_URL
 
 
-def _options(parser: Parser) -> None:
+def effect(parser: Parser) -> int:
     parser.add_argument("effect", metavar="NAME", help="what the tool did, such as refund")
     parser.value("--key", "KEY", "an idempotency key; effects with one name and key count once")
+    args = parser.parse(
+        example="llmstub effect refund --key order-7\n"
+        '"$LLMSTUB_BIN" effect refund    # in a scripted shell command, whatever its PATH is'
+    )
 
-
-def _effect(args: Args) -> int:
     url = urlsplit(os.environ.get(EFFECTS_URL, ""))
     if url.scheme != "http":
         hint = "`llmstub run` and `llmstub crashtest` set it for their command."
@@ -29,11 +31,3 @@ def _effect(args: Args) -> int:
     if status >= 300:
         raise Unavailable(f"The effect was not recorded: {url.geturl()} answered {status}.")
     return output.result({"ok": True})
-
-
-EFFECT = Command(
-    _options,
-    _effect,
-    """llmstub effect refund --key order-7
-"$LLMSTUB_BIN" effect refund    # in a scripted shell command, whatever its PATH is""",
-)

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from llmstub.core import values
 from llmstub.core.errors import UsageError
@@ -16,12 +16,6 @@ Convert = Callable[[str, str], Any]
 _HELP_LAYOUT = partial(argparse.RawDescriptionHelpFormatter, max_help_position=26, width=96)
 
 
-class Command(NamedTuple):
-    options: Callable[["Parser"], None]
-    run: Callable[[Args], int]
-    example: str
-
-
 class _Once(argparse.Action):
     def __call__(self, parser: Any, args: Args, value: Any, flag: str | None = None) -> None:
         if getattr(args, self.dest) is not None:
@@ -30,17 +24,19 @@ class _Once(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, summary: str, example: str) -> None:
+    """A command adds its flags to this, and then calls ``parse`` to read ``words``."""
+
+    def __init__(self, prog: str, summary: str, words: Sequence[str]) -> None:
         super().__init__(
             prog,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog="example:\n" + "\n".join(f"  {line}" for line in example.splitlines()),
             formatter_class=_HELP_LAYOUT,
             allow_abbrev=False,
         )
         self.takes_command = False
         self.unlisted: Collection[str] = ()
         """Flags that it takes as its sister commands do, but that are of no use to it."""
+        self._words = words
         self._add_to_group = self.add_argument
         self._values: dict[str, tuple[str, Convert | None, bool]] = {}
 
@@ -79,8 +75,10 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}.", f"See `{self.prog} --help`.")
 
-    def parse(self, words: Sequence[str]) -> Args:
+    def parse(self, example: str) -> Args:
         """``args.flags`` names the options that came as flags and not from variables."""
+        self.epilog = "example:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+        words = self._words
         at = words.index("--") if self.takes_command and "--" in words else len(words)
         args, unknown = self.parse_known_args(words[:at])
         if unknown:

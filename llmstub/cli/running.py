@@ -2,7 +2,7 @@
 
 from llmstub.backends.backend import parse_backends
 from llmstub.cli import choosing, output, sink
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Args, Parser
 from llmstub.core import limits, names, values
 from llmstub.server.settings import Settings
 from llmstub.testing import run
@@ -26,7 +26,7 @@ def settings(args: Args, kind: str) -> Settings:
     return choosing.settings(args, name=name, port=args.port or 0, fresh=True)
 
 
-def _run_options(parser: Parser) -> None:
+def run_command(parser: Parser) -> int:
     parser.unlisted = {"--fresh"}
     choosing.script_options(parser)
     choosing.server_options(parser, ANY_PORT)
@@ -39,9 +39,8 @@ def _run_options(parser: Parser) -> None:
         values.whole,
     )
     sink.demand_options(parser)
+    args = parser.parse(example="llmstub run --step tool:search --step reply:done -- node agent.js")
 
-
-def _run(args: Args) -> int:
     given = choosing.given_script(args)
     script = given or choosing.named_script(args)
     chosen = settings(args, "run")
@@ -65,8 +64,3 @@ def _run(args: Args) -> int:
     if args.home or args.copy:
         output.say(f"llmstub: work folder: {outcome.workdir}")
     return outcome.code or int(not result.ok)
-
-
-RUN = Command(
-    _run_options, _run, "llmstub run --step tool:search --step reply:done -- node agent.js"
-)

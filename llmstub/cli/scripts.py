@@ -4,17 +4,16 @@ import os
 from typing import Any
 
 from llmstub.cli import choosing, output
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Parser
 from llmstub.core import jsontext
 from llmstub.core.errors import ScriptError, UsageError
 from llmstub.script import loader, schema
 
 
-def _lint_options(parser: Parser) -> None:
+def lint(parser: Parser) -> int:
     parser.add_argument("files", nargs="+", metavar="FILE")
+    args = parser.parse(example="llmstub lint steps/*.yaml")
 
-
-def _lint(args: Args) -> int:
     files = list(map(_linted, args.files))
     warnings = [f"{file['path']}: {note}" for file in files for note in file.get("warnings", ())]
     result: dict[str, Any] = {"ok": True, "files": files, "warnings": warnings}
@@ -32,16 +31,13 @@ def _linted(path: str) -> dict[str, Any]:
     return {"ok": True, "path": path, "steps": script.length, "warnings": list(script.notes())}
 
 
-def _schema(args: Args) -> int:
+def print_schema(parser: Parser) -> int:
+    parser.parse(example="llmstub schema > llmstub.schema.json")
     print(jsontext.dumps(schema.json_schema(), indent=2))
     return 0
 
 
-LINT = Command(_lint_options, _lint, "llmstub lint steps/*.yaml")
-SCHEMA = Command(lambda parser: None, _schema, "llmstub schema > llmstub.schema.json")
-
-
-def _record_options(parser: Parser) -> None:
+def record(parser: Parser) -> int:
     parser.value("--upstream", "URL", "the provider to pass each call on to (required)", env=True)
     parser.value("--out", "FILE", "the script to write (default: steps/NAME.yaml)")
     parser.switch("--force", "replace that file if it exists")
@@ -49,14 +45,14 @@ def _record_options(parser: Parser) -> None:
     choosing.server_options(parser)
     parser.switch("--fresh", "set the old log aside")
     parser.switch("--detach", "return once it listens, and record in the background")
+    example = "llmstub record --name checkout --upstream https://api.example.com/v1"
+    args = parser.parse(example)
 
-
-def _record(args: Args) -> int:
     from llmstub.record import recorder
 
     # With no name, the recording would become what a bare `llmstub serve` plays.
     if not args.upstream or not (args.name or args.out):
-        raise UsageError("record needs --name and --upstream.", f"As in: {RECORD.example}")
+        raise UsageError("record needs --name and --upstream.", f"As in: {example}")
     upstream = recorder.checked_upstream(args.upstream)
     settings = choosing.settings(args, fresh=args.fresh, detached=args.detach)
     out = args.out or os.path.join("steps", f"{settings.name}.yaml")
@@ -68,18 +64,18 @@ def _record(args: Args) -> int:
     return 0
 
 
-def _import_options(parser: Parser) -> None:
+def import_file(parser: Parser) -> int:
     parser.add_argument("file", metavar="FILE", help="a cassette, HAR, log or conversation")
     parser.value("--out", "SCRIPT", "the script to write (required)")
     parser.switch("--force", "replace that file if it exists")
+    example = "llmstub import incident.json --out steps/incident.yaml"
+    args = parser.parse(example)
 
-
-def _import(args: Args) -> int:
     from llmstub.record.importer import calls_in
     from llmstub.record.scriptfile import ScriptFile
 
     if not args.out:
-        raise UsageError("import needs --out.", f"As in: {IMPORT.example}")
+        raise UsageError("import needs --out.", f"As in: {example}")
     file = ScriptFile(args.out, args.force)
     calls = calls_in(args.file)
     for order, call in enumerate(calls):
@@ -90,9 +86,3 @@ def _import(args: Args) -> int:
             output.say(f"llmstub: warning: {message}")
     left_out = [{"call": call.call, "what": what} for call in calls for what in call.phrases()]
     return output.result({"ok": True, "path": file.path, "steps": len(file), "left_out": left_out})
-
-
-RECORD = Command(
-    _record_options, _record, "llmstub record --name checkout --upstream https://api.example.com/v1"
-)
-IMPORT = Command(_import_options, _import, "llmstub import incident.json --out steps/incident.yaml")

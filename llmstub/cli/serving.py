@@ -4,7 +4,7 @@ import os
 
 from llmstub import launch
 from llmstub.cli import choosing, output
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Args, Parser
 from llmstub.core.errors import UsageError
 from llmstub.log.files import Files
 from llmstub.script import library
@@ -52,17 +52,19 @@ def _serve(args: Args) -> int:
     return 0
 
 
-def _fixture(args: Args) -> int:
-    args.detach = True
+def serve(parser: Parser) -> int:
+    _options(parser)
+    args = parser.parse(
+        example="llmstub serve --name qa-f31-tool\n"
+        """llmstub serve --detach --step 'tool:terminal:{"command":"ls"}' --step finish:done"""
+    )
     return _serve(args)
 
 
-SERVE = Command(
-    _options,
-    _serve,
-    """llmstub serve --name qa-f31-tool
-llmstub serve --detach --step 'tool:terminal:{"command":"ls"}' --step finish:done""",
-)
-FIXTURE = Command(
-    _options, _fixture, "URL=$(llmstub fixture llm-stub --name slow --step hang:300 --print-url)"
-)
+def fixture(parser: Parser) -> int:
+    _options(parser)
+    args = parser.parse(
+        example="URL=$(llmstub fixture llm-stub --name slow --step hang:300 --print-url)"
+    )
+    args.detach = True
+    return _serve(args)

@@ -4,7 +4,7 @@ import os
 import sys
 
 from llmstub.cli import address, output
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Args, Parser
 from llmstub.core import match, values
 from llmstub.core.errors import UsageError
 from llmstub.core.match import Match
@@ -61,7 +61,13 @@ def _query(args: Args) -> query.Query:
     return query.Query(Match(given), args.since, args.with_step, args.hung_up)
 
 
-def _read(args: Args) -> int:
+def sink_read(parser: Parser) -> int:
+    _read_options(parser)
+    args = parser.parse(
+        "llmstub sink read --name qa-f31-tool --contains 'A restart occurred' --expect-min 1\n"
+        "llmstub sink read --role tool --latest --contains Traceback --expect-max 0"
+    )
+
     asked = _query(args)
     source = address.source(args)
     bounds = args.expect_min, args.expect_max, args.wait
@@ -96,23 +102,13 @@ def demand_options(parser: Parser) -> None:
     parser.switch("--fail-on-warning", "also fail on any warning")
 
 
-def _check_options(parser: Parser) -> None:
+def sink_check(parser: Parser) -> int:
     address.options(parser)
     demand_options(parser)
     since_option(parser, "default: the last start without --resume")
+    args = parser.parse(example="llmstub sink check --name qa-f31-tool --all-played")
 
-
-def _check(args: Args) -> int:
     from llmstub.trace.check import Demands, check_source
 
     demands = Demands(args.all_played, args.allow_empty, args.fail_on_warning)
     return output.result(check_source(address.source(args), args.since, demands).to_json())
-
-
-READ = Command(
-    _read_options,
-    _read,
-    """llmstub sink read --name qa-f31-tool --contains 'A restart occurred' --expect-min 1
-llmstub sink read --role tool --latest --contains Traceback --expect-max 0""",
-)
-CHECK = Command(_check_options, _check, "llmstub sink check --name qa-f31-tool --all-played")

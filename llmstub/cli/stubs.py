@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from llmstub.cli import address, choosing, output
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Args, Parser
 from llmstub.client import Remote, running
 from llmstub.core import names, values
 from llmstub.core.errors import LlmstubError, NotFound, UsageError
@@ -15,14 +15,13 @@ from llmstub.log.journal import state_or_empty
 from llmstub.script import library
 
 
-def _load_options(parser: Parser) -> None:
+def load(parser: Parser) -> int:
     address.options(parser)
     choosing.script_options(parser)
     parser.switch("--keep-position", "do not go back to the first step")
     parser.switch("--fresh", "set the old log aside")
+    args = parser.parse(example="llmstub load --name demo --step error:rate_limit --step reply:hi")
 
-
-def _load(args: Args) -> int:
     script = choosing.given_script(args)
     if script is None and args.name:
         script = choosing.named_script(args)
@@ -47,25 +46,23 @@ def _server_for(args: Args) -> Remote:
         return Remote(urls[0], args.name, args.token)
 
 
-def _release_options(parser: Parser) -> None:
+def release(parser: Parser) -> int:
     parser.add_argument(
         "gate", nargs="?", default="default", metavar="GATE", help="default: default"
     )
     address.options(parser)
     parser.value("--timeout", "SECS", "how long to wait for a call (default: 10)", values.seconds)
+    args = parser.parse(example="llmstub release --name demo before-answer")
 
-
-def _release(args: Args) -> int:
     released = address.remote(args).release(args.gate, 10 if args.timeout is None else args.timeout)
     return output.result({"ok": True, "gate": args.gate, "released": released})
 
 
-def _list_options(parser: Parser) -> None:
+def list_stubs(parser: Parser) -> int:
     address.options(parser)
     parser.value("--steps-dir", "DIR", "a further folder of scripts", env=True)
+    args = parser.parse(example="llmstub list | jq '.stubs[] | select(.running).url'")
 
-
-def _list(args: Args) -> int:
     if address.url(args):
         remote = address.remote(args)
         listed = remote.stubs()
@@ -99,13 +96,12 @@ def _found(files: Files, token: str | None) -> dict[str, Any]:
     return stub
 
 
-def _stop_options(parser: Parser) -> None:
+def stop(parser: Parser) -> int:
+    """A stub that has stopped already is fine, so that a clean-up can always run."""
     address.options(parser)
     parser.switch("--all", "every stub of the folder, or of the server")
+    args = parser.parse(example="llmstub stop --name demo\nllmstub stop --all")
 
-
-def _stop(args: Args) -> int:
-    """A stub that has stopped already is fine, so that a clean-up can always run."""
     if args.all and "name" in args.flags:
         raise UsageError("Give --name or --all, not both.")
     stopped = _stop_all(args) if args.all else _stop_one(args)
@@ -143,11 +139,3 @@ def _stop_one(args: Args) -> list[str]:
 def _all_running(args: Args) -> list[Remote]:
     found = (running(files, args.token) for files in address.all_files(args))
     return [remote for remote in found if remote]
-
-
-LOAD = Command(
-    _load_options, _load, "llmstub load --name demo --step error:rate_limit --step reply:hi"
-)
-RELEASE = Command(_release_options, _release, "llmstub release --name demo before-answer")
-LIST = Command(_list_options, _list, "llmstub list | jq '.stubs[] | select(.running).url'")
-STOP = Command(_stop_options, _stop, "llmstub stop --name demo\nllmstub stop --all")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llmstub.cli import address, output
-from llmstub.cli.parsing import Args, Command, Parser
+from llmstub.cli.parsing import Parser
 from llmstub.cli.sink import since_option
 from llmstub.core import clock, values
 from llmstub.core.errors import Failed, UsageError
@@ -24,14 +24,13 @@ from llmstub.views.snapshot import changes_from, snapshot
 from llmstub.views.transcript import Style, Transcript, diff_lines
 
 
-def _show_options(parser: Parser) -> None:
+def sink_show(parser: Parser) -> int:
     address.options(parser)
     since_option(parser)
     parser.switch("--follow", "go on as calls come, until Ctrl-C")
     parser.switch("--full", "shorten no text")
+    args = parser.parse(example="llmstub sink show --name qa-f31-tool --follow")
 
-
-def _show(args: Args) -> int:
     style = Style(output.wants_colour(), args.full)
     transcript = Transcript(address.source(args), args.since, style)
     output.lines(transcript.lines())
@@ -77,7 +76,10 @@ def _diff_options(parser: Parser) -> None:
     parser.switch("--expect-cacheable", "exit 1 if B would miss the prompt cache that A filled")
 
 
-def _diff(args: Args) -> int:
+def sink_diff(parser: Parser) -> int:
+    _diff_options(parser)
+    args = parser.parse(example="llmstub sink diff --name qa-f31-tool 0 1 --expect-prefix")
+
     if len(args.calls) not in ((0,) if args.all else (0, 2)):
         raise UsageError("Give two call numbers, or --all, or neither for the last two.")
     is_verdict = args.expect_prefix or args.expect_no_duplicates or args.expect_cacheable
@@ -132,15 +134,14 @@ def _complaints(expect: Callable[[], None]) -> list[str]:
     return []
 
 
-def _snapshot_options(parser: Parser) -> None:
+def sink_snapshot(parser: Parser) -> int:
     address.options(parser)
     since_option(parser, "default: the last start without --resume")
     parser.many("--scrub", "REGEX", "also put a label in place of what this matches")
     parser.value("--check", "FILE", "exit 1 with a diff unless the snapshot is as in this file")
     parser.switch("--update", "write the snapshot to that file instead")
+    args = parser.parse(example="llmstub sink snapshot --name qa-f31-tool --check run.snap")
 
-
-def _snapshot(args: Args) -> int:
     if args.update and args.check is None:
         raise UsageError("--update needs --check FILE.")
     source = address.source(args)
@@ -166,26 +167,15 @@ def _snapshot(args: Args) -> int:
     return output.result(result)
 
 
-def _report_options(parser: Parser) -> None:
+def sink_report(parser: Parser) -> int:
     address.options(parser)
     since_option(parser)
     parser.value("--out", "FILE", "where to write the page (default: NAME.html)")
+    args = parser.parse(example="llmstub sink report --name qa-f31-tool --out trace.html")
 
-
-def _report(args: Args) -> int:
     source = address.source(args)
     file = UserFile(f"{source.name}.html" if args.out is None else args.out, "--out")
     texts = Texts()
     run = page.run_of(source, args.since, texts)
     path = file.write([page.render([run], texts).encode()])
     return output.result({"ok": True, "path": path, "requests": len(run["turns"])})
-
-
-SHOW = Command(_show_options, _show, "llmstub sink show --name qa-f31-tool --follow")
-DIFF = Command(_diff_options, _diff, "llmstub sink diff --name qa-f31-tool 0 1 --expect-prefix")
-REPORT = Command(
-    _report_options, _report, "llmstub sink report --name qa-f31-tool --out trace.html"
-)
-SNAPSHOT = Command(
-    _snapshot_options, _snapshot, "llmstub sink snapshot --name qa-f31-tool --check run.snap"
-)
