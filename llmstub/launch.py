@@ -59,8 +59,8 @@ def _stop_when_stdin_closes(server: "Server") -> None:
     server.stop()
 
 
-def serve(settings: Settings, script: Script | None, swaps: bool, announce: Announce) -> None:
-    """Serve until stopped. A stub that runs already gets the script if ``swaps`` allows that."""
+def serve(settings: Settings, script: Script | None, announce: Announce) -> None:
+    """Serve until stopped. A stub that runs already has its script swapped instead."""
     from llmstub.log.writer import Taken
     from llmstub.server.process import Server
 
@@ -70,7 +70,7 @@ def serve(settings: Settings, script: Script | None, swaps: bool, announce: Anno
             server = Server(settings, script)
             break
         except Taken:
-            if answer := _swap(settings, script, swaps):
+            if answer := _swap(settings, script):
                 return announce(answer)
             pause = next(pauses, None)
             if pause is None:
@@ -104,7 +104,7 @@ def _raise_descriptor_limit() -> None:
                 return
 
 
-def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | None:
+def _swap(settings: Settings, script: Script | None) -> Answer | None:
     """Swap the script where the stub runs. Returns None if no server has it yet, or any more."""
     from llmstub.client import running
     from llmstub.core.http import Gone
@@ -124,10 +124,10 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
         unmet.append("port")
     if unmet:
         raise UsageError(f"{served}, and not with that --{unmet[0]}.", stop)
-    if not swaps:
+    if script is None and not settings.detached:
         raise Unavailable(f"{served}.", f"Swap its script with --step or --script. Or: {stop}")
     resumes = script is None and settings.resume
-    if script is None and resumes:
+    if resumes:
         script = loader.from_saved(files.script, settings.options)
     elif script is None:
         path = library.require(settings.name, settings.steps_dir)
@@ -139,7 +139,7 @@ def _swap(settings: Settings, script: Script | None, swaps: bool) -> Answer | No
 
 
 def detach(settings: Settings, script: Script | None, announce: Announce) -> None:
-    answer = _swap(settings, script, swaps=True)
+    answer = _swap(settings, script)
     announce(answer or start_child(__name__, settings, script and script.written))
 
 
@@ -199,7 +199,7 @@ def run_as_child(serve_with: Callable[[Settings, Any, Announce], None]) -> None:
 
 
 def _serve_detached(settings: Settings, script: Any, announce: Announce) -> None:
-    serve(settings, script and loader.from_data(script), True, announce)
+    serve(settings, script and loader.from_data(script), announce)
 
 
 if __name__ == "__main__":

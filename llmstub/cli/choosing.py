@@ -69,34 +69,32 @@ def script_flags(args: Args) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def given_script(args: Args, **more: Any) -> "Script | None":
+def given_script(args: Args) -> "Script | None":
     """The script of ``--step`` or ``--script``, or of their variables."""
     from llmstub.script import files, loader
 
-    options = script_flags(args) | more
+    options = script_flags(args)
     steps, file = args.step, args.script
-    if steps and "script" not in args.flags:
+    is_file_a_flag = "script" in args.flags
+    if steps and not is_file_a_flag:
         file = None
-    elif not steps and "script" not in args.flags and (text := from_environment("--step")):
+    elif not is_file_a_flag and (text := from_environment("--step")):
         listed = jsontext.loads_or(text) if text.lstrip().startswith("[") else None
         steps = listed or [line.strip() for line in text.split("\n") if line.strip()]
     if steps and file:
         raise UsageError("Give --step or --script, not both.")
     if steps:
         return loader.from_steps(steps, options)
+    if not file:
+        return None
     # A service container often can mount nothing, so the variable may hold the script itself.
-    inline = (
-        file
-        and "script" not in args.flags
-        and ("\n" in file or file.startswith(("[", "{", "- ", "steps:")))
-    )
-    if inline:
+    if not is_file_a_flag and ("\n" in file or file.startswith(("[", "{", "- ", "steps:"))):
         return loader.load(files.parse(os.fsencode(file), "LLMSTUB_SCRIPT"), options)
-    return loader.from_file(file, options) if file else None
+    return loader.from_file(file, options)
 
 
-def named_script(args: Args, name: str | None = None, **more: Any) -> "Script":
+def named_script(args: Args, name: str | None = None) -> "Script":
     from llmstub.script import library, loader
 
     path = library.require(names.checked(name or args.name or names.DEFAULT), args.steps_dir)
-    return loader.from_file(path, script_flags(args) | more)
+    return loader.from_file(path, script_flags(args))

@@ -48,7 +48,7 @@ def _serve(args: Args) -> int:
     elif args.attached:
         launch.serve_attached(settings, script, is_temporary, announce)
     else:
-        launch.serve(settings, script, swaps=script is not None, announce=announce)
+        launch.serve(settings, script, announce)
     return 0
 
 

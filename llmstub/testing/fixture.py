@@ -27,10 +27,10 @@ _UNSCRIPTED = loader.from_steps(["reply:stub reply"], {"allow": ["script_unplaye
 
 
 class Options(NamedTuple):
-    strict: bool | None = None
+    strict: bool | None
     """None leaves it to the script and the server."""
-    all_played: bool = False
-    allow: Sequence[str] = ()
+    all_played: bool
+    allow: Sequence[str]
 
     @property
     def script_defaults(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmstub.backends.backend import Backend, Backends
-from llmstub.core import clock, limits
+from llmstub.core import clock
 from llmstub.core.cursor import Cursor
 from llmstub.core.errors import LlmstubError, Unavailable
 from llmstub.core.names import EFFECTS_PATH, EFFECTS_URL, RUN_ID
@@ -41,12 +41,12 @@ class Job(NamedTuple):
     """A command, and what it is given."""
 
     command: Sequence[str]
-    layout: Layout = Layout()
-    timeout: float | None = None
-    max_calls: int = limits.CALLS
-    is_scripted: bool = True
+    layout: Layout
+    timeout: float | None
+    max_calls: int
+    is_scripted: bool
     """False if it was given no script, and so may use only stubs that it loads itself."""
-    backends: Sequence[Backend] = ()
+    backends: Sequence[Backend]
 
 
 class CallLimit(Responder):

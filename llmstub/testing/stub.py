@@ -37,8 +37,8 @@ from llmstub.views.verdict import Verdict, judge
 class Request:
     """A request that an agent sent, and what the stub did with it."""
 
-    def __init__(self, line: bytes | LogEntry) -> None:
-        self._entry = entry = line if isinstance(line, LogEntry) else LogEntry.decode(line)
+    def __init__(self, entry: LogEntry) -> None:
+        self._entry = entry
         self.call: int = entry.call
         """Its place in the log, from 0."""
         self.path: str = entry.path

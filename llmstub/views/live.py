@@ -66,7 +66,7 @@ class _Watched:
     def _begin(self) -> None:
         latest = max(0, self._source.counters().calls - limits.LIVE_CALLS)
         self._first_call = latest if self._first is None else self._first
-        self._data = PageData(self._source, self._first_call)
+        self._data = PageData(self._source, self._first_call, Texts())
         self._was_cut_off = False
         self._id = ""
         """A page that holds the data of another id must start over."""

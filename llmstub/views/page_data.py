@@ -49,9 +49,9 @@ class Texts:
 class PageData:
     """Each ``update`` reads only what is new. Several runs on one page can share their texts."""
 
-    def __init__(self, source: Source, since: Since = None, texts: Texts | None = None) -> None:
+    def __init__(self, source: Source, since: Since, texts: Texts) -> None:
         self._follower = Follower(source, since)
-        self.texts = texts or Texts()
+        self.texts = texts
         self._start_over()
 
     def _start_over(self) -> None:
