@@ -4,24 +4,23 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from pkgutil import resolve_name
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from llmstub.backends.http import HttpRelay
-from llmstub.backends.postgres import PostgresRelay
-from llmstub.backends.redis import RedisRelay
 from llmstub.backends.relay import Relay
 from llmstub.core.errors import Unavailable, UsageError
 from llmstub.core.names import EFFECTS_PATH, RUN_ID
 from llmstub.dialects import environment
 from llmstub.server.process import Server
 
-_RELAYS: dict[str, type[Relay]] = {
-    "http": HttpRelay,
-    "https": HttpRelay,
-    "postgres": PostgresRelay,
-    "postgresql": PostgresRelay,
-    "redis": RedisRelay,
+# Each is imported on first use, as httpx is slow to import and most runs have no backend.
+_RELAYS = {
+    "http": "llmstub.backends.http:HttpRelay",
+    "https": "llmstub.backends.http:HttpRelay",
+    "postgres": "llmstub.backends.postgres:PostgresRelay",
+    "postgresql": "llmstub.backends.postgres:PostgresRelay",
+    "redis": "llmstub.backends.redis:RedisRelay",
 }
 _FORMS = "It takes VAR, or VAR=URL with a URL that begins http, https, postgresql or redis."
 
@@ -82,7 +81,8 @@ class Backends:
         for each in backends:
             if each.url:
                 url = self.real_urls[each.variable] = each.url_in(run_id)
-                self._relays.append(_RELAYS[each.scheme](each.variable, url, server.own))
+                kind: type[Relay] = resolve_name(_RELAYS[each.scheme])
+                self._relays.append(kind(each.variable, url, server.own))
 
     def start(self) -> dict[str, str]:
         """Returns the variables for the agent."""
