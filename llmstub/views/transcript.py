@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmstub.core.answer import Answer
-from llmstub.core.text import count, printable, shared_start, shorten
+from llmstub.core.text import count, one_line, printable, shared_start, shorten
 from llmstub.log.source import Source
 from llmstub.log.state import Since
 from llmstub.trace.diff import Diff, content_of, difference
@@ -24,7 +24,7 @@ class Style:
         self._full = full
 
     def paint(self, text: str, colour: str) -> str:
-        text = printable(text).replace("\n", "\\n")
+        text = one_line(text)
         return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if self._colour and colour else text
 
     def row(self, label: str, text: str, colour: str = "") -> str:

@@ -1,6 +1,6 @@
 """The few words that the console and the views of a run all use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from llmstub.core import jsontext
 from llmstub.core.answer import Answer
@@ -9,6 +9,7 @@ from llmstub.script.model import ResolvedStep
 from llmstub.script.schema import Step
 
 if TYPE_CHECKING:
+    from llmstub.log.state import Event
     from llmstub.trace.diff import Diff
     from llmstub.trace.turn import Turn
 
@@ -133,7 +134,7 @@ def step(resolved: ResolvedStep) -> str:
     return ", ".join(filter(None, words)) or "an empty reply"
 
 
-def event(happened: dict[str, Any], longest: int = 300) -> str:
+def event(happened: "Event", longest: int = 300) -> str:
     """It is empty for one that is not worth a line."""
     kind = happened.get("event")
     if kind in ("crashtest", "outcome") or (kind == "exit" and happened["code"] == 0):
