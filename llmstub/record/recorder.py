@@ -65,23 +65,28 @@ def checked_upstream(url: str) -> str:
     )
 
 
-class Relay(Responder):
+class Options(NamedTuple):
+    upstream: str
+    out: str
+    force: bool
+    timing: bool
+
+
+class Recorder(Responder):
     """Answers each call with the upstream's answer, and adds that to a script."""
 
     plays_script = False
 
-    def __init__(
-        self, upstream: str, file: ScriptFile, timing: bool, say: Callable[[str], None]
-    ) -> None:
-        self._upstream = upstream
-        self.file = file
-        self.timing = timing
+    def __init__(self, options: Options, say: Callable[[str], None]) -> None:
+        self._upstream = options.upstream
+        self.file = ScriptFile(options.out, options.force)
+        self.timing = options.timing
         self.say = say
         self._order = count()
         self.awaited: dict[str, tuple[int, int | None]] = {}
         """By the id of each answer in the background, the order and number of its call."""
         # A proxy sees no key inside TLS; it would in a plain request.
-        parts = urlsplit(upstream)
+        parts = urlsplit(options.upstream)
         tunnels = parts.scheme == "https" and not proxy_bypass(parts.hostname or "")
         self.transport = httpx.AsyncHTTPTransport(
             proxy=getproxies().get("https") if tunnels else None,
@@ -155,16 +160,16 @@ def _is_passed_on(request: ParsedRequest) -> bool:
 class _Exchange:
     """One call to the upstream. ``order`` is its place in the script."""
 
-    def __init__(self, relay: Relay, call: Call, order: int) -> None:
-        self._relay = relay
+    def __init__(self, recorder: Recorder, call: Call, order: int) -> None:
+        self._recorder = recorder
         self._request = request = call.request
         self._number: int | None = call.number
         self._order = order
         self._left_out_whole = _left_out_whole(request)
         fetch = fetched_by(request.http.method, request.http.path)
-        self._poll = fetch if fetch and fetch.id in relay.awaited else None
+        self._poll = fetch if fetch and fetch.id in recorder.awaited else None
         if self._poll:  # What it brings takes the place of the call that asked for it.
-            self._order, self._number = relay.awaited[self._poll.id]
+            self._order, self._number = recorder.awaited[self._poll.id]
         self._secrets = secrets_of(request.http.headers, request.http.path, request.http.query)
         self._answer: UpstreamAnswer | None = None
         self._began = time.monotonic()
@@ -181,7 +186,7 @@ class _Exchange:
             await channel.abort()
             return "client_left"
         if error := passing.exception():
-            self._relay.say(f"A call could not be passed on: {type(error).__name__}")
+            self._recorder.say(f"A call could not be passed on: {type(error).__name__}")
         fault = "reset" if error else passing.result()
         self._save({"fault": fault} if fault else None)
         await (channel.cut(reset=fault == "reset") if fault else channel.finish())
@@ -190,10 +195,10 @@ class _Exchange:
     async def _pass_on(self, request: httpx.Request, channel: Channel) -> str | None:
         """Returns the fault that the upstream's answer ended with, if any."""
         try:
-            response = await self._relay.transport.handle_async_request(request)
+            response = await self._recorder.transport.handle_async_request(request)
         except httpx.HTTPError as error:
             why = scrubbed(reason(error), self._secrets)
-            self._relay.say(f"The upstream did not answer: {why}")
+            self._recorder.say(f"The upstream did not answer: {why}")
             return "reset"
         try:
             await self._stream(response, channel)
@@ -240,17 +245,17 @@ class _Exchange:
         said = self._saved.messages() if self._saved else []
         self._saved = recorded
         if recorded.awaited:
-            self._relay.awaited[recorded.awaited] = self._order, self._number
+            self._recorder.awaited[recorded.awaited] = self._order, self._number
         for message in recorded.messages():
             if message not in said:
-                self._relay.say(f"llmstub: warning: {message}")
+                self._recorder.say(f"llmstub: warning: {message}")
         if recorded.step:
             recorded = recorded._replace(step=recorded.step | self._timed(recorded.step))
         try:
-            self._relay.file.put(self._order, recorded)
-            self._relay.file.save()
+            self._recorder.file.put(self._order, recorded)
+            self._recorder.file.save()
         except LlmstubError as error:
-            self._relay.say(f"Not recorded: {error.message}")
+            self._recorder.say(f"Not recorded: {error.message}")
 
     def _recorded(self, broke: Step | None) -> Recorded:
         if self._poll:
@@ -260,7 +265,7 @@ class _Exchange:
         return self._answer.recorded(broke) if self._answer else Recorded(broke)
 
     def _timed(self, step: Step) -> Step:
-        if not self._relay.timing or not self._answer or "after" in step:
+        if not self._recorder.timing or not self._answer or "after" in step:
             return {}
         now = time.monotonic()
         streamed = self._request.conversation and self._request.conversation.stream
@@ -271,25 +276,17 @@ class _Exchange:
         return {key: value for key, value in timed.items() if value}
 
 
-class Options(NamedTuple):
-    upstream: str
-    out: str
-    force: bool
-    timing: bool
-
-
 def serve(
     settings: Settings, options: Options, say: Callable[[str], None], announce: launch.Announce
 ) -> None:
     """Record until stopped."""
-    file = ScriptFile(options.out, options.force)
-    relay = Relay(options.upstream, file, options.timing, say)
-    server = Server(settings, loader.from_data({"then": "fail"}), relay)
+    recorder = Recorder(options, say)
+    server = Server(settings, loader.from_data({"then": "fail"}), recorder)
     address = urlsplit(options.upstream).netloc.replace("localhost", "127.0.0.1")
     if address == urlsplit(server.registry.url).netloc:
         raise UsageError("--upstream is the recorder's own address.")
-    file.save()
-    launch.until_stopped(server, lambda answer: announce(answer | {"out": file.path}))
+    recorder.file.save()
+    launch.until_stopped(server, lambda answer: announce(answer | {"out": recorder.file.path}))
 
 
 def detach(settings: Settings, options: Options, announce: launch.Announce) -> None:
