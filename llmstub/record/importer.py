@@ -25,8 +25,14 @@ from llmstub.dialects.base import Dialect, Route, Target
 from llmstub.dialects.readback import NO_STOP_REASON, AnswerBuilder, Readback, Reading
 from llmstub.dialects.shapes import Json, object_or_empty, objects
 from llmstub.log.entry import LogEntry
-from llmstub.record.steps import UNREADABLE, Recorded, fetched_by, no_step_for, step_of
-from llmstub.record.upstream import UpstreamAnswer
+from llmstub.record.steps import (
+    UNREADABLE,
+    Recorded,
+    UpstreamAnswer,
+    fetched_by,
+    no_step_for,
+    step_of,
+)
 from llmstub.script import files
 
 # Reading the file as data, before its kind is known.

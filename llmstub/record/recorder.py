@@ -27,8 +27,7 @@ from llmstub.engine.plan import Plan
 from llmstub.engine.request import ModelCall, ParsedRequest, Rejected
 from llmstub.log.files import Files
 from llmstub.record.scriptfile import ScriptFile
-from llmstub.record.steps import Recorded, Step, fetched_by, no_step_for, scrubbed
-from llmstub.record.upstream import UpstreamAnswer
+from llmstub.record.steps import Recorded, Step, UpstreamAnswer, fetched_by, no_step_for, scrubbed
 from llmstub.script import loader
 from llmstub.script.model import Script
 from llmstub.server.channel import ONE_HOP, Channel
