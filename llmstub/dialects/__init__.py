@@ -35,7 +35,7 @@ DIALECTS: tuple[Dialect, ...] = (
 )
 
 ROUTES = [route for dialect in reversed(DIALECTS) for route in dialect.routes()]
-_WITHOUT_AN_ID = [route.ending for route in ROUTES if "*" not in route.ending]
+_WITHOUT_AN_ID = [route.ending for route in ROUTES if not route.has_id]
 ROUTE_LIST = ", ".join(f"POST …{ending}" for ending in _WITHOUT_AN_ID) + ", GET …/models"
 _LONGEST_FIRST = sorted(ROUTES, key=lambda route: -len(route.ending))
 

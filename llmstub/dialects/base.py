@@ -73,7 +73,7 @@ class SocketSession(ABC):
 
 class Route(NamedTuple):
     ending: str
-    """A ``*`` in it stands for an id. Such a route needs no body."""
+    """A ``*`` in it stands for an id."""
     dialect: "Dialect"
     parse: Callable[[Target, Json], Conversation]
     respond: Callable[[Conversation], Json] | None = None
@@ -86,6 +86,11 @@ class Route(NamedTuple):
     """The part of ``parse`` that adds the messages and their ids, if the rest needs none."""
     read_message: Callable[[Any, int, list[str]], Message] | None = None
     """If the history is only ``messages``, each read by itself, this reads one and adds its ids."""
+
+    @property
+    def has_id(self) -> bool:
+        """Whether it acts on an earlier answer, and so needs no body."""
+        return "*" in self.ending
 
     def read(self, target: Target, body: Any) -> Conversation:
         if type(body) is not dict:

@@ -24,6 +24,8 @@ class Checked(NamedTuple):
     body: Json
     path: str
     headers: Mapping[str, str]
+    passed: int = 0
+    """So many messages have passed in an earlier call. The next one is not a tool's result."""
 
     @property
     def model(self) -> Model:
@@ -106,7 +108,7 @@ def results_follow_calls(request: Checked) -> Iterator[Mistake]:
     waiting: dict[str, list[ToolCall]] = {}
     answered: dict[str, int] | None = None  # It is None outside such a run.
     missed: set[str] = set()
-    for message in request.conversation.messages:
+    for message in request.conversation.messages[request.passed :]:
         call_id = message.tool_call_id
         if message.role != "tool":
             if waiting:
@@ -135,7 +137,7 @@ def results_come_anywhere(request: Checked) -> Iterator[Mistake]:
     conversation = request.conversation
     if conversation.open_calls is None:
         return
-    calls = [*conversation.open_calls, *_calls(conversation)]
+    calls = [*conversation.open_calls, *_calls(conversation.messages)]
     results = {message.tool_call_id: message for message in conversation.messages}
     if missing := [call for call in calls if call.id not in results]:
         yield _unanswered(missing)
@@ -146,7 +148,7 @@ def results_come_anywhere(request: Checked) -> Iterator[Mistake]:
 
 
 def call_names(request: Checked) -> Iterator[Mistake]:
-    for call in _calls(request.conversation):
+    for call in _calls(request.conversation.messages[request.passed :]):
         if not _PLAIN.fullmatch(call.name):
             yield _in_call("call_name_invalid", call)
 
@@ -170,8 +172,8 @@ def tool_name(tool: Tool, longest: int) -> Iterator[Mistake]:
         yield "tool_name_too_long", {"at": tool.index, "size": len(tool.name)}
 
 
-def _calls(conversation: Conversation) -> list[ToolCall]:
-    return [call for message in conversation.messages for call in message.tool_calls]
+def _calls(messages: Iterable[Message]) -> list[ToolCall]:
+    return [call for message in messages for call in message.tool_calls]
 
 
 def _unanswered(calls: Sequence[ToolCall]) -> Mistake:

@@ -30,6 +30,15 @@ class Known:
     body: Json
     conversation: Conversation
     setup: Setup
+    passed: int = 0
+    """How many of its messages the checks need not look at again."""
+
+    def note_that_it_passed(self) -> None:
+        """The last tool calls stay to be looked at, as further results may follow them."""
+        messages = self.conversation.messages
+        self.passed = len(messages) - 1
+        while self.passed and messages[self.passed].role == "tool":
+            self.passed -= 1
 
 
 _recent: deque[Known] = deque(maxlen=16)
@@ -37,12 +46,15 @@ _recent: deque[Known] = deque(maxlen=16)
 
 def remember(
     target: Target, raw: bytes, body: Json, conversation: Conversation, setup: Setup
-) -> None:
+) -> Known | None:
     """``raw`` must be what ``fastjson.dumps`` makes of the body."""
-    if len(raw) <= setups.LARGEST_KEPT and body["messages"]:
-        from_messages = dict(dropwhile(lambda member: member[0] != "messages", body.items()))
-        end = fastjson.dumps(from_messages | {"messages": []}).removeprefix(b'{"messages":[')
-        _recent.appendleft(Known(target, raw.removesuffix(end), end, body, conversation, setup))
+    if len(raw) > setups.LARGEST_KEPT or not body["messages"]:
+        return None
+    from_messages = dict(dropwhile(lambda member: member[0] != "messages", body.items()))
+    end = fastjson.dumps(from_messages | {"messages": []}).removeprefix(b'{"messages":[')
+    known = Known(target, raw.removesuffix(end), end, body, conversation, setup)
+    _recent.appendleft(known)
+    return known
 
 
 def read(route: Route, target: Target, raw: bytes, headers: Mapping[str, str]) -> Known | None:
@@ -62,7 +74,7 @@ def read(route: Route, target: Target, raw: bytes, headers: Mapping[str, str]) -
     except BadRequest:
         return None
     body = earlier.body | {"messages": earlier.body["messages"] + added}
-    known = Known(target, start, earlier.end, body, conversation, earlier.setup)
+    known = Known(target, start, earlier.end, body, conversation, earlier.setup, earlier.passed)
     _recent.appendleft(known)
     return known
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from llmstub import dialects
@@ -103,13 +103,19 @@ class ModelCall(_Request):
     route: Route
     conversation: Conversation
     setup: Setup
+    known: sequels.Known | None = field(default=None, compare=False)
+    """What is remembered of it for the call that goes on from it."""
 
     def refusals(self) -> list[Refusal]:
         """All that the provider would refuse in a call that asks for an answer."""
         if self.route.respond or self.conversation.setback or self.conversation.errand == "steer":
             return []
-        checked = Checked(self.conversation, self.body, self.path, self.headers)
-        return self.dialect.rules.refusals(checked, self.setup)
+        passed = self.known.passed if self.known else 0
+        checked = Checked(self.conversation, self.body, self.path, self.headers, passed)
+        refusals = self.dialect.rules.refusals(checked, self.setup)
+        if self.known and not refusals:
+            self.known.note_that_it_passed()
+        return refusals
 
 
 ParsedRequest = Rejected | Lookup | ModelCall
@@ -158,16 +164,16 @@ def _model_call(request: _Request, route: Route, data: bytes, exact_integers: bo
     target = Target(http.path, http.query, None, http.method)
     if known := sequels.read(route, target, data, request.headers):
         request.body, request.body_json, request.unparsed = known.body, data, None
-        request.dialect = route.dialect.for_model(known.conversation.model)
-        return ModelCall(**vars(request), conversation=known.conversation, setup=known.setup)
-    parsed = _parse(request, b"{}" if not data and "*" in route.ending else data, exact_integers)
-    request.held = http.session.held_history(parsed.value) if http.session else None
-    target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
-    conversation, setup = setups.read(route, target, parsed.value, request.headers)
+        conversation, setup = known.conversation, known.setup
+    else:
+        parsed = _parse(request, b"{}" if not data and route.has_id else data, exact_integers)
+        request.held = http.session.held_history(parsed.value) if http.session else None
+        target = Target(http.path, http.query, parsed.lone_surrogate_at, http.method, request.held)
+        conversation, setup = setups.read(route, target, parsed.value, request.headers)
+        if route.read_message and parsed.is_compact:
+            known = sequels.remember(target, data, parsed.value, conversation, setup)
     request.dialect = route.dialect.for_model(conversation.model)
-    if route.read_message and parsed.is_compact:
-        sequels.remember(target, data, parsed.value, conversation, setup)
-    return ModelCall(**vars(request), conversation=conversation, setup=setup)
+    return ModelCall(**vars(request), conversation=conversation, setup=setup, known=known)
 
 
 def _is_binary(data: bytes) -> bool:

@@ -3,9 +3,12 @@
 import gc
 import json
 import sys
-from itertools import count
+from itertools import accumulate, count
 
 import pytest
+from helpers import assistant, calling, result, user
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from llmstub.core.cursor import Cursor
 from llmstub.dialects import sequels
@@ -47,22 +50,28 @@ def answer(script, position, body):
     return decide(script, Cursor(position), read(compact(body)))
 
 
+def python_calls(action):
+    events = []
+    gc.disable()  # Hypothesis has a callback on each collection, which would count.
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return events.count("call")
+
+
 def cost(tools=(PLAIN,), exchanges=10, **more):
     """That of an agent's second call, which has a new step and new ids."""
     script = from_data({"steps": [{"tool": "f0", "args": {"n": n}} for n in range(2)]})
     first, second = (chat(tools, [f"{run}{n}" for n in range(exchanges)]) | more for run in "ab")
     forget_calls()
     answer(script, 0, first)
-    events = []
-    gc.disable()  # Hypothesis has a callback on each collection, which would count.
-    sys.setprofile(lambda frame, event, argument: events.append(event))
-    try:
-        decision = answer(script, 1, second)
-    finally:
-        sys.setprofile(None)
-        gc.enable()
-    assert (decision.plan.status, decision.findings.problems) == (200, [])
-    return events.count("call")
+    decisions = []
+    calls = python_calls(lambda: decisions.append(answer(script, 1, second)))
+    assert (decisions[0].plan.status, decisions[0].findings.problems) == (200, [])
+    return calls
 
 
 @pytest.mark.parametrize(
@@ -114,6 +123,38 @@ def test_a_call_that_adds_to_an_earlier_one_reads_as_it_does_alone(added, elsewh
     forget_calls()
     read(first)
     assert read(second, **elsewhere) == alone
+
+
+CALLS = st.lists(st.sampled_from("ab"), max_size=2).map(lambda ids: calling(*ids))
+MESSAGES = st.one_of(
+    CALLS,
+    st.sampled_from("ab").map(result),
+    st.sampled_from([user("go"), assistant("so"), user(None), calling("a", name="not plain")]),
+)
+EXCHANGES = st.sampled_from([[calling("a"), result("a")], [assistant("so"), user("go")]])
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "deepseek-chat", "mistral-large-latest"])
+@settings(max_examples=4 * settings().max_examples)
+@given(st.lists(EXCHANGES | st.lists(MESSAGES, min_size=1, max_size=2), max_size=6))
+def test_a_growing_history_is_refused_just_as_each_call_is_alone(model, additions):
+    histories = accumulate(additions, initial=[user("hello")])
+    bodies = [compact({"model": model, "messages": history}) for history in histories]
+    alone = []
+    for body in bodies:
+        forget_calls()
+        alone.append(read(body).refusals())
+    forget_calls()
+    assert [read(body).refusals() for body in bodies] == alone
+
+
+def test_messages_that_have_passed_cost_nothing():
+    def calls_made(exchanges):
+        forget_calls()
+        read(compact(chat([PLAIN], map(str, range(exchanges))))).refusals()
+        return python_calls(read(compact(chat([PLAIN], map(str, range(exchanges + 1))))).refusals)
+
+    assert calls_made(100) == calls_made(1)
 
 
 def test_a_setup_is_not_taken_for_one_that_differs_only_in_a_type():

@@ -335,7 +335,7 @@ def _for_the_model(request: Checked) -> Iterator[Mistake]:
 def messages(request: Checked) -> Iterator[Mistake]:
     if not request.conversation.messages:
         yield "no_messages", {}
-    for at, given in enumerate(request.body["messages"]):
+    for at, given in enumerate(request.body["messages"][request.passed :], request.passed):
         content = given.get("content")
         if type(content) is not str:
             yield from _content(given, at, request)
