@@ -7,6 +7,7 @@ llmstub often runs inside a test that uses freezegun or patches ``time.sleep`` a
 import threading
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 
 _HAS_SYSTEM_CLOCKS = hasattr(time, "clock_gettime")
 
@@ -19,7 +20,8 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_REALTIME) if _HAS_SYSTEM_CLOCKS else time.time()
 
 
-def timestamp(seconds: float) -> str:
+@lru_cache(maxsize=1)
+def timestamp(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 

@@ -188,6 +188,8 @@ class _Renderer:
         if self.fault == "empty":
             return {"content-type": framing.content_type, "content-length": "0"}, []
         headers = {"content-type": framing.content_type, "cache-control": "no-cache"}
+        if not (self.fault or self.step.error) and self.step.after is None:
+            return headers, self._framed(self._events(), framing, is_start=True, is_end=True)
         break_at = self._events_before_break()
         errors = []
         if self.step.error or self.fault == "error_in_200":
@@ -214,9 +216,7 @@ class _Renderer:
             rest = chain([Event(halves(whole.encoded())[0], whole.name), whole], events)
         elif self.fault:
             return
-        yield from self._framed(rest, framing, is_start=not break_at)
-        if framing.closing:
-            yield framing.closing
+        yield from self._framed(rest, framing, is_start=not break_at, is_end=True)
 
     def _events_before_break(self) -> int:
         """How many events are sent before the step's wait, error or fault."""
@@ -237,7 +237,7 @@ class _Renderer:
         return pieces[min(after, len(pieces)) - 1] + 1
 
     def _framed(
-        self, events: Iterable[Event], framing: Framing, is_start: bool
+        self, events: Iterable[Event], framing: Framing, is_start: bool, is_end: bool = False
     ) -> Iterator[bytes | Pause]:
         tps = self.step.tps
         for event in events:
@@ -245,6 +245,8 @@ class _Renderer:
                 yield Pause(1 / tps, is_pace=True)
             yield framing.frame(event, is_start)
             is_start = False
+        if is_end and framing.closing:
+            yield framing.closing
 
 
 def _read_back(readback: Readback, framing: Framing, chunks: list[bytes]) -> Answer:

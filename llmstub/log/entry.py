@@ -81,7 +81,7 @@ class LogEntry:
         """
         now = clock.now()
         keys: dict[str, Any] = {
-            "at": clock.timestamp(now),
+            "at": clock.timestamp(int(now)),
             "method": self.method,
             "path": self.path,
             "call": self.call,

@@ -477,7 +477,7 @@ class Writer:
         self._count(self.counters._replace(state_offset=offset))
 
     def _write_event(self, kind: str, call: int, facts: dict[str, Any]) -> int:
-        at, seq = clock.timestamp(clock.now()), self._journal.next_seq
+        at, seq = clock.timestamp(int(clock.now())), self._journal.next_seq
         event = {"at": at, "event": kind, "call": call, "seq": seq, **facts}
         return self._journal.append(dumps(event) + b"\n")
 
