@@ -285,7 +285,7 @@ def variables(url: str) -> dict[str, str | None]:
 
 def base_urls(environ: Mapping[str, str]) -> list[str]:
     """Where that environment sends model calls, beside ``HOSTS``. A URL may lack its scheme."""
-    urls = {name: environ[name] for name in _PATHS if name in environ}
+    urls = {name: environ[name] for name in environ if name in _PATHS}
     # Ollama's clients complete their variable with this host and this port.
     if "://" not in (ollama := urls.get("OLLAMA_HOST", "")):
         host, _, port = ollama.partition(":")

@@ -36,6 +36,12 @@ def ignore(files: Files) -> None:
     path, prefix = dir / ".gitignore", "/"
     with suppress(FileExistsError), open(path, "ab", opener=_only_if_new) as file:
         file.write(_OWN_LIST + b"/.gitignore\n")
+    with path.open("rb") as file:
+        # A fixture adds a stub for each test, and none of those is in the list yet.
+        is_new = file.readline() == _OWN_LIST and not os.path.exists(files.folder)
+    if is_new:
+        _append(path, _lines_for(files, prefix))
+        return
     listed = path.read_bytes()
     if b"\n*\n" in b"\n%b\n" % listed:
         return
@@ -47,8 +53,16 @@ def ignore(files: Files) -> None:
             path.parent.mkdir(exist_ok=True)
             prefix += "".join(f"{part}/" for part in dir.relative_to(top).parts)
             listed = path.read_bytes() if path.exists() else b""
-    prefix = re.sub(r"[\\*?[]", r"\\\g<0>", prefix)
-    lines = os.fsencode(f"\n{prefix}{files.name}.jsonl\n{prefix}_state/{files.name}/\n")
+    lines = _lines_for(files, prefix)
     if lines not in b"\n" + listed:
-        with path.open("ab") as file:
-            file.write(lines[1:] if listed.endswith(b"\n") else lines)
+        _append(path, lines[1:] if listed.endswith(b"\n") else lines)
+
+
+def _lines_for(files: Files, prefix: str) -> bytes:
+    prefix = re.sub(r"[\\*?[]", r"\\\g<0>", prefix)
+    return os.fsencode(f"\n{prefix}{files.name}.jsonl\n{prefix}_state/{files.name}/\n")
+
+
+def _append(path: Path, lines: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(lines)

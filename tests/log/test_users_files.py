@@ -5,8 +5,10 @@ import os
 import resource
 import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from helpers import COMMAND, ROOT, chat, contents, git
 
@@ -212,6 +214,16 @@ def test_outside_a_repository_the_users_gitignore_gains_each_line_once(cli):
     for _ in range(2):
         Stub("finish", dir=ignore.parent).close()
     assert ignore.read_text() == "*.tmp\n/default.jsonl\n/_state/default/\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the bytes that are read")
+def test_a_new_stub_does_not_read_the_list_of_all_earlier_ones(cli):
+    Stub("finish", dir=cli.folder).close()
+    with (cli.folder / ".gitignore").open("a") as listed:
+        listed.write("/earlier.jsonl\n" * 1_000_000)
+    before = psutil.Process().io_counters().read_chars
+    Stub("finish", dir=cli.folder, name="new").close()
+    assert psutil.Process().io_counters().read_chars - before < 1_000_000
 
 
 def test_a_new_folder_is_private_and_a_volume_stays_readable(cli):
