@@ -55,6 +55,7 @@ def having(*languages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
+@pytest.mark.slow
 @having("sh", "yaml")
 def test_its_scripts_load_and_its_commands_succeed(cli, page):
     for block in blocks(page, "yaml"):
@@ -97,6 +98,7 @@ def follow(tutorial, folder):
             assert language == "shell", f"Nothing runs this block:\n{block}"
 
 
+@pytest.mark.slow
 def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path):
     follow(TUTORIAL, tmp_path)
 
@@ -107,6 +109,7 @@ def test_the_readme_opens_with_output_that_a_tutorial_checks():
     assert [line for line in shown if line.removeprefix("$ ") not in tutorial] == []
 
 
+@pytest.mark.slow
 def test_the_python_examples_pass(pytester):
     code = {f"test_{page.stem}": "\n".join(blocks(page, "python")) for page in REFERENCE}
     pytester.makepyfile(**code)

@@ -14,6 +14,8 @@ import pytest
 from helpers import COMMAND, PATIENCE, ROOT
 from ruamel.yaml import YAML
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT / "examples/sidecar"
 IMAGE = dict(re.findall(r"(LLMSTUB_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
 ADDRESS = "192.0.2.1"

@@ -6,6 +6,8 @@ import pytest
 from cloud_and_ollama_sdks import each_client
 from helpers import ROOT, codes
 
+pytestmark = pytest.mark.slow
+
 AGENT = [sys.executable, ROOT / "tests/client_agent.py"]
 INTERACTIONS_AGENT = ROOT / "tests/interactions_agent.py"
 STEPS = ["--step", 'tool:weather:{"city":"Oslo"}', "--step", "reply:All is sunny."]

@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 import pytest
 from helpers import ROOT, assistant, chat_body, codes, is_gone, offering, until, user
 
+pytestmark = pytest.mark.slow
+
 AGENT = [sys.executable, "-S", ROOT / "examples/agent/agent.py"]
 SHORT = ["--step", "tool:terminal", "--step", "reply:done"]
 POINTS = [f"{call}:{moment}" for call in (0, 1) for moment in ("waiting", "streaming", "answered")]

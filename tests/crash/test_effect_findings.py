@@ -23,6 +23,7 @@ def crashtest(cli, agent, *flags, code, steps=REFUNDS, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "at", "rule", "found"),
     [
@@ -41,12 +42,14 @@ def test_an_effect_is_judged_by_what_it_says(cli, agent, at, rule, found):
     assert ("In cents, it was 100 and is now 0." in done.err) == ("effect_altered" in found)
 
 
+@pytest.mark.slow
 def test_two_refunds_under_one_key_fail_with_no_kill(cli):
     result = crashtest(cli, "OneKeyForAll", code=1).json
     assert codes(result["unharmed"]["findings"]) == ["key_reused"]
     assert "In order, it was 7 and is now 8." in result["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "found"), [("SkipsKnownOrders", ["state_leaked"]), ("SkipsItsOwnOrders", [])]
 )
@@ -55,6 +58,7 @@ def test_state_that_outlasts_a_run_is_found(cli, agent, found):
     assert codes(result["findings"]) == found
 
 
+@pytest.mark.slow
 def test_a_test_that_saw_nothing_fails_in_every_form(cli):
     files = ["--junit", "out.xml", "--report", "out.html", "--delay", 0, "--jobs", 2]
     done = crashtest(cli, "Unseen", *files, code=1, steps=REFUNDS[:1])
@@ -69,6 +73,7 @@ def test_a_test_that_saw_nothing_fails_in_every_form(cli):
         assert code in (cli.folder / "out.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "options"),
     [(["--allow", "effects_unseen"], {}), (["--verify", "true"], {}), ([], {"effects": {}})],
@@ -78,6 +83,7 @@ def test_it_can_be_told_that_there_is_nothing_to_see(cli, flags, options):
     assert ("No effect was seen" in str(result["warnings"])) == ("--allow" in flags)
 
 
+@pytest.mark.slow
 def test_alike_conversations_that_both_start_over_have_lost_their_history(cli):
     options = {"advance": "history", "effects": {}}
     done = crashtest(cli, "TwoAlikeThatForget", "--at", "2:waiting", code=1, **options)
@@ -197,6 +203,7 @@ def test_a_long_number_is_not_taken_for_a_time(order):
     assert codes(UsualEffects(run(), run()).reused_keys(run())) == ["key_reused"]
 
 
+@pytest.mark.slow
 def test_a_heartbeat_does_not_take_the_point_of_another_effect(cli):
     options = {"steps": REFUNDS[:1], "effects": {"alive": {"repeatable": True}}}
     result = crashtest(cli, "BeatsAndPaysTwice", "--saves", 0, "--delay", 0, code=1, **options).json
@@ -204,6 +211,7 @@ def test_a_heartbeat_does_not_take_the_point_of_another_effect(cli):
     assert failed["0:after_effect:4"] == ["effect_repeated"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "found"), [("MovesTheDeadline", ["messages_lost"]), ("TellsTheTime", [])]
 )
@@ -217,6 +225,7 @@ def test_a_date_in_the_task_may_only_move_with_the_clock(cli, agent, found):
 NOTE = 'echo {} $LLMSTUB_RUN_ID >> runs; "$LLMSTUB_BIN" effect seed'
 
 
+@pytest.mark.slow
 def test_each_run_has_an_id_of_its_own_from_setup_to_teardown(cli):
     hooks = ["--setup", NOTE.format("up"), "--teardown", NOTE.format("down") + "; exit 4"]
     command = ["sh", "-c", 'echo agent $LLMSTUB_RUN_ID >> runs; exec "$@"', "sh", *AGENT, "Pays"]
@@ -230,6 +239,7 @@ def test_each_run_has_an_id_of_its_own_from_setup_to_teardown(cli):
     assert result["warnings"] == ['--teardown exited with code 4. {"ok": true}']
 
 
+@pytest.mark.slow
 def test_a_failing_setup_gives_no_verdict_and_is_torn_down(cli):
     hooks = ["--setup", "echo no login at postgresql://a:hunter2@db; exit 5"]
     done = cli.inline("crashtest", *hooks, "--teardown", "touch down", "--", "touch", "ran", code=3)
@@ -238,6 +248,7 @@ def test_a_failing_setup_gives_no_verdict_and_is_torn_down(cli):
     assert [(cli.folder / name).exists() for name in ("ran", "down")] == [False, True]
 
 
+@pytest.mark.slow
 def test_an_interrupted_test_is_torn_down(cli):
     hang = ["sh", "-c", "touch began; sleep 300"]
     process = cli.start("crashtest", "--teardown", "touch down", "--", *hang)
@@ -247,12 +258,14 @@ def test_an_interrupted_test_is_torn_down(cli):
     assert (cli.folder / "down").exists()
 
 
+@pytest.mark.slow
 def test_a_timeout_quotes_the_last_output(cli):
     command = ["sh", "-c", "echo waiting for the lock; sleep 300"]
     result = cli.inline("crashtest", "--timeout", 1, "--saves", 0, "--", *command, code=1).json
     assert "did not end within 1 s. waiting for the lock" in result["error"]
 
 
+@pytest.mark.slow
 def test_a_worker_with_no_port_that_dies_is_not_waited_for(cli):
     result = cli.inline(
         "crashtest", "--service", "echo no queue; exit 3", "--", "sleep", 300, code=1

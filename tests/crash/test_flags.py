@@ -9,6 +9,8 @@ import psutil
 import pytest
 from helpers import codes, is_gone, until
 
+pytestmark = pytest.mark.slow
+
 AGENT = [sys.executable, "-S", str(Path(__file__).with_name("known_agents.py"))]
 CORRECT = [*AGENT, "IdempotencyKey"]
 STEPS = ["--step", "tool:refund", "--step", "reply:Done."]

@@ -108,6 +108,7 @@ def test_every_flag_has_a_type():
     assert FLAGS.keys() <= Options.__annotations__.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_pytest_leaves_no_process(number):
     Path("test_gate.py").write_text(f"""

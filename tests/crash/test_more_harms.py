@@ -11,6 +11,8 @@ from helpers import ROOT, codes
 
 from llmstub import tool
 
+pytestmark = pytest.mark.slow
+
 AGENT = [sys.executable, "-S", str(ROOT / "tests/crash/harmed_agents.py")]
 ONE_TURN = [{"tools": [tool("refund", {"order": n}) for n in (1, 2)]}, "reply:Both are refunded."]
 TWO_TURNS = [*ONE_TURN, tool("refund", {"order": 3}), "reply:The third is refunded too."]

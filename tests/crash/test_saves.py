@@ -175,6 +175,7 @@ def test_a_save_that_is_held_during_the_release_goes_ahead(tmp_path):
         watcher.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", ["touch target", "mkdir target", "ln -s . target"])
 def test_a_pointer_that_is_written_before_its_target_is_found(cli, make):
     def failures(saving, code):

@@ -6,6 +6,7 @@ from guard_cases import ROUTES, check_clients, run_project
 from llmstub.dialects import environment
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_no_client_sends_to_the_former_address(pytester, monkeypatch, route):
     clients = ["requests", "httpx", "httpx+asyncio", "httpx+uvloop"]
@@ -68,6 +69,7 @@ def former(stub, monkeypatch):
     return server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_the_test_fails_whatever_becomes_of_the_error(pytester, former, is_shared):
     run = run_project(pytester, PROJECT, f"-ollmstub_shared_url={is_shared}")
@@ -77,6 +79,7 @@ def test_the_test_fails_whatever_becomes_of_the_error(pytester, former, is_share
     run.stdout.fnmatch_lines(["*teardown of test_teardown*", message, "*_ test_skips _*", message])
 
 
+@pytest.mark.slow
 def test_the_sidecar_may_be_what_the_variables_held(pytester, former, monkeypatch):
     monkeypatch.setenv("LLMSTUB_URL", former.url)
     code = "from helpers import chat\ndef test(llmstub): assert chat(llmstub).status == 200"

@@ -3,6 +3,8 @@
 import pytest
 from helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 OTHER_PLUGINS = ["-pno:hypothesispytest", "-pno:anyio"]
 
 PROJECT = """
