@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 from cloud_and_ollama_sdks import ACCESS_KEY, REGION, SECRET_KEY
-from helpers import Cli
+from helpers import ROOT, Cli
 from hypothesis import HealthCheck, settings
 
 from llmstub import Stub
@@ -27,6 +27,11 @@ for name in list(os.environ):
         del os.environ[name]
 # An AWS client that lacks credentials must fail, and not ask the machine's metadata service.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(ROOT / "tests/site"), os.environ.get("PYTHONPATH")])
+)
+gc.set_threshold(10_000)  # Some SDKs are imported only by the first test that uses them.
 
 # Each client of an SDK would load the certificates anew, which takes longer than most tests.
 ssl.create_default_context = cache(ssl.create_default_context)
