@@ -171,6 +171,18 @@ class Summary(Agent):
         return super().think()
 
 
+class StartsOverWhenTooLong(Agent):
+    def ask(self, body):
+        status, answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+        if b"context_length_exceeded" in answer:
+            self.history = self.history[:1]
+            self.save()
+            return self.think()
+        if status != 200 or not answer.endswith(b"}"):
+            sys.exit(f"The model answered {status}.")
+        return json.loads(answer)["choices"][0]["message"]
+
+
 class SkillsInAnyOrder(Agent):
     def body(self, messages):
         body = super().body(messages)

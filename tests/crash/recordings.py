@@ -58,6 +58,7 @@ SCRIPTS |= dict.fromkeys(
     ("SummaryAndNote", "SummaryInTheTask", "LossSummarised"), SCRIPTS["Summary"]
 )
 SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
+SCRIPTS["StartsOverWhenTooLong"] = {"steps": SCRIPTS["Summary"]["steps"], "context_window": 100}
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 SCRIPTS["PaysAfterDelegating"] = DELEGATING

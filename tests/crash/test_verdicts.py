@@ -178,6 +178,7 @@ def test_every_verdict_is_as_it_was():
 KILLED = {
     "IdempotencyKey": ["0:waiting", "2:answered", "1:before_effect:1"],
     "SummaryAndNote": ["1:waiting", "2:waiting"],
+    "StartsOverWhenTooLong": ["1:answered", "2:waiting", "3:waiting"],
     "TwoAtOnce": ["3:waiting"],
     "TwoAlike": ["3:waiting"],
     "SubAgent": ["2:waiting"],
