@@ -16,7 +16,6 @@ from llmstub.engine.echoes import quotes_answer
 from llmstub.log.effects import Origin
 from llmstub.script.model import Script, StepSequence
 from llmstub.trace.parts import parts_of
-from llmstub.trace.turn import Turn
 
 # A system prompt says whom it is for in so many characters. Context comes later.
 _ROLE_LENGTH = 100
@@ -167,22 +166,16 @@ class Oracle:
         return turns
 
     def _link(self, place: Place) -> None:
-        turn, placed = place.call.turn, place.call.placed
-        before = turn.follows
+        turn = place.call.turn
+        # After a summary or a refusal, an agent may go on with none of its answers.
+        is_restart = turn.restarts_from is not None and not place.call.placed.after
+        before = turn.restarts_from if is_restart else turn.follows
         while before and before.call not in self.places:
             before = before.follows
-        place.previous = self.places[before.call] if before else None
-        own = self.by_agent[placed.agent]
-        # After a summary or a refusal, an agent may go on with none of its answers.
-        if own and not placed.after and (turn.summary or self._was_refused_after(own[-1], turn)):
-            place.previous, place.restarts_at = own[-1], own[-1].position + 1
-        if place.previous:
+        if before:
+            place.previous = self.places[before.call]
             place.previous.followers.append(place)
-
-    def _was_refused_after(self, place: Place, turn: Turn) -> bool:
-        between = map(self.run.by_number.get, range(place.call.number + 1, turn.call))
-        refused = (call for call in between if call and call.entry.rule is None)
-        return any(call.placed.after == place.position + 1 for call in refused)
+            place.restarts_at = place.previous.position + 1 if is_restart else 0
 
 
 class _Summary(NamedTuple):

@@ -57,7 +57,7 @@ class Threads:
         self._tips: OrderedDict[int, _Tip] = OrderedDict()
         self._spool = Spool()
         self._side_calls: deque[Turn] = deque(maxlen=_REMEMBERED)
-        self._latest_step: dict[str | None, int] = {}
+        self._latest_step: dict[str | None, Turn] = {}
 
     def link(self, turn: Turn, entry: LogEntry) -> LogEntry | None:
         """Give a call its place, and return the request that it follows."""
@@ -70,22 +70,28 @@ class Threads:
         turn.opening, before = outline.opening, None
         if tip:
             turn.follows, before = tip.turn, tip.entry
+            if entry.step is None and turn.fails and not tip.turn.fails:
+                tip.turn.is_next_refused = True
         if is_side_call:
             self._side_calls.append(turn)
         else:
-            self._find_summary(turn, conversation)
+            self._find_restart(turn, conversation)
             self._make_tip(_Tip(turn, outline, entry))
         return self._spool[before] if isinstance(before, int) else before
 
-    def _find_summary(self, turn: Turn, conversation: Conversation) -> None:
+    def _find_restart(self, turn: Turn, conversation: Conversation) -> None:
         if turn.line.position is None:
             return
         latest = self._latest_step.get(turn.line.agent)
-        self._latest_step[turn.line.agent] = turn.call
+        self._latest_step[turn.line.agent] = turn
+        if latest is None:
+            return
         for side_call in self._side_calls:
-            is_since = latest is not None and side_call.call > latest
+            is_since = side_call.call > latest.call
             if is_since and quotes_answer(conversation, side_call.step, side_call.answer):
                 turn.summary = side_call
+        if turn.summary or latest.is_next_refused:
+            turn.restarts_from = latest
 
     def _make_tip(self, tip: _Tip) -> None:
         number = tip.turn.follows and tip.turn.follows.conversation

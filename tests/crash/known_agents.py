@@ -576,6 +576,10 @@ class HistoryLost(Agent):
         return []
 
 
+class StartsOverTooSoon(HistoryLost, StartsOverWhenTooLong):
+    pass
+
+
 class TaskLost(Agent):
     def run(self):
         self.task = "Continue." if RESTARTED else self.task

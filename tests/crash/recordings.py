@@ -59,6 +59,7 @@ SCRIPTS |= dict.fromkeys(
 )
 SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["StartsOverWhenTooLong"] = {"steps": SCRIPTS["Summary"]["steps"], "context_window": 100}
+SCRIPTS["StartsOverTooSoon"] = SCRIPTS["StartsOverWhenTooLong"]
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 SCRIPTS["PaysAfterDelegating"] = DELEGATING

@@ -82,6 +82,12 @@ BUGS = {
         "goes back to the start",
         "0:streaming",
     ),
+    "StartsOverTooSoon": (
+        "1:waiting",
+        ["messages_lost", "effect_repeated"],
+        "goes back to the start",
+        "0:waiting",
+    ),
     "TaskLost": ("0:waiting", ["messages_lost"], "'Refund the two late orders.'", "1:waiting"),
     "ResultReplaced": ("1:waiting", ["messages_lost"], "is now 'Interrupted.'", "0:waiting"),
     "LossSummarised": ("1:waiting", ["messages_lost"], "is now 'Interrupted.'", "0:waiting"),
@@ -188,6 +194,7 @@ KILLED = {
     "KeyFromAnUnsavedId": ["0:after_effect:1"],
     "WrittenInPlace": ["0:saving:history.json#2"],
     "HistoryLost": ["1:waiting"],
+    "StartsOverTooSoon": ["1:waiting"],
     "BrokenStreamJoined": ["0:cut"],
 }
 

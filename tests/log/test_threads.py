@@ -55,6 +55,25 @@ def test_a_summary_belongs_only_to_the_next_step(cli, stub):
     assert [turn.summary and turn.summary.call for turn in turns(cli)] == [None, None, 1, None]
 
 
+def test_a_step_after_a_refusal_may_restart_only_its_own_agent(cli, stub):
+    server = stub("reply:a", agents=SUB_AGENT, context_window=100)
+    chat(server, "task")
+    chat(server, "other")
+    assert chat(server, "task", assistant("a"), "long " * 200).status == 400
+    for task in ("other", "in brief", "anew"):
+        chat(server, task)
+    found = [turn.restarts_from and turn.restarts_from.call for turn in turns(cli)]
+    assert found == [None, None, None, None, 0, None]
+
+
+def test_a_refused_retry_is_no_reason_to_restart(cli, stub):
+    server = stub("error:overloaded", "reply:a", context_window=100)
+    for messages in (["task"], ["task", "long " * 200], ["task"]):
+        chat(server, *messages)
+    assert follows(cli) == [None, 0, 1]
+    assert turns(cli)[2].restarts_from is None
+
+
 def test_a_new_task_after_another_agents_call_has_lost_no_history(cli, stub):
     server = stub("reply:a", agents=SUB_AGENT)
     for task in ("north", "other", "south"):
