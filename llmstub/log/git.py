@@ -8,6 +8,7 @@ from pathlib import Path
 from llmstub.log.files import Files
 
 _OWN_LIST = b"# llmstub lists its files here. Delete the next line to commit this file.\n"
+_LONG_LIST = 1 << 14
 
 
 def folders(top: Path) -> tuple[Path, Path]:
@@ -37,9 +38,9 @@ def ignore(files: Files) -> None:
     with suppress(FileExistsError), open(path, "ab", opener=_only_if_new) as file:
         file.write(_OWN_LIST + b"/.gitignore\n")
     with path.open("rb") as file:
-        # A fixture adds a stub for each test, and none of those is in the list yet.
-        is_new = file.readline() == _OWN_LIST and not os.path.exists(files.folder)
-    if is_new:
+        is_long = file.readline() == _OWN_LIST and file.seek(0, os.SEEK_END) > _LONG_LIST
+    # A fixture adds a stub for each test, and none of those is in the list yet.
+    if is_long and not os.path.exists(files.folder):
         _append(path, _lines_for(files, prefix))
         return
     listed = path.read_bytes()

@@ -1,5 +1,6 @@
 """Which call follows which, also where conversations interleave and begin with the same words."""
 
+import re
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,8 @@ class _Outline(NamedTuple):
     """A request in brief. Each text is a hash, so that many conversations can be kept."""
 
     system: int
+    role: int
+    """The system prompt without its digits, as it may tell the time."""
     messages: list[int]
     opening: int | None
     answers: int
@@ -36,6 +39,11 @@ class _Tip:
     outline: _Outline
     entry: LogEntry | int
     """Once another conversation has had a call, this is its index in the spool."""
+    step: Turn | None = None
+    """The conversation's latest call that played a step."""
+    has_had_answer: bool = False
+    before_rule: "_Tip | None" = None
+    """If a rule failed this call, it may have been a side call. Then this is the real tip."""
 
 
 class _Fit(NamedTuple):
@@ -57,6 +65,8 @@ class Threads:
         self._tips: OrderedDict[int, _Tip] = OrderedDict()
         self._spool = Spool()
         self._side_calls: deque[Turn] = deque(maxlen=_REMEMBERED)
+        self._refused_after: set[int] = set()
+        """The steps after which their conversation was refused, as one is that is too long."""
         self._latest_step: dict[str | None, Turn] = {}
 
     def link(self, turn: Turn, entry: LogEntry) -> LogEntry | None:
@@ -70,13 +80,11 @@ class Threads:
         turn.opening, before = outline.opening, None
         if tip:
             turn.follows, before = tip.turn, tip.entry
-            if entry.step is None and turn.fails and not tip.turn.fails:
-                tip.turn.is_next_refused = True
         if is_side_call:
             self._side_calls.append(turn)
         else:
             self._find_restart(turn, conversation)
-            self._make_tip(_Tip(turn, outline, entry))
+            self._make_tip(self._next_tip(tip, _Tip(turn, outline, entry)))
         return self._spool[before] if isinstance(before, int) else before
 
     def _find_restart(self, turn: Turn, conversation: Conversation) -> None:
@@ -90,8 +98,26 @@ class Threads:
             is_since = side_call.call > latest.call
             if is_since and quotes_answer(conversation, side_call.step, side_call.answer):
                 turn.summary = side_call
-        if turn.summary or latest.is_next_refused:
+        if turn.summary or latest.call in self._refused_after:
             turn.restarts_from = latest
+
+    def _next_tip(self, old: _Tip | None, new: _Tip) -> _Tip:
+        turn = new.turn
+        if old:
+            new.step, new.has_had_answer = old.step, old.has_had_answer
+        if turn.line.position is not None:
+            new.step = turn
+        new.has_had_answer |= not turn.fails
+        if new.step and new.has_had_answer and _is_refused(turn):
+            self._refused_after.add(new.step.call)
+        if old and turn.line.rule is not None:
+            new.before_rule = old.before_rule or self._put_away(old)
+        return new
+
+    def _put_away(self, tip: _Tip) -> _Tip:
+        if isinstance(tip.entry, LogEntry):
+            tip.entry = self._spool.append(tip.entry)
+        return tip
 
     def _make_tip(self, tip: _Tip) -> None:
         number = tip.turn.follows and tip.turn.follows.conversation
@@ -99,9 +125,8 @@ class Threads:
             number = self._count = self._count + 1
         tip.turn.conversation = number
         self._tips.pop(number, None)
-        latest = next(reversed(self._tips.values()), None)
-        if latest and isinstance(latest.entry, LogEntry):
-            latest.entry = self._spool.append(latest.entry)
+        if self._tips:
+            self._put_away(next(reversed(self._tips.values())))
         self._tips[number] = tip
         if len(self._tips) > _REMEMBERED:
             self._tips.popitem(last=False)
@@ -113,6 +138,9 @@ class Threads:
         ids = " ".join(conversation.ids[-_REMEMBERED:])
         best, best_fit = None, None
         for tip in self._tips.values():
+            real = tip.before_rule
+            if real and outline.extends(real.outline) and not outline.extends(tip.outline):
+                tip = real
             # Only a call that played a step is known to be one agent's.
             are_steps = entry.position is not None and tip.turn.line.position is not None
             if are_steps and tip.turn.line.agent != entry.agent:
@@ -138,7 +166,9 @@ class Threads:
             # It starts anew, unless it repeats one that was cut off, or adds to one.
             # The client of a call that is still held cannot be the one that sends it again.
             is_held = tip.turn.waits and not (tip.turn.ending or is_before_restart)
-            if was_cut_off and old.opening == new.opening and not is_held:
+            # A call that a rule failed names no agent, so only its system prompt tells whose it is.
+            is_anothers = tip.turn.line.rule is not None and old.role != new.role
+            if was_cut_off and old.opening == new.opening and not (is_held or is_anothers):
                 return _Fit(False, old.messages == new.messages, 0, same_system)
             is_longer = len(new.messages) > len(old.messages) and new.extends(old)
             return _Fit(False, True, 0, same_system) if is_longer else None
@@ -153,8 +183,15 @@ class Threads:
         return None
 
 
+def _is_refused(turn: Turn) -> bool:
+    """Whether it got an error that sending it again would not mend."""
+    is_scripted = turn.step.error == "context_length" or turn.step.status in (400, 413)
+    return turn.fails and (is_scripted or turn.line.step is None)
+
+
 def _outline(conversation: Conversation) -> _Outline:
     system, messages = split_system(conversation)
     keys = [hash(message_key(message)) for message in messages]
     users = (key for key, message in zip(keys, messages, strict=True) if message.role == "user")
-    return _Outline(hash(system), keys, next(users, None), conversation.turn)
+    role = hash(re.sub(r"\d+", "", system))
+    return _Outline(hash(system), role, keys, next(users, None), conversation.turn)

@@ -62,8 +62,6 @@ class Turn:
     """The side call whose answer it holds in place of its history."""
     restarts_from: "Turn | None" = field(default=None, repr=False)
     """Its agent's last step, if a summary or a refusal since may have made it drop its history."""
-    is_next_refused: bool = False
-    """A call that went on from its answer was refused, as one is that has grown too long."""
     opening: int | None = None
     """A hash of its first user message."""
 

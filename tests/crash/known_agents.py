@@ -183,6 +183,10 @@ class StartsOverWhenTooLong(Agent):
         return json.loads(answer)["choices"][0]["message"]
 
 
+class StartsOverWhenTold(StartsOverWhenTooLong):
+    pass
+
+
 class SkillsInAnyOrder(Agent):
     def body(self, messages):
         body = super().body(messages)

@@ -60,6 +60,7 @@ SCRIPTS |= dict.fromkeys(
 SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["StartsOverWhenTooLong"] = {"steps": SCRIPTS["Summary"]["steps"], "context_window": 100}
 SCRIPTS["StartsOverTooSoon"] = SCRIPTS["StartsOverWhenTooLong"]
+SCRIPTS["StartsOverWhenTold"] = {"steps": [FIRST, SECOND, "error:context_length", "reply:Done."]}
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 SCRIPTS["PaysAfterDelegating"] = DELEGATING

@@ -185,6 +185,7 @@ KILLED = {
     "IdempotencyKey": ["0:waiting", "2:answered", "1:before_effect:1"],
     "SummaryAndNote": ["1:waiting", "2:waiting"],
     "StartsOverWhenTooLong": ["1:answered", "2:waiting", "3:waiting"],
+    "StartsOverWhenTold": ["0:saving:history.json#1"],
     "TwoAtOnce": ["3:waiting"],
     "TwoAlike": ["3:waiting"],
     "SubAgent": ["2:waiting"],

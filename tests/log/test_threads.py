@@ -1,5 +1,6 @@
 """Which call follows which, where more than one could."""
 
+import pytest
 from helpers import assistant, chat
 
 from llmstub.log.entry import LogEntry
@@ -64,6 +65,46 @@ def test_a_step_after_a_refusal_may_restart_only_its_own_agent(cli, stub):
         chat(server, task)
     found = [turn.restarts_from and turn.restarts_from.call for turn in turns(cli)]
     assert found == [None, None, None, None, 0, None]
+
+
+LONG = ["task", assistant("a"), "long " * 200]
+SUMMARY_FAILS = {"when": {"contains": "Summarise"}, "error": "overloaded"}
+
+
+@pytest.mark.parametrize(
+    ("second", "options", "restarts_from"),
+    [
+        ("reply:b", {"context_window": 100}, 0),
+        ("reply:b", {"rules": [{"when": {"contains": "long"}, "error": "context_length"}]}, 0),
+        ("error:context_length", {}, 2),
+        ("status:413", {}, 2),
+        ("error:overloaded", {}, None),
+        ("reply:b", {}, None),
+    ],
+)
+def test_a_refusal_counts_however_it_was_scripted(cli, stub, second, options, restarts_from):
+    rules = [SUMMARY_FAILS, *options.get("rules", ())]
+    server = stub("reply:a", second, "reply:c", **options | {"rules": rules})
+    for messages in (["task"], ["task", assistant("a"), "Summarise."], LONG, ["task"]):
+        chat(server, *messages)
+    before = turns(cli)[-1].restarts_from
+    assert (before and before.call) == restarts_from
+
+
+def test_a_side_call_that_a_rule_failed_does_not_take_the_conversation_over(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY_FAILS])
+    chat(server, "task")
+    for last in ("Summarise.", "Summarise.", "More?"):
+        chat(server, "task", assistant("a"), last)
+    assert follows(cli) == [None, 0, 1, 0]
+    assert [change.mark for change in turns(cli)[-1].changes] == ["added"]
+
+
+def test_another_agent_with_the_same_task_is_no_retry_of_a_call_that_a_rule_failed(cli, stub):
+    server = stub("reply:a", rules=[{"times": 1, "error": "rate_limit"}])
+    for prompt in ("You plan. It is 12:00.", "You help. It is 12:00.", "You plan. It is 12:01."):
+        chat(server, {"role": "system", "content": prompt}, "task")
+    assert follows(cli) == [None, None, 0]
 
 
 def test_a_refused_retry_is_no_reason_to_restart(cli, stub):

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import stat
 import subprocess
 import sys
@@ -214,6 +215,13 @@ def test_outside_a_repository_the_users_gitignore_gains_each_line_once(cli):
     for _ in range(2):
         Stub("finish", dir=ignore.parent).close()
     assert ignore.read_text() == "*.tmp\n/default.jsonl\n/_state/default/\n"
+
+
+def test_its_own_list_gains_each_line_once_though_the_folder_is_emptied(cli):
+    for _ in range(2):
+        Stub("finish", dir=cli.folder).close()
+        shutil.rmtree(cli.folder / "_state")
+    assert (cli.folder / ".gitignore").read_text().count("/default.jsonl") == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts the bytes that are read")
