@@ -38,6 +38,12 @@ class Place:
     def position(self) -> int:
         return self.call.placed.position or 0
 
+    @property
+    def summarised_to(self) -> int | None:
+        """If it restarts with a summary, the position after the last answer that went into that."""
+        summary = self.call.turn.summary if self.restarts_at else None
+        return self.call.run.by_number[summary.call].placed.after if summary else None
+
     @cached_property
     def words(self) -> set[str]:
         return words_of(self.call.messages, "system", "user")
@@ -278,8 +284,10 @@ class Placer:
         for summary in reversed(self._summaries):
             is_own = summary.placed.agent == agent
             if is_own and history.quotes_rule(self._script, summary.rule, conversation):
-                unharmed = self._places_of(agent)
-                is_usual = any(place.restarts_at == summary.placed.after for place in unharmed)
+                is_usual = any(
+                    summary.placed.after in (place.restarts_at, place.summarised_to)
+                    for place in self._places_of(agent)
+                )
                 return None if is_usual else summary
         return None
 

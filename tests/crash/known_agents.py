@@ -171,6 +171,13 @@ class Summary(Agent):
         return super().think()
 
 
+class SummaryOfTheOlderPart(Summary):
+    def ask(self, body):
+        if "tools" not in body:
+            body = body | {"messages": [*self.history[:3], user("Summarise.")]}
+        return super().ask(body)
+
+
 class StartsOverWhenTooLong(Agent):
     def ask(self, body):
         status, answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)

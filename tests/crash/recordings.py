@@ -55,7 +55,8 @@ SCRIPTS = {
     "IdempotencyKey": {"steps": ["error:overloaded", FIRST, "fault:cut", "reply:Done."]},
 }
 SCRIPTS |= dict.fromkeys(
-    ("SummaryAndNote", "SummaryInTheTask", "LossSummarised"), SCRIPTS["Summary"]
+    ("SummaryAndNote", "SummaryInTheTask", "SummaryOfTheOlderPart", "LossSummarised"),
+    SCRIPTS["Summary"],
 )
 SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["StartsOverWhenTooLong"] = {"steps": SCRIPTS["Summary"]["steps"], "context_window": 100}

@@ -186,6 +186,7 @@ KILLED = {
     "SummaryAndNote": ["1:waiting", "2:waiting"],
     "StartsOverWhenTooLong": ["1:answered", "2:waiting", "3:waiting"],
     "StartsOverWhenTold": ["0:saving:history.json#1"],
+    "SummaryOfTheOlderPart": ["0:waiting"],
     "TwoAtOnce": ["3:waiting"],
     "TwoAlike": ["3:waiting"],
     "SubAgent": ["2:waiting"],
