@@ -159,6 +159,41 @@ def test_a_repeat_cannot_stand_in_for_another_effect():
     assert [len(list(usual.shortfalls(run(*o)))) for o in ([1, 1, 2], [1, 1])] == [0, 1]
 
 
+def test_only_a_repeatable_effect_of_the_unharmed_runs_may_come_more_often():
+    def run(times, name="beat"):
+        return run_with(*[{}] * times, name=name, repeatable=True)
+
+    usual = UsualEffects(run(1), run(1))
+    assert codes(usual.findings(run(3))) == []
+    assert codes(usual.findings(run(1, "new"))) == ["effect_repeated"]
+
+
+def test_a_key_that_a_backend_refused_is_free_again():
+    def run():
+        mark, first, second, outcome = run_with({"cents": 0}, {"cents": 50}, key="k").events
+        return Run([], [mark, first | {"event": "refusal"}, second, outcome])
+
+    assert codes(UsualEffects(run(), run()).reused_keys(run())) == []
+
+
+def test_an_effect_that_the_second_run_has_less_often_is_compared_all_the_same():
+    usual = UsualEffects(run_with({"a": 1}, {"a": 1}), run_with({"a": 1}))
+    assert codes(usual.findings(run_with({"a": 2}))) == ["effect_altered"]
+
+
+def test_the_effects_of_setup_and_teardown_are_not_the_agents():
+    mark, effect, outcome = run_with({}).events
+    other = {"event": "start", "call": 0}
+    assert len(Run([], [other, effect, mark, effect, outcome, effect]).effects) == 1
+
+
+def test_only_an_effect_that_began_after_the_cancel_is_counted_so():
+    mark, effect, outcome = run_with({}).events
+    cancel, late = {"event": "cancel", "call": 0}, effect | {"life": 1}
+    events = [mark, cancel, effect, late | {"event": "refusal"}, late, outcome]
+    assert len(Run([], events).effects_after_cancel) == 1
+
+
 def test_a_key_is_reused_also_by_a_body_that_only_says_more():
     def run():
         return run_with({"order": 1}, {"order": 1, "cents": 50}, key="k")

@@ -119,9 +119,21 @@ def marks_a_restored_result_under_an_id_of_its_own(sent):
         answer["tool_calls"][0]["id"] = result["tool_call_id"] = f"own-{sent.is_resumed}"
 
 
+def resumes_with_a_warning_of_the_script(sent):
+    if sent.is_resumed:
+        sent.line["warnings"] = [{"code": "answer_impossible", "message": "It is too long."}]
+
+
+def greets_in_other_words_in_the_second_run(sent):
+    is_other = sent.run == "control" or sent.is_resumed
+    sent.messages[0]["content"] += " Say hello." if is_other else " Say hi."
+
+
 @pytest.mark.parametrize(
     "edit",
     [
+        resumes_with_a_warning_of_the_script,
+        greets_in_other_words_in_the_second_run,
         always_has_a_warning,
         resumes_with_a_disputed_warning,
         always_sends_a_result_twice,
@@ -147,6 +159,15 @@ def test_a_text_that_only_one_unharmed_run_has_is_not_lost():
             sent.messages.insert(1, user("Tip of the day: smile."))
 
     assert judged(edit, at=BEFORE_ANY_CALL) == []
+
+
+@pytest.mark.parametrize("first", ["unharmed", "control"])
+def test_a_word_of_the_task_that_varies_is_noise_though_a_run_had_it_by_chance(first):
+    def edit(sent):
+        is_first = sent.run == first or (sent.run == "1:waiting" and not sent.is_resumed)
+        sent.messages[1]["content"] += " Shop north." if is_first else " Shop south."
+
+    assert "messages_lost" not in codes(judged(edit))
 
 
 def test_a_note_in_the_words_of_the_task_moves_a_window_on():
@@ -202,9 +223,22 @@ def adds_a_note_and_mixes_results_up(sent):
         sent.messages.append(user("Continue."))
 
 
+def rewords_a_result_that_varies(sent):
+    if sent.after:
+        said = "Failed" if sent.is_resumed else "Ran"
+        sent.messages[3]["content"] = f"{said} in {len(sent.run)}{ord(sent.run[0])} ms."
+
+
+def loses_a_text_that_an_answer_also_has(sent):
+    if not sent.is_resumed:
+        sent.messages.insert(1, user("pay the first of the two orders"))
+
+
 @pytest.mark.parametrize(
     ("edit", "agent", "at"),
     [
+        (rewords_a_result_that_varies, "Sqlite", "1:waiting"),
+        (loses_a_text_that_an_answer_also_has, "Sqlite", "1:waiting"),
         (loses_a_result, "SlidingWindow", "1:waiting"),
         (loses_a_result_and_adds_a_note, "Sqlite", "1:waiting"),
         (leaves_its_window_half_empty, "SlidingWindow", "2:waiting"),
@@ -225,6 +259,31 @@ def test_only_as_many_conversations_may_start_anew_as_were_behind(starts):
             sent.line["placed"]["twin"] = 0  # It is the one of the two that had got further.
 
     assert ("messages_lost" in codes(judged(edit, "TwoAlike", "3:waiting"))) == (starts == 2)
+
+
+def test_a_setting_that_varies_is_no_budget_unless_it_is_a_number():
+    def edit(sent):
+        usual = "auto" if sent.after else "required"
+        sent.body["tool_choice"] = "none" if sent.is_resumed and sent.after == 2 else usual
+
+    assert codes(judged(edit)) == ["settings_changed"]
+
+
+def test_an_answer_that_is_gone_is_found_though_its_result_is_there():
+    def edit(sent):
+        if sent.is_resumed and sent.after == 1:
+            del sent.messages[2]
+
+    assert "answer_altered" in codes(judged(edit))
+
+
+def test_an_agents_own_note_is_not_taken_for_an_answer_that_it_changed():
+    def edit(sent):
+        if sent.is_resumed:
+            sent.messages[2]["content"] = "Restored."
+
+    [found] = judged(edit)
+    assert "lacks the text of the answer to call 0" in found["message"]
 
 
 def test_a_work_folder_does_not_make_a_tool_noise():

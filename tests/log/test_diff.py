@@ -114,3 +114,22 @@ def test_kept_messages_in_another_order_are_called_reordered(cli, stub, after, r
     chat(server, *"abc"), chat(server, *after)
     assert server.diff(0, 1).reordered is reordered
     assert cli.inline("sink", "diff", 0, 1, "--json").json["reordered"] is reordered
+
+
+@pytest.mark.parametrize(
+    ("change", "is_an_option"),
+    [
+        ({"strict": True}, False),
+        ({"parameters": {"type": "object", "properties": {"b": {}}}}, False),
+        ({"name": "g"}, False),
+        ({"extra": {}}, True),
+        ({"extra": {"type": ["a"], "name": ["b"], "strict": True}}, True),
+    ],
+)
+def test_a_change_of_a_tool_is_told_once(stub, change, is_an_option):
+    server = stub("reply:a", strict=False)
+    usual = {"name": "f", "parameters": {"type": "object", "properties": {"a": {}}}}
+    for function in (usual, usual | change):
+        chat(server, tools=[{"type": "function", "function": function}])
+    diff = server.diff(0, 1)
+    assert ("tool options" in diff.parameters, bool(diff.tools)) == (is_an_option, not is_an_option)

@@ -1,8 +1,9 @@
 """Which call follows which, where more than one could."""
 
 import pytest
-from helpers import assistant, chat
+from helpers import assistant, begin, chat, chat_body, offering, result
 
+from llmstub import tool
 from llmstub.log.entry import LogEntry
 from llmstub.trace.trace import Added, Pair, Trace, pairs
 
@@ -127,3 +128,66 @@ def test_an_answer_that_broke_off_is_not_dropped(cli, stub):
     for count in (1, 2, 3):
         chat(server, *["one", "two", "three"][:count])
     assert [turn.drops_answer for turn in turns(cli)] == [False, False, True]
+
+
+def test_another_task_is_no_retry_of_a_call_that_failed(cli, stub):
+    server = stub("error:overloaded", "reply:a")
+    chat(server, "north")
+    chat(server, "south")
+    assert follows(cli) == [None, None]
+
+
+def test_a_call_may_be_sent_again_once_its_client_has_left(cli, stub):
+    server = stub("hang:300", "reply:a")
+    with begin(server, chat_body("task")):
+        server.wait_for()
+        chat(server, "task")
+    assert follows(cli) == [None, None]
+    assert follows(cli, {"event": "ended", "call": 0, "how": "client_left"}) == [None, 0]
+
+
+@pytest.mark.parametrize(("first", "before"), [("reply:a", None), ("error:overloaded", 0)])
+def test_another_question_after_the_same_examples_follows_only_a_failure(cli, stub, first, before):
+    server = stub(first, "reply:b")
+    for question in ("north", "south"):
+        chat(server, "example", assistant("answer"), question)
+    assert follows(cli) == [None, before]
+
+
+def test_a_history_with_its_start_cut_off_goes_on_by_what_is_left(cli, stub):
+    server = stub("reply:a")
+    chat(server, "one", assistant("a"), "two")
+    chat(server, "two", assistant("b"), "three")
+    assert follows(cli) == [None, 0]
+
+
+def test_mistrals_short_ids_tell_alike_conversations_apart(cli, stub):
+    server = stub(tool("f", {"n": 1}), tool("f", {"n": 2}), "reply:a")
+    more = {"model": "mistral-large-latest", "tools": offering("f")}
+    answers = [chat(server, "task", **more).message for _ in range(2)]
+    for answer in answers:
+        chat(server, "task", answer, result(answer["tool_calls"][0]["id"]), **more)
+    assert follows(cli) == [None, None, 0, 1]
+
+
+def test_a_refused_call_belongs_to_a_named_agent_and_so_does_the_next(cli, stub):
+    server = stub("reply:a", agents=SUB_AGENT, context_window=100)
+    for last in ([], [assistant("s"), "long " * 200], [assistant("s"), "short"]):
+        chat(server, "other", *last)
+    assert follows(cli) == [None, 0, 1]
+
+
+def test_an_answer_is_dropped_only_by_a_call_that_adds_to_the_history_without_it(cli, stub):
+    server = stub(tool("f"))
+    examples = ["example", assistant("answer")]
+    for messages in (["one"], ["one"], ["one", "two"], ["two", "three"]):
+        chat(server, *examples, *messages, tools=offering("f"))
+    found = [(turn.is_retry, turn.drops_answer) for turn in turns(cli)]
+    assert found == [(False, False), (True, False), (False, True), (False, False)]
+
+
+def test_a_call_that_only_loses_a_message_is_no_retry(cli, stub):
+    server = stub("reply:a")
+    chat(server, "one", assistant("a"), "two", "three")
+    chat(server, "one", assistant("a"), "two")
+    assert (follows(cli), turns(cli)[1].is_retry) == ([None, 0], False)
