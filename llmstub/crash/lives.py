@@ -74,7 +74,7 @@ class Lives:
             elif boundary.harm == "fault":
                 self._after_fault(boundary)
             elif self._harms.is_holding:
-                (self._overlap if boundary.harm == "overlap" else self._cancel)(boundary)
+                {"overlap": self._overlap, "cancel": self._cancel}[boundary.harm](boundary)
         code = self._driver.code
         if not self._trial.service:
             self._agent.kill()
