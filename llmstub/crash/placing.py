@@ -16,6 +16,7 @@ from llmstub.engine.echoes import quotes_answer
 from llmstub.log.effects import Origin
 from llmstub.script.model import Script, StepSequence
 from llmstub.trace.parts import parts_of
+from llmstub.trace.turn import Turn
 
 # A system prompt says whom it is for in so many characters. Context comes later.
 _ROLE_LENGTH = 100
@@ -33,6 +34,8 @@ class Place:
     followers: list["Place"] = field(default_factory=list)
     restarts_at: int = 0
     """If it went on with none of its answers, the position after the last of them."""
+    summary: Turn | None = None
+    """The side call whose answer it then holds in their place."""
 
     @property
     def position(self) -> int:
@@ -41,8 +44,7 @@ class Place:
     @property
     def summarised_to(self) -> int | None:
         """If it restarts with a summary, the position after the last answer that went into that."""
-        summary = self.call.turn.summary if self.restarts_at else None
-        return self.call.run.by_number[summary.call].placed.after if summary else None
+        return self.call.run.by_number[self.summary.call].placed.after if self.summary else None
 
     @cached_property
     def words(self) -> set[str]:
@@ -178,10 +180,14 @@ class Oracle:
         before = turn.restarts_from if is_restart else turn.follows
         while before and before.call not in self.places:
             before = before.follows
-        if before:
-            place.previous = self.places[before.call]
-            place.previous.followers.append(place)
-            place.restarts_at = place.previous.position + 1 if is_restart else 0
+        if before is None:
+            return
+        previous = place.previous = self.places[before.call]
+        previous.followers.append(place)
+        if is_restart:
+            place.restarts_at, place.summary = previous.position + 1, turn.summary
+        elif not place.call.placed.after:  # It retries a call that failed.
+            place.restarts_at, place.summary = previous.restarts_at, previous.summary
 
 
 class _Summary(NamedTuple):
@@ -343,7 +349,7 @@ def _times_said(request: Conversation | Call, text: str) -> int:
 
 
 def _may_restart(place: Place, conversation: Conversation, reached: int) -> bool:
-    summary = place.call.turn.summary if place.restarts_at else None
+    summary = place.summary
     holds_summary = summary is None or quotes_answer(conversation, summary.step, summary.answer)
     return place.restarts_at <= reached and holds_summary
 

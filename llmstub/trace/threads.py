@@ -3,6 +3,7 @@
 import re
 from collections import OrderedDict, deque
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from llmstub.core.answer import short_id
@@ -22,13 +23,21 @@ class _Outline(NamedTuple):
 
     system: int
     role: int
-    """The system prompt without its digits, as it may tell the time."""
+    """The system prompt without its times and ids."""
+    has_tools: bool
     messages: list[int]
     opening: int | None
     answers: int
 
     def extends(self, old: "_Outline") -> bool:
         return bool(old.messages) and self.messages[: len(old.messages)] == old.messages
+
+    def repeats(self, old: "_Outline") -> bool:
+        return self.messages == old.messages and not self.is_aside_from(old)
+
+    def is_aside_from(self, old: "_Outline") -> bool:
+        """Whether it has another purpose than the call that it goes on from, such as a title."""
+        return self.role != old.role or (old.has_tools and not self.has_tools)
 
 
 @dataclass
@@ -41,7 +50,11 @@ class _Tip:
     """Once another conversation has had a call, this is its index in the spool."""
     step: Turn | None = None
     """The conversation's latest call that played a step."""
+    is_too_long: bool = False
+    """Whether it was refused since that step, though it had had an answer."""
     has_had_answer: bool = False
+    has_returned_ids: bool = False
+    """Whether the conversation has sent back an id that it was given."""
     before_rule: "_Tip | None" = None
     """If a rule failed this call, it may have been a side call. Then this is the real tip."""
 
@@ -65,53 +78,57 @@ class Threads:
         self._tips: OrderedDict[int, _Tip] = OrderedDict()
         self._spool = Spool()
         self._side_calls: deque[Turn] = deque(maxlen=_REMEMBERED)
-        self._refused_after: set[int] = set()
-        """The steps after which their conversation was refused, as one is that is too long."""
         self._latest_step: dict[str | None, Turn] = {}
 
     def link(self, turn: Turn, entry: LogEntry) -> LogEntry | None:
         """Give a call its place, and return the request that it follows."""
         conversation = entry.conversation
         assert conversation
-        # A call that a rule failed is still its conversation's, which will most likely retry it.
+        outline, ids = _outline(conversation), " ".join(conversation.ids[-_REMEMBERED:])
         is_side_call = not (entry.is_turn or turn.fails)
-        outline = _outline(conversation)
-        tip = self._best_tip(entry, conversation, outline, is_side_call)
+        tip = self._best_tip(entry, conversation, outline, ids, is_side_call)
         turn.opening, before = outline.opening, None
         if tip:
             turn.follows, before = tip.turn, tip.entry
         if is_side_call:
             self._side_calls.append(turn)
-        else:
-            self._find_restart(turn, conversation)
-            self._make_tip(self._next_tip(tip, _Tip(turn, outline, entry)))
+            if tip and tip.before_rule and outline.repeats(tip.outline):
+                self._take_back(tip.turn, tip.before_rule)
+        # Another call that a rule failed is its conversation's, which will most likely retry it.
+        elif entry.is_turn or not (tip and outline.is_aside_from(tip.outline)):
+            self._find_restart(turn, conversation, tip)
+            self._make_tip(self._next_tip(tip, _Tip(turn, outline, entry), ids))
         return self._spool[before] if isinstance(before, int) else before
 
-    def _find_restart(self, turn: Turn, conversation: Conversation) -> None:
+    def _take_back(self, failed: Turn, real: _Tip) -> None:
+        """A rule has answered the retry of that call, so it was a side call too."""
+        assert failed.conversation
+        self._tips[failed.conversation] = real
+
+    def _find_restart(self, turn: Turn, conversation: Conversation, tip: _Tip | None) -> None:
         if turn.line.position is None:
             return
         latest = self._latest_step.get(turn.line.agent)
         self._latest_step[turn.line.agent] = turn
-        if latest is None:
-            return
         for side_call in self._side_calls:
-            is_since = side_call.call > latest.call
+            is_since = latest and side_call.call > latest.call
             if is_since and quotes_answer(conversation, side_call.step, side_call.answer):
-                turn.summary = side_call
-        if turn.summary or latest.call in self._refused_after:
-            turn.restarts_from = latest
+                turn.summary, turn.restarts_from = side_call, latest
+        if tip and tip.is_too_long:
+            turn.restarts_from = tip.step
 
-    def _next_tip(self, old: _Tip | None, new: _Tip) -> _Tip:
+    def _next_tip(self, old: _Tip | None, new: _Tip, ids: str) -> _Tip:
         turn = new.turn
         if old:
-            new.step, new.has_had_answer = old.step, old.has_had_answer
+            new.step, new.is_too_long = old.step, old.is_too_long
+            new.has_had_answer = old.has_had_answer
+            new.has_returned_ids = old.has_returned_ids or _is_among(old.turn.line.stamp, ids)
+            if turn.line.rule is not None:
+                new.before_rule = old.before_rule or self._put_away(old)
         if turn.line.position is not None:
-            new.step = turn
+            new.step, new.is_too_long = turn, False
+        new.is_too_long |= new.has_had_answer and _is_refused(turn)
         new.has_had_answer |= not turn.fails
-        if new.step and new.has_had_answer and _is_refused(turn):
-            self._refused_after.add(new.step.call)
-        if old and turn.line.rule is not None:
-            new.before_rule = old.before_rule or self._put_away(old)
         return new
 
     def _put_away(self, tip: _Tip) -> _Tip:
@@ -132,15 +149,16 @@ class Threads:
             self._tips.popitem(last=False)
 
     def _best_tip(
-        self, entry: LogEntry, conversation: Conversation, outline: _Outline, is_side_call: bool
+        self,
+        entry: LogEntry,
+        conversation: Conversation,
+        outline: _Outline,
+        ids: str,
+        is_side_call: bool,
     ) -> _Tip | None:
         """Of those that fit equally well, it is the latest."""
-        ids = " ".join(conversation.ids[-_REMEMBERED:])
         best, best_fit = None, None
         for tip in self._tips.values():
-            real = tip.before_rule
-            if real and outline.extends(real.outline) and not outline.extends(tip.outline):
-                tip = real
             # Only a call that played a step is known to be one agent's.
             are_steps = entry.position is not None and tip.turn.line.position is not None
             if are_steps and tip.turn.line.agent != entry.agent:
@@ -155,25 +173,23 @@ class Threads:
         return best
 
     def _fit(self, tip: _Tip, new: _Outline, conversation: Conversation, ids: str) -> _Fit | None:
-        old, stamp = tip.outline, tip.turn.line.stamp
-        has_ids = bool(stamp) and (stamp in ids or short_id(stamp) in ids)
+        old = tip.outline
         same_system = old.system == new.system
         is_before_restart = tip.turn.call < self.interrupted_before
         was_cut_off = is_before_restart or not tip.turn.is_answered
+        has_ids = _is_among(tip.turn.line.stamp, ids)
         if conversation.partial:
             return _Fit(has_ids, False, conversation.earlier_turns == old.answers + 1, same_system)
         if not new.answers:
             # It starts anew, unless it repeats one that was cut off, or adds to one.
-            # The client of a call that is still held cannot be the one that sends it again.
-            is_held = tip.turn.waits and not (tip.turn.ending or is_before_restart)
-            # A call that a rule failed names no agent, so only its system prompt tells whose it is.
-            is_anothers = tip.turn.line.rule is not None and old.role != new.role
-            if was_cut_off and old.opening == new.opening and not (is_held or is_anothers):
+            if old.opening == new.opening and _may_start_again(tip, new, is_before_restart):
                 return _Fit(False, old.messages == new.messages, 0, same_system)
             is_longer = len(new.messages) > len(old.messages) and new.extends(old)
             return _Fit(False, True, 0, same_system) if is_longer else None
         if new.extends(old):
             is_next = new.answers > old.answers or was_cut_off
+            # An error or a reply leaves no new id, and another conversation may have the old ones.
+            has_ids |= tip.has_returned_ids
             return _Fit(has_ids, True, is_next, same_system, len(old.messages))
         if new.messages[:-1] == old.messages[:-1] and not (was_cut_off or has_ids):
             return None  # It is another question after the same examples.
@@ -181,6 +197,25 @@ class Threads:
         if shared or has_ids or (same_system and is_before_restart):
             return _Fit(has_ids, False, shared, same_system)
         return None
+
+
+def _may_start_again(tip: _Tip, new: _Outline, is_before_restart: bool) -> bool:
+    """Whether a request with the task of a tip, and with no answer, may be its client's."""
+    turn = tip.turn
+    # A call that a rule failed names no agent, so only its system prompt tells whose it is.
+    if turn.line.rule is not None and tip.outline.role != new.role:
+        return False
+    if is_before_restart:
+        return True
+    if turn.waits:  # The client of a call that is still held cannot send another.
+        return bool(turn.ending) and not turn.is_answered
+    if turn.fails:  # An error that may pass is no reason to drop a history.
+        return tip.is_too_long or not tip.outline.answers
+    return not turn.is_answered
+
+
+def _is_among(stamp: str, ids: str) -> bool:
+    return bool(stamp) and (stamp in ids or short_id(stamp) in ids)
 
 
 def _is_refused(turn: Turn) -> bool:
@@ -193,5 +228,12 @@ def _outline(conversation: Conversation) -> _Outline:
     system, messages = split_system(conversation)
     keys = [hash(message_key(message)) for message in messages]
     users = (key for key, message in zip(keys, messages, strict=True) if message.role == "user")
-    role = hash(re.sub(r"\d+", "", system))
-    return _Outline(hash(system), role, keys, next(users, None), conversation.turn)
+    role = _role_in(system)
+    has_tools = bool(conversation.tools)
+    return _Outline(hash(system), role, has_tools, keys, next(users, None), conversation.turn)
+
+
+@lru_cache(maxsize=16)
+def _role_in(system: str) -> int:
+    """A short number stays, as in ``worker 2``."""
+    return hash(re.sub(r"[\da-f:./-]{4,}", "", system))

@@ -194,6 +194,31 @@ class StartsOverWhenTold(StartsOverWhenTooLong):
     pass
 
 
+class StartsOverAndRetries(Agent):
+    def ask(self, body):
+        status, answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+        if status == 200 and answer.endswith(b"}"):
+            return json.loads(answer)["choices"][0]["message"]
+        self.on_error(status, answer)
+        return self.think()
+
+    def on_error(self, status, answer):
+        if b"context_length_exceeded" in answer:
+            self.history = self.history[:1]
+            self.save()
+
+
+class GivesUpForTheNextTask(StartsOverAndRetries):
+    def on_error(self, status, answer):
+        if status == 400 and self.history[0] == user(TASK):
+            self.history = [user("Write to the customers.")]
+            self.save()
+
+
+class SummaryThenAnError(Summary):
+    pass
+
+
 class SkillsInAnyOrder(Agent):
     def body(self, messages):
         body = super().body(messages)

@@ -62,6 +62,13 @@ SCRIPTS["TaskSentAgainAfterExamples"] = SCRIPTS["IdempotencyKey"]
 SCRIPTS["StartsOverWhenTooLong"] = {"steps": SCRIPTS["Summary"]["steps"], "context_window": 100}
 SCRIPTS["StartsOverTooSoon"] = SCRIPTS["StartsOverWhenTooLong"]
 SCRIPTS["StartsOverWhenTold"] = {"steps": [FIRST, SECOND, "error:context_length", "reply:Done."]}
+SCRIPTS["StartsOverAndRetries"] = {
+    "steps": [FIRST, "error:context_length", "status:500", SECOND, "reply:Done."]
+}
+SCRIPTS["GivesUpForTheNextTask"] = {"steps": [FIRST, "error:context_length", SECOND, "reply:Done."]}
+SCRIPTS["SummaryThenAnError"] = SCRIPTS["Summary"] | {
+    "steps": [FIRST, SECOND, "error:rate_limit", "tool:lookup", "reply:Done."]
+}
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 SCRIPTS["PaysAfterDelegating"] = DELEGATING

@@ -57,15 +57,15 @@ def test_a_summary_belongs_only_to_the_next_step(cli, stub):
     assert [turn.summary and turn.summary.call for turn in turns(cli)] == [None, None, 1, None]
 
 
-def test_a_step_after_a_refusal_may_restart_only_its_own_agent(cli, stub):
+def test_a_step_after_a_refusal_may_restart_only_its_own_task(cli, stub):
     server = stub("reply:a", agents=SUB_AGENT, context_window=100)
     chat(server, "task")
     chat(server, "other")
     assert chat(server, "task", assistant("a"), "long " * 200).status == 400
-    for task in ("other", "in brief", "anew"):
+    for task in ("other", "the next task", "task", "task"):
         chat(server, task)
     found = [turn.restarts_from and turn.restarts_from.call for turn in turns(cli)]
-    assert found == [None, None, None, None, 0, None]
+    assert found == [None, None, None, None, None, 0, None]
 
 
 LONG = ["task", assistant("a"), "long " * 200]
@@ -92,18 +92,34 @@ def test_a_refusal_counts_however_it_was_scripted(cli, stub, second, options, re
     assert (before and before.call) == restarts_from
 
 
-def test_a_side_call_that_a_rule_failed_does_not_take_the_conversation_over(cli, stub):
-    server = stub("reply:a", rules=[SUMMARY_FAILS])
+def test_a_failed_call_was_a_side_call_if_a_rule_answers_its_retry(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY_FAILS | {"times": 2}, SUMMARY])
     chat(server, "task")
-    for last in ("Summarise.", "Summarise.", "More?"):
+    for last in ("Summarise.", "Summarise.", "Summarise.", "More?"):
         chat(server, "task", assistant("a"), last)
-    assert follows(cli) == [None, 0, 1, 0]
+    assert follows(cli) == [None, 0, 1, 2, 0]
     assert [change.mark for change in turns(cli)[-1].changes] == ["added"]
 
 
-def test_another_agent_with_the_same_task_is_no_retry_of_a_call_that_a_rule_failed(cli, stub):
+def test_what_a_retry_loses_after_a_rules_error_is_shown(cli, stub):
+    server = stub("reply:a", rules=[{"when": {"contains": "metric"}, "error": "rate_limit"}])
+    chat(server, "task")
+    chat(server, "task", assistant("a"), "More.", "Use metric units.")
+    chat(server, "task", assistant("a"), "More.")
+    assert [change.mark for change in turns(cli)[-1].changes] == ["lost"]
+
+
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        ("You plan. It is 12:00.", "You help. It is 12:00.", "You plan. It is 12:01."),
+        ("You are worker 1.", "You are worker 2.", "You are worker 1."),
+        ("Plan. Id: 9f1c-ab07", "Help. Id: 77e0-d3d2", "Plan. Id: c4be-105a"),
+    ],
+)
+def test_another_agent_is_no_retry_of_a_call_that_a_rule_failed(cli, stub, prompts):
     server = stub("reply:a", rules=[{"times": 1, "error": "rate_limit"}])
-    for prompt in ("You plan. It is 12:00.", "You help. It is 12:00.", "You plan. It is 12:01."):
+    for prompt in prompts:
         chat(server, {"role": "system", "content": prompt}, "task")
     assert follows(cli) == [None, None, 0]
 
