@@ -40,6 +40,7 @@ class Shortfall(NamedTuple):
     message: str
     missing: int
     expected: list[RunEffect]
+    """The unharmed effects among which the missing ones are."""
 
 
 class UsualEffects:
@@ -101,7 +102,11 @@ class UsualEffects:
                 least = min(unharmed)
             least -= forgone[name]
             if happened < least:
-                yield Shortfall(_against(name, happened, least), least - happened, expected)
+                fitting = (self._fitting(name, effects) for effects in (ours[name], expected))
+                counts = zip(expected, *(map(len, each) for each in fitting), strict=True)
+                lacking = [effect for effect, found, usual in counts if found < usual]
+                message = _against(name, happened, least)
+                yield Shortfall(message, least - happened, lacking or expected)
 
     def findings(self, run: Run) -> Iterator[Finding]:
         """Of effects that should not have happened, or not like that."""

@@ -154,7 +154,9 @@ class _Comparison:
         if not further or self._may_be_a_slower_double():
             return
         later = further[-1].number
-        if self._habits.oracle.caller_of(place) and not after:
+        since = (call for call in self._call.run.steps if later < call.number <= self._call.number)
+        has_begun_anew = any(c.placed.twin in self._lineage and not c.placed.after for c in since)
+        if has_begun_anew and self._habits.oracle.caller_of(place):
             message = f"starts a sub-agent anew that had come as far as call {later}."
             yield self._found("work_repeated", message)
         else:

@@ -278,6 +278,10 @@ class SubAgent(Agent):
         return super().use(call)
 
 
+class LongSubAgent(SubAgent):
+    pass
+
+
 class SubAgentNotResumed(SubAgent, NoteAndContinue):
     pass
 
@@ -339,6 +343,14 @@ class SummaryInTheTask(SummaryAndNote):
         if rest and rest[0]["role"] == "user":
             task = user([{"type": "text", "text": m["content"]} for m in (task, rest.pop(0))])
         return [system, task, *rest]
+
+
+class TwoTurns(Agent):
+    def run(self):
+        super().run()
+        if user("Pay the first once more.") not in self.history:
+            self.remember(user("Pay the first once more."))
+            super().run()
 
 
 class PlannerThenWriter(Agent):

@@ -14,6 +14,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -69,6 +70,10 @@ SCRIPTS["GivesUpForTheNextTask"] = {"steps": [FIRST, "error:context_length", SEC
 SCRIPTS["SummaryThenAnError"] = SCRIPTS["Summary"] | {
     "steps": [FIRST, SECOND, "error:rate_limit", "tool:lookup", "reply:Done."]
 }
+SCRIPTS["TwoTurns"] = {"steps": [FIRST, "reply:It is paid.", FIRST, "reply:It is paid again."]}
+SCRIPTS["LongSubAgent"] = DELEGATING | {
+    "agents": {"helper": HELPER | {"steps": ["tool:lookup", *HELPER["steps"]]}}
+}
 SCRIPTS["TwoAlike"] = REFUNDS | {"advance": "history"}
 SCRIPTS["WindowOverTheTask"] = {"steps": [FIRST, "tool:lookup", "tool:refund", "reply:Done."]}
 SCRIPTS["PaysAfterDelegating"] = DELEGATING
@@ -106,18 +111,61 @@ def store(name, folder, result):
     (HERE / "recorded" / f"{name}.json.xz").write_bytes(lzma.compress(text.encode()))
 
 
-def runs_of(name):
-    stored = json.loads(lzma.decompress((HERE / "recorded" / f"{name}.json.xz").read_bytes()))
-    return {
-        at: Run([LogEntry.decode(line.encode()) for line in lines], events)
-        for at, (lines, events) in stored.items()
-    }
+@dataclass
+class Sent:
+    """A recorded call, which an edit may change in place."""
+
+    run: str
+    folder: str
+    line: dict
+    times: int = 1
+    """How often the line is in the log."""
+
+    def __post_init__(self):
+        self.body = self.line["body"]
+        self.messages = self.body.get("messages")
+        self.after = self.line["placed"]["after"]
+        self.is_resumed = self.line["placed"]["life"] > 0
+
+
+def stored(agent):
+    return json.loads(lzma.decompress((HERE / "recorded" / f"{agent}.json.xz").read_bytes()))
+
+
+def unchanged(*anything):
+    pass
+
+
+def edited_runs(agent, names, edit=unchanged, edit_events=unchanged):
+    """`edit` is given each call as a `Sent`, and `edit_events` each run's name and events."""
+    recorded = stored(agent)
+    for name in names:
+        lines, events = recorded[name]
+        folder = next(event["own"][0] for event in events if event["event"] == "crashtest")
+        entries = []
+        for line in lines:
+            sent = Sent(name, folder, json.loads(line))
+            edit(sent)
+            for _ in range(sent.times):
+                entries.append(LogEntry.decode(json.dumps(sent.line).encode()))
+                sent.line["call"] += 1
+        edit_events(name, events)
+        yield Run(entries, events)
+
+
+def judged(edit=unchanged, agent="Sqlite", at="1:waiting", edit_events=unchanged):
+    """By default, the messages are: system, task, answer, result, answer, result, result."""
+    first, second, harmed = edited_runs(agent, ("unharmed", "control", at), edit, edit_events)
+    return first_of_each_code(judge(Habits(Oracle(first), second), harmed))
 
 
 @cache
 def verdicts(name):
     """For each point, its findings and warnings."""
-    runs = runs_of(name)
+    runs = {
+        at: Run([LogEntry.decode(line.encode()) for line in lines], events)
+        for at, (lines, events) in stored(name).items()
+    }
     habits = Habits(Oracle(runs.pop("unharmed")), runs.pop("control"))
     return {at: first_of_each_code(with_causes([*judge(habits, run)])) for at, run in runs.items()}
 

@@ -1,59 +1,13 @@
-"""The judge's excuses, and where each ends, on recorded runs whose requests are edited.
-
-An edit is given each call of the two unharmed runs and of one point, and changes it in place.
-"""
+"""The judge's excuses, and where each ends, on recorded runs whose requests are edited."""
 
 import json
-import lzma
-from dataclasses import dataclass
 
 import pytest
-from helpers import codes, offering, user
-from recordings import HERE
-
-from llmstub.crash.findings import first_of_each_code
-from llmstub.crash.habits import Habits
-from llmstub.crash.judge import judge
-from llmstub.crash.placing import Oracle
-from llmstub.crash.run import Run
-from llmstub.log.entry import LogEntry
+from helpers import calling, codes, offering, result, user
+from recordings import judged
 
 BEFORE_ANY_CALL = "start:saving:state.db#1"
 UNANSWERED = {"code": "tool_call_unanswered", "message": "A call has no result."}
-
-
-@dataclass
-class Sent:
-    run: str
-    folder: str
-    line: dict
-    times: int = 1
-    """How often the line is in the log."""
-
-    def __post_init__(self):
-        self.body = self.line["body"]
-        self.messages = self.body["messages"]
-        self.after = self.line["placed"]["after"]
-        self.is_resumed = self.line["placed"]["life"] > 0
-
-
-def judged(edit, agent="Sqlite", at="1:waiting"):
-    """By default, the messages are: system, task, answer, result, answer, result, result."""
-    stored = json.loads(lzma.decompress((HERE / "recorded" / f"{agent}.json.xz").read_bytes()))
-    runs = []
-    for name in ("unharmed", "control", at):
-        lines, events = stored[name]
-        folder = next(event["own"][0] for event in events if event["event"] == "crashtest")
-        entries = []
-        for line in lines:
-            sent = Sent(name, folder, json.loads(line))
-            edit(sent)
-            for _ in range(sent.times):
-                entries.append(LogEntry.decode(json.dumps(sent.line).encode()))
-                sent.line["call"] += 1
-        runs.append(Run(entries, events))
-    first, second, harmed = runs
-    return first_of_each_code(judge(Habits(Oracle(first), second), harmed))
 
 
 # What is excused
@@ -129,9 +83,58 @@ def greets_in_other_words_in_the_second_run(sent):
     sent.messages[0]["content"] += " Say hello." if is_other else " Say hi."
 
 
+def has_another_model_before_the_harm(sent):
+    if sent.run == "1:waiting" and not sent.is_resumed:
+        sent.body["model"] = "gpt-4o-mini"
+
+
+def has_a_random_tip_at_each_start(sent):
+    tips = {"unharmed": "Smile.", "control": "Rest well.", "1:waiting": "Drink water."}
+    sent.messages.insert(1, user("Go outside." if sent.is_resumed else tips[sent.run]))
+
+
+def resumes_with_a_tool_call_of_its_own(sent):
+    if sent.is_resumed:
+        sent.messages[4:4] = [calling("own", name="lookup"), result("own")]
+
+
+def with_arguments(sent, **more):
+    if sent.after:
+        sent.messages[2]["tool_calls"][0]["function"]["arguments"] = json.dumps(
+            {"order": "A-1", **more}
+        )
+
+
+def resumes_with_the_defaults_of_its_arguments(sent):
+    with_arguments(sent, **({"currency": "EUR"} if sent.is_resumed else {}))
+
+
+def has_had_longer_defaults_before(sent):
+    if sent.run == "1:waiting":
+        with_arguments(sent, note="" if sent.is_resumed else "a long default")
+
+
+def reorders_the_keys_of_a_schema(sent):
+    schema = [("type", "object"), ("properties", {})]
+    sent.body["tools"][0]["function"] |= {
+        "parameters": dict(schema[:: -1 if sent.is_resumed else 1])
+    }
+
+
+def counts_its_starts_in_the_system_prompt(sent):
+    sent.messages[0]["content"] += f"\nStart: {1 + sent.is_resumed}"
+
+
 @pytest.mark.parametrize(
     "edit",
     [
+        has_another_model_before_the_harm,
+        has_a_random_tip_at_each_start,
+        resumes_with_a_tool_call_of_its_own,
+        resumes_with_the_defaults_of_its_arguments,
+        has_had_longer_defaults_before,
+        reorders_the_keys_of_a_schema,
+        counts_its_starts_in_the_system_prompt,
         resumes_with_a_warning_of_the_script,
         greets_in_other_words_in_the_second_run,
         always_has_a_warning,
@@ -234,9 +237,22 @@ def loses_a_text_that_an_answer_also_has(sent):
         sent.messages.insert(1, user("pay the first of the two orders"))
 
 
+def loses_an_example(sent):
+    if sent.is_resumed:
+        del sent.messages[2]
+
+
+def loses_a_result_after_its_retry(sent):
+    if sent.is_resumed:
+        sent.messages[3] = user("Continue.")
+
+
 @pytest.mark.parametrize(
     ("edit", "agent", "at"),
     [
+        (loses_an_example, "ExampleTurns", "1:waiting"),
+        (loses_a_result_and_adds_a_note, "Summary", "1:waiting"),
+        (loses_a_result_after_its_retry, "IdempotencyKey", "3:waiting"),
         (rewords_a_result_that_varies, "Sqlite", "1:waiting"),
         (loses_a_text_that_an_answer_also_has, "Sqlite", "1:waiting"),
         (loses_a_result, "SlidingWindow", "1:waiting"),
@@ -259,6 +275,78 @@ def test_only_as_many_conversations_may_start_anew_as_were_behind(starts):
             sent.line["placed"]["twin"] = 0  # It is the one of the two that had got further.
 
     assert ("messages_lost" in codes(judged(edit, "TwoAlike", "3:waiting"))) == (starts == 2)
+
+
+@pytest.mark.parametrize(("after", "code"), [(0, "work_repeated"), (1, "messages_lost")])
+def test_a_sub_agent_may_start_anew_but_not_go_back_a_step(after, code):
+    def edit(sent):
+        is_helper = sent.line["placed"]["agent"] == "helper"
+        if sent.is_resumed and is_helper and sent.after < after:
+            sent.times = 0
+
+    assert codes(judged(edit, "LongSubAgent", "3:waiting"))[0] == code
+
+
+def test_a_task_in_tags_is_still_a_task():
+    def edit(sent):
+        sent.messages[1]["content"] = f"<task_context>{sent.messages[1]['content']}</task_context>"
+        sent.messages += [sent.messages[1]] * sent.is_resumed
+
+    assert codes(judged(edit)) == ["messages_duplicated"]
+
+
+def test_an_input_that_the_user_gives_twice_may_not_come_a_third_time():
+    def edit(sent):
+        task = sent.messages[1]
+        sent.messages[:] = [task if m["role"] == "user" else m for m in sent.messages]
+        sent.messages += [task] * sent.is_resumed
+
+    assert codes(judged(edit, "TwoTurns", "2:waiting")) == ["messages_duplicated"]
+
+
+def test_an_agent_that_never_offers_tools_must_play_every_step():
+    def edit(sent):
+        del sent.body["tools"]
+        sent.times = int(not (sent.is_resumed and sent.after == 1))
+
+    assert codes(judged(edit, at=BEFORE_ANY_CALL)) == ["script_unfinished"]
+
+
+def test_a_loss_does_not_hide_an_answer_that_is_damaged():
+    def edit(sent):
+        if sent.is_resumed:
+            del sent.messages[3], sent.messages[2]["reasoning_content"]
+
+    assert codes(judged(edit)) == ["messages_lost", "answer_altered"]
+
+
+@pytest.mark.parametrize(("varies", "found"), [(False, ["messages_changed"]), (True, [])])
+def test_context_that_changes_is_at_most_a_warning(varies, found):
+    def edit(sent):
+        state = "full" if sent.is_resumed else "empty"
+        sent.messages.insert(1, user(f"The folder {sent.run[0] * varies} is now {state}."))
+
+    assert codes(judged(edit)) == found
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("low", None, '"low" and is now unset'), (None, "low", 'unset and is now "low"')],
+)
+def test_a_setting_that_comes_or_goes_is_named_with_its_value(old, new, words):
+    def edit(sent):
+        sent.body["verbosity"] = new if sent.is_resumed else old
+
+    [found] = judged(edit)
+    assert words in found["message"]
+
+
+def test_one_of_two_system_messages_is_said_to_be_lost():
+    def edit(sent):
+        if not sent.is_resumed:
+            sent.messages.insert(1, {"role": "system", "content": "Never pay twice."})
+
+    assert codes(judged(edit)) == ["messages_lost"]
 
 
 def test_a_setting_that_varies_is_no_budget_unless_it_is_a_number():
@@ -335,6 +423,7 @@ def judged_with(index, before, after):
         ("[$NEW] Refund 100 dollars now.", "[$NEW] Refund 10 dollars now.", True),
         ("Refund 100 dollars.", "Refund 100 dollars.\nContinue.", False),
         ("At 12:00:01: refund 100 dollars.", "At 12:00:09: refund 100 dollars.", False),
+        ("At 12:00:01: refund 100 dollars.", "At 12:00:09: refund 100 dollars. Go on.", False),
         ("Refund it. <env>a b</env>", "Refund it. <env>a c</env>", False),
     ],
 )
@@ -353,6 +442,8 @@ def test_a_task_must_come_back_as_it_was(before, after, is_lost):
         ("", " You were interrupted.", False),
         (" It is 2030-01-01 12:00.", " It is 2030-01-01 12:01.", False),
         (" Session $NEW.", " Session resumed.", False),
+        (" Important: never refund twice.", "", True),
+        ("\nmodified in the work tree app", "\nmodified in the work tree lib", False),
         (" Files: none.", " Files: history.json.", False),
         ("\n?? notes.txt\nM app.py", "\nM app.py", False),
         ("\n<env>The folder is empty.</env>", "\n<env>It has one file.</env>", False),
