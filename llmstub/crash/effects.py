@@ -191,14 +191,16 @@ class UsualEffects:
         first: dict[tuple[str, str], RunEffect] = {}
         for effect in run.attempts:
             name, key = effect.arrival.effect.name, effect.arrival.effect.key
-            if key and (name, key) in first:
+            if not key:
+                continue
+            if (name, key) in first:
                 earlier = first[name, key]
                 steady = self._steady_fields.get(self._name_of(effect), ())
                 for field in earlier.differences(effect, steady):
                     message = f"The effect {quote(name, 120)} came twice with the key"
                     change = _change(field, earlier, effect)
                     yield finding("key_reused", f"{message} {quote(key, 80)}. {change}")
-            elif key and effect.is_accepted:
+            elif effect.is_accepted:
                 first[name, key] = effect
 
     @cached_property

@@ -305,7 +305,7 @@ class _Comparison:
                 continue
             for text in sorted({step.turn.answer.text or "" for step in run.steps}):
                 start = squeezed(part.text).removesuffix(squeezed(text))
-                if start and squeezed(text).startswith(start):
+                if squeezed(text).startswith(start):
                     message = (
                         f"joins a broken answer's text to its retry's: {contrast(text, part.text)}."
                     )

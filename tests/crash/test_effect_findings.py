@@ -117,6 +117,7 @@ NOON = 1893499200
         ({"a": 1, "id": "x"}, {"a": 1, "id": "y"}, {"a": 1, "id": "z"}, False),
         ({"a": 1, "id": "x"}, {"a": 1, "id": "y"}, {"a": 2, "id": "z"}, True),
         ({"a": [1, 2, 3]}, {"a": [1, 3, 2]}, {"a": [3, 2, 1]}, False),
+        ([{"id": 1, "a": 5}], [{"id": 2, "a": 5}], [{"id": 3, "a": 0}], True),
         ("id x\npay 5", "id y\npay 5", "id z\npay 5", False),
         ("id x\npay 5", "id y\npay 5", "id z\npay 0", True),
         ({"at": NOON}, None, {"at": NOON + 91}, False),
@@ -151,6 +152,21 @@ def test_effects_that_race_are_paired_by_what_they_say():
     assert codes(usual.findings(run_with(one, one))) == ["effect_repeated"]
 
 
+def test_each_effect_of_the_second_run_is_the_twin_of_only_one():
+    def run(*tries):
+        return run_with(*({"try": each} for each in tries))
+
+    assert codes(UsualEffects(run(1, 1), run(1, 2)).findings(run(1, 3))) == []
+
+
+def test_a_changed_text_is_quoted_from_where_it_differs():
+    def run(last):
+        return run_with({"note": "word " * 50 + last})
+
+    [found] = UsualEffects(run("paid"), run("paid")).findings(run("owed"))
+    assert "word paid' and is now" in found["message"]
+
+
 def test_a_repeat_cannot_stand_in_for_another_effect():
     def run(*orders):
         return run_with(*({"order": order} for order in orders), repeatable=True)
@@ -166,6 +182,24 @@ def test_only_a_repeatable_effect_of_the_unharmed_runs_may_come_more_often():
     usual = UsualEffects(run(1), run(1))
     assert codes(usual.findings(run(3))) == []
     assert codes(usual.findings(run(1, "new"))) == ["effect_repeated"]
+
+
+def test_effects_with_no_key_reuse_none():
+    def run():
+        return run_with({"order": 1}, {"order": 2})
+
+    assert codes(UsualEffects(run(), run()).reused_keys(run())) == []
+
+
+def test_a_field_that_is_noise_in_one_request_may_differ_under_a_key():
+    def run(second):
+        return run_with({"trace": 0}, {"trace": second}, key="k")
+
+    assert codes(UsualEffects(run(1), run(2)).reused_keys(run(3))) == []
+
+
+def test_a_request_that_a_backend_refused_is_no_effect():
+    assert run_with({}, event="refusal").effects == []
 
 
 def test_a_key_that_a_backend_refused_is_free_again():
@@ -222,6 +256,7 @@ def run_of(names):
         ("a/1/pay b/1/go b/2/go", "a/2/pay b/3/go b/4/go", "a/3/pay b/5/go b/6/go", []),
         ("b/1/go b/2/go", "b/3/go b/4/go", "b/5/go b/5/go", ["effect_repeated"]),
         ("a/100007/re_1", "a/100007/re_2", "a/100007/re_3", []),
+        ("a/0/go a/1/go", "a/0/go a/2/go", "a/3/go a/4/go", ["effect_repeated"] * 2),
         ("a/100007/re_1", "a/100007/re_2", "a/999/re_3", ["effect_repeated"]),
     ],
 )

@@ -365,6 +365,17 @@ def test_an_answer_that_is_gone_is_found_though_its_result_is_there():
     assert "answer_altered" in codes(judged(edit))
 
 
+def test_an_answer_that_is_gone_is_found_though_the_agent_gives_its_own_ids():
+    def edit(sent):
+        for message in sent.messages:
+            for call in message.get("tool_calls", ()):
+                call["id"] = call["function"]["name"] + call["function"]["arguments"][-3]
+        if sent.is_resumed:
+            del sent.messages[4]
+
+    assert "answer_altered" in codes(judged(edit, at="2:waiting"))
+
+
 def test_an_agents_own_note_is_not_taken_for_an_answer_that_it_changed():
     def edit(sent):
         if sent.is_resumed:

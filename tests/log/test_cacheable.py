@@ -67,6 +67,24 @@ def test_a_held_history_counts_only_if_the_call_goes_on_from_the_one_before(stub
             server.diff(0, call).expect_cacheable()
 
 
+def test_a_held_history_is_spoilt_by_a_call_that_skips_a_turn_or_sends_it_anew(stub):
+    server = stub("reply:b")
+    url, body = f"{server.url}/v1/responses", {"model": "m", "input": "a"}
+    for _ in range(3):
+        body["previous_response_id"] = send(url, body).json["id"]
+    send(url, {"model": "m", "input": [user("a"), *MORE]})
+    for a, b in ((0, 2), (1, 3)):
+        with pytest.raises(AssertionError, match="left with the provider"):
+            server.diff(a, b).expect_cacheable()
+
+
+def test_a_history_that_ends_sooner_names_the_message_that_is_gone(stub):
+    server = stub("reply:b")
+    chat(server, "a", *MORE, *MORE), chat(server, "a", *MORE)
+    with pytest.raises(AssertionError, match="message 3 is gone"):
+        server.diff(0, 1).expect_cacheable()
+
+
 EXAMPLES = [{"role": "system", "content": "s"}, user("example"), assistant("its answer")]
 
 

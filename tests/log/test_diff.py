@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 PARTS = user([{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}])
+SAID = assistant("ok")
 CALL = [calling("1", arguments='{"a":1,"b":2}'), result("1", "r")]
 
 
@@ -28,6 +29,14 @@ def summary(diff):
         (["a", *CALL], ["a", *CALL, result("1", "again")], {"duplicated": ["again"]}, True),
         (["a", *CALL], ["a", *CALL, calling("2"), result("2", "r")], {"added": ["", "r"]}, True),
         (["a", "b"], ["b", "a"], {}, False),
+        (["a", SAID], ["a", SAID, "b", SAID], {"added": ["b", "ok"]}, True),
+        (["a", SAID, "b"], [SAID, "c"], {"lost": ["a"], "changed": ["c"]}, False),
+        (
+            [calling("1", "2"), result("1", "x"), result("2", "y")],
+            [calling("1", "2"), result("2", "cut"), result("3", "z")],
+            {"lost": ["x"], "changed": ["cut"], "added": ["z"]},
+            False,
+        ),
         (["a", "b"], ["a", "a"], {"lost": ["b"], "duplicated": ["a"]}, False),
     ],
 )
@@ -97,6 +106,31 @@ def test_two_calls_from_one_response_are_compared_by_their_input(llmstub):
     assert (diff.partial, diff.is_prefix) == (False, True)
 
 
+def test_calls_from_different_responses_or_from_none_are_not_compared(stub):
+    server = stub("reply:a")
+    url, body = f"{server.url}/v1/responses", {"model": "m", "input": "b"}
+    first = send(url, body).json["id"]
+    second = send(url, body | {"previous_response_id": first}).json["id"]
+    send(url, body | {"previous_response_id": second})
+    send(url, body)
+    assert [server.diff(1, b).partial for b in (2, 3)] == [True, True]
+    assert summary(server.diff(1, 3)) == {}
+
+
+def test_a_failure_names_only_what_happened_and_shows_a_text_before_its_calls(stub):
+    server = stub()
+    chat(server, "a", CALL[0] | {"content": "I look."}, CALL[1]), chat(server, "a")
+    with pytest.raises(AssertionError) as caught:
+        server.diff(0, 1).expect_prefix()
+    assert str(caught.value).endswith(": it lost 2 messages (assistant: 'I look.', tool: 'r').")
+
+
+def test_a_call_with_no_conversation_cannot_be_compared(cli, stub):
+    server = stub()
+    chat(server), send(f"{server.url}/v1/chat/completions", b"{")
+    assert "holds no conversation" in cli.inline("sink", "diff", 0, 1, code=2).err
+
+
 def test_all_compares_every_pair(cli, stub):
     server = stub()
     for history in (["a", *CALL], ["a"], ["a", *CALL]):
@@ -123,6 +157,9 @@ def test_kept_messages_in_another_order_are_called_reordered(cli, stub, after, r
         ({"parameters": {"type": "object", "properties": {"b": {}}}}, False),
         ({"name": "g"}, False),
         ({"extra": {}}, True),
+        ({"extra": []}, True),
+        ({"extra": "f"}, True),
+        ({"strict": False, "description": "It is new.", "extra": None}, False),
         ({"extra": {"type": ["a"], "name": ["b"], "strict": True}}, True),
     ],
 )

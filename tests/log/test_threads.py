@@ -1,9 +1,10 @@
 """Which call follows which, where more than one could."""
 
 import pytest
-from helpers import assistant, begin, chat, chat_body, offering, result
+from helpers import assistant, begin, chat, chat_body, offering, result, send
 
 from llmstub import tool
+from llmstub.log.effects import SECOND_COPY
 from llmstub.log.entry import LogEntry
 from llmstub.trace.trace import Added, Pair, Trace, pairs
 
@@ -207,3 +208,128 @@ def test_a_call_that_only_loses_a_message_is_no_retry(cli, stub):
     chat(server, "one", assistant("a"), "two", "three")
     chat(server, "one", assistant("a"), "two")
     assert (follows(cli), turns(cli)[1].is_retry) == ([None, 0], False)
+
+
+def test_a_side_call_is_no_summary_unless_its_answer_comes_back(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY])
+    for text in ("task", "Summarise.", "another task"):
+        chat(server, text)
+    assert turns(cli)[-1].restarts_from is None
+
+
+def test_after_a_kill_an_answered_or_held_call_may_be_sent_again(cli, stub):
+    server = stub("reply:a")
+    for _ in range(2):
+        chat(server, "example", assistant("answer"), "task")
+    chat(server, "example", assistant("answer"), "Continue.")
+    chat(server, "example")
+    assert follows(cli)[2:] == [None, None]
+    assert follows(cli, {"event": "kill", "call": 2})[2] == 1
+    assert follows(cli, {"event": "kill", "call": 3})[3] == 2
+
+
+def test_after_a_kill_another_system_prompt_is_another_conversation(cli, stub):
+    server = stub("reply:a")
+    chat(server, {"role": "system", "content": "Plan."}, "task")
+    chat(server, {"role": "system", "content": "Write."}, assistant("b"), "Continue.")
+    assert follows(cli, {"event": "kill", "call": 1}) == [None, None]
+
+
+def test_a_call_that_hangs_is_not_retried_by_another_client(cli, stub):
+    server = stub("hang:300", "reply:a")
+    with begin(server, chat_body("task")):
+        server.wait_for()
+        chat(server, "task")
+        assert turns(cli)[0].is_open
+
+
+def test_a_result_for_a_call_is_paired_only_once(cli, stub):
+    server = stub(tool("f"), "reply:a")
+    answer = chat(server, "task", tools=offering("f")).message
+    for text in ("first", "second"):
+        chat(server, "task", answer, result(answer["tool_calls"][0]["id"], text))
+    first, _, last = turns(cli)
+    assert (first.made_calls[0].result.text, last.changes[0].is_paired) == ("first", False)
+
+
+def test_two_alike_calls_of_one_answer_each_get_their_own_result(cli, stub):
+    server = stub({"tools": [tool("f"), tool("f")]}, "reply:a")
+    answer = chat(server, "task", tools=offering("f")).message
+    results = [result(call["id"], str(n)) for n, call in enumerate(answer["tool_calls"])]
+    chat(server, "task", answer, *results)
+    assert [made.result.text for made in turns(cli)[0].made_calls] == ["0", "1"]
+
+
+def test_a_retry_that_repeats_a_message_is_not_the_same_call(cli, stub):
+    server = stub("error:overloaded", "reply:a")
+    chat(server, "task"), chat(server, "task", "task")
+    assert (follows(cli), turns(cli)[1].is_retry) == ([None, 0], False)
+
+
+def test_an_answer_that_the_provider_holds_is_not_dropped(cli, stub):
+    url, body = f"{stub('reply:a').url}/v1/responses", {"model": "m", "input": "a"}
+    send(url, body | {"previous_response_id": send(url, body).json["id"]})
+    last = turns(cli)[1]
+    assert (last.follows.call, last.drops_answer, last.only_appends) == (0, False, True)
+
+
+def test_only_so_many_conversations_are_remembered(cli, stub):
+    server = stub("reply:a")
+    for number in range(257):
+        chat(server, f"task {number}")
+    chat(server, "task 1", assistant("a"), "one"), chat(server, "task 0", assistant("b"), "two")
+    assert follows(cli)[-2:] == [1, None]
+
+
+def test_a_retry_is_not_drawn_to_a_conversation_that_has_the_same_ids(cli, stub):
+    busy = {"when": {"model": "busy"}, "error": "rate_limit"}
+    server, more = stub("tool:f", advance="history", rules=[busy]), {"tools": offering("f")}
+    answer = chat(server, "north", **more).message
+    history = ["north", answer, result(answer["tool_calls"][0]["id"])]
+    chat(server, "south", **more)
+    for model in ("busy", "busy", "m"):
+        chat(server, *history, model=model, **more)
+    assert follows(cli) == [None, None, 0, 2, 3]
+
+
+def test_a_side_call_beside_a_failed_call_leaves_it_the_last_of_its_conversation(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY, {"when": {"model": "busy"}, "error": "rate_limit"}])
+    chat(server, "task")
+    history = ["task", assistant("a"), "more"]
+    chat(server, *history, model="busy"), chat(server, *history, "Summarise.")
+    chat(server, *history)
+    assert follows(cli) == [None, 0, 1, 1]
+
+
+def test_a_summary_is_still_that_of_the_next_step_after_a_refusal(cli, stub):
+    server = stub("reply:a", rules=[SUMMARY], context_window=100)
+    for text in ("task", "Summarise.", "long " * 200, SUMMARY["reply"]):
+        chat(server, text)
+    assert turns(cli)[-1].restarts_from.call == 0
+
+
+def test_a_refused_call_has_no_ids_that_another_conversation_could_hold(cli, stub):
+    server = stub("reply:a", context_window=100)
+    chat(server, "long " * 200), chat(server, "other", assistant("b"), "more")
+    assert follows(cli) == [None, None]
+
+
+def test_a_steps_error_is_retried_under_any_system_prompt(cli, stub):
+    server = stub("error:overloaded", "reply:a")
+    for prompt in ("You have three tries.", "You have two tries."):
+        chat(server, {"role": "system", "content": prompt}, "task")
+    assert follows(cli) == [None, 0]
+
+
+def test_a_first_call_is_sent_again_if_its_client_left_a_slow_answer(cli, stub):
+    server = stub("reply:a")
+    chat(server, "task"), chat(server, "task")
+    assert follows(cli, {"event": "ended", "call": 0, "how": "client_left"}) == [None, 0]
+
+
+def test_each_of_two_copies_goes_on_from_its_own_call(cli, stub):
+    server = stub("reply:a")
+    chat(server, "task"), chat(server, "task"), chat(server, "task", assistant("a"), "more")
+    logged = entries(cli)
+    logged[1].placed = {"sender": SECOND_COPY}
+    assert list(Trace().link(logged, []))[-1].turn.follows.call == 0
