@@ -102,11 +102,25 @@ class UsualEffects:
                 least = min(unharmed)
             least -= forgone[name]
             if happened < least:
-                fitting = (self._fitting(name, effects) for effects in (ours[name], expected))
-                counts = zip(expected, *(map(len, each) for each in fitting), strict=True)
-                lacking = [effect for effect, found, usual in counts if found < usual]
                 message = _against(name, happened, least)
-                yield Shortfall(message, least - happened, lacking or expected)
+                yield Shortfall(message, least - happened, self._lacking(name, ours[name]))
+
+    def _lacking(self, name: str, ours: list[RunEffect]) -> list[RunEffect]:
+        """The unharmed effects, but for those that a run has both in their step and by their body.
+
+        The body alone would not do, as it may hold a counter. A repeatable one has only its body.
+        """
+        expected = self._first[name]
+        if expected[0].arrival.repeatable:
+            return expected
+        usual_steps = Counter(each.step and each.step.number for each in expected)
+        short_steps = usual_steps - Counter(each.step and each.step.placed.twin for each in ours)
+        alike = self._fitting(name, ours), self._fitting(name, expected)
+        return [
+            effect
+            for effect, found, usual in zip(expected, *alike, strict=True)
+            if len(found) < len(usual) or (effect.step and effect.step.number) in short_steps
+        ]
 
     def findings(self, run: Run) -> Iterator[Finding]:
         """Of effects that should not have happened, or not like that."""

@@ -349,9 +349,21 @@ def _times_said(request: Conversation | Call, text: str) -> int:
 
 
 def _may_restart(place: Place, conversation: Conversation, reached: int) -> bool:
-    summary = place.summary
-    holds_summary = summary is None or quotes_answer(conversation, summary.step, summary.answer)
-    return place.restarts_at <= reached and holds_summary
+    if summary := place.summary:
+        holds_summary = quotes_answer(conversation, summary.step, summary.answer)
+        return place.restarts_at <= reached and holds_summary
+    return place.restarts_at <= reached or _has_its_new_task(place, conversation)
+
+
+def _has_its_new_task(place: Place, conversation: Conversation) -> bool:
+    """Whether the agent gave one task up for another there, and a request has the other."""
+    *_, root = place.lineage()
+    old, new, ours = (
+        {clocks.timeless(word) for word in words_of(request.messages, "user")}
+        for request in (root.call, place.call, conversation)
+    )
+    dropped, added = old - new, new - old
+    return bool(dropped) and ours.isdisjoint(dropped) and not ours.isdisjoint(added)
 
 
 def _most_similar(places: Sequence[Place], words: set[str]) -> list[Place]:

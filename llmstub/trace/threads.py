@@ -23,7 +23,7 @@ class _Outline(NamedTuple):
 
     system: int
     role: int
-    """The system prompt without its times and ids."""
+    """The system prompt without its numbers and ids."""
     has_tools: bool
     messages: list[int]
     opening: int | None
@@ -50,8 +50,6 @@ class _Tip:
     """Once another conversation has had a call, this is its index in the spool."""
     step: Turn | None = None
     """The conversation's latest call that played a step."""
-    is_too_long: bool = False
-    """Whether it was refused since that step, though it had had an answer."""
     has_had_answer: bool = False
     has_returned_ids: bool = False
     """Whether the conversation has sent back an id that it was given."""
@@ -78,6 +76,8 @@ class Threads:
         self._tips: OrderedDict[int, _Tip] = OrderedDict()
         self._spool = Spool()
         self._side_calls: deque[Turn] = deque(maxlen=_REMEMBERED)
+        self._refused_after: set[int] = set()
+        """The steps after which their conversation was refused, as one is that is too long."""
         self._latest_step: dict[str | None, Turn] = {}
 
     def link(self, turn: Turn, entry: LogEntry) -> LogEntry | None:
@@ -90,6 +90,8 @@ class Threads:
         turn.opening, before = outline.opening, None
         if tip:
             turn.follows, before = tip.turn, tip.entry
+        if tip and tip.step and tip.has_had_answer and _is_refused(turn):
+            self._refused_after.add(tip.step.call if turn.line.position is None else turn.call)
         if is_side_call:
             self._side_calls.append(turn)
             if tip and tip.before_rule and outline.repeats(tip.outline):
@@ -114,20 +116,19 @@ class Threads:
             is_since = latest and side_call.call > latest.call
             if is_since and quotes_answer(conversation, side_call.step, side_call.answer):
                 turn.summary, turn.restarts_from = side_call, latest
-        if tip and tip.is_too_long:
-            turn.restarts_from = tip.step
+        for step in (latest, tip and tip.step):
+            if step and step.call in self._refused_after:
+                turn.restarts_from = step
 
     def _next_tip(self, old: _Tip | None, new: _Tip, ids: str) -> _Tip:
         turn = new.turn
         if old:
-            new.step, new.is_too_long = old.step, old.is_too_long
-            new.has_had_answer = old.has_had_answer
+            new.step, new.has_had_answer = old.step, old.has_had_answer
             new.has_returned_ids = old.has_returned_ids or _is_among(old.turn.line.stamp, ids)
             if turn.line.rule is not None:
                 new.before_rule = old.before_rule or self._put_away(old)
         if turn.line.position is not None:
-            new.step, new.is_too_long = turn, False
-        new.is_too_long |= new.has_had_answer and _is_refused(turn)
+            new.step = turn
         new.has_had_answer |= not turn.fails
         return new
 
@@ -182,7 +183,7 @@ class Threads:
             return _Fit(has_ids, False, conversation.earlier_turns == old.answers + 1, same_system)
         if not new.answers:
             # It starts anew, unless it repeats one that was cut off, or adds to one.
-            if old.opening == new.opening and _may_start_again(tip, new, is_before_restart):
+            if old.opening == new.opening and self._may_start_again(tip, new):
                 return _Fit(False, old.messages == new.messages, 0, same_system)
             is_longer = len(new.messages) > len(old.messages) and new.extends(old)
             return _Fit(False, True, 0, same_system) if is_longer else None
@@ -198,20 +199,19 @@ class Threads:
             return _Fit(has_ids, False, shared, same_system)
         return None
 
-
-def _may_start_again(tip: _Tip, new: _Outline, is_before_restart: bool) -> bool:
-    """Whether a request with the task of a tip, and with no answer, may be its client's."""
-    turn = tip.turn
-    # A call that a rule failed names no agent, so only its system prompt tells whose it is.
-    if turn.line.rule is not None and tip.outline.role != new.role:
-        return False
-    if is_before_restart:
-        return True
-    if turn.waits:  # The client of a call that is still held cannot send another.
-        return bool(turn.ending) and not turn.is_answered
-    if turn.fails:  # An error that may pass is no reason to drop a history.
-        return tip.is_too_long or not tip.outline.answers
-    return not turn.is_answered
+    def _may_start_again(self, tip: _Tip, new: _Outline) -> bool:
+        """Whether a request with the task of a tip, and with no answer, may be its client's."""
+        turn = tip.turn
+        # A call that a rule failed names no agent, so only its system prompt tells whose it is.
+        if turn.line.rule is not None and tip.outline.role != new.role:
+            return False
+        if turn.call < self.interrupted_before:
+            return True
+        if turn.waits:  # The client of a call that is still held cannot send another.
+            return bool(turn.ending) and not turn.is_answered
+        if turn.fails and tip.outline.answers:  # An error that may pass is no reason to drop them.
+            return tip.step is not None and tip.step.call in self._refused_after
+        return not turn.is_answered
 
 
 def _is_among(stamp: str, ids: str) -> bool:
@@ -235,5 +235,4 @@ def _outline(conversation: Conversation) -> _Outline:
 
 @lru_cache(maxsize=16)
 def _role_in(system: str) -> int:
-    """A short number stays, as in ``worker 2``."""
-    return hash(re.sub(r"[\da-f:./-]{4,}", "", system))
+    return hash(re.sub(r"[\da-f:./-]{4,}|\d", "", system))

@@ -79,6 +79,25 @@ def test_an_effect_is_missing_only_if_the_model_is_told_the_usual(edit, code):
     assert codes(judged(edit, edit_events=without_the_last_refund)) == [code]
 
 
+def test_a_counter_in_the_effects_does_not_move_the_blame_to_a_later_tool():
+    def edit_events(name, events):
+        refunds = [event for event in events if event["event"] == "effect"]
+        if name == "1:waiting":
+            events.remove(refunds.pop(0))
+        for ticket, refund in enumerate(refunds):
+            refund["text"] = f'{{"ticket": {ticket}}}'
+
+    assert codes(judged(was_interrupted_earlier, edit_events=edit_events)) == ["effect_skipped"]
+
+
+def test_a_report_of_progress_may_stand_still_after_an_interrupted_tool():
+    def edit_events(name, events):
+        for done, report in enumerate(event for event in events if event["event"] == "effect"):
+            report |= {"repeatable": True, "text": f'{{"done": {done * (name != "1:waiting")}}}'}
+
+    assert codes(judged(was_interrupted_earlier, edit_events=edit_events)) == ["effect_skipped"]
+
+
 @pytest.mark.parametrize(
     ("gets_answer", "found"),
     [(True, ["effect_missing"]), (False, ["effect_skipped", "script_unfinished"])],

@@ -48,7 +48,7 @@ def located(placer, conversation, sender=""):
         ("TwoTurns", [{0, 1}, {2, 3}]),
         ("PlannerThenWriter", [{0, 1, 2}]),
         ("LongSubAgent", [{0, 1, 2, 3, 4, 5}]),
-        ("GivesUpForTheNextTask", [{0, 1}, {2, 3}]),
+        ("TwoAlike", [{0, 2, 3}, {1, 4, 5}]),
     ],
 )
 def test_a_turn_is_all_that_one_input_leads_to(agent, turns):
@@ -178,3 +178,20 @@ def test_a_start_over_that_is_due_comes_before_an_open_first_call():
     placer = placer_after(oracle, 3)
     placer.ended.remove(0)
     assert twin_of(placer, oracle.run.steps[0].conversation) == 3
+
+
+@pytest.mark.parametrize(
+    ("restart", "texts", "twin"),
+    [
+        ("Refund order 2.", ["Refund order 2."], 3),
+        ("Refund order 2.", ["Refund order 1.", "See order 2."], 0),
+        ("Refund order 2.", ["Refund order 9."], 0),
+        ("Refund order 1. Go on.", ["Refund order 1.", "Go on."], 0),
+    ],
+)
+def test_a_start_over_may_come_sooner_only_with_a_task_of_its_own(restart, texts, twin):
+    def edit(sent):
+        sent.messages[1] = user(restart if sent.line["call"] == 3 else "Refund order 1.")
+
+    oracle = oracle_of("StartsOverWhenTold", edit)
+    assert twin_of(placer_after(oracle, 1), request(oracle, *texts)) == twin

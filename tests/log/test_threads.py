@@ -10,6 +10,7 @@ from llmstub.trace.trace import Added, Pair, Trace, pairs
 
 SUB_AGENT = {"sub": {"when": {"contains": "other"}, "steps": ["reply:s"]}}
 SUMMARY = {"when": {"contains": "Summarise"}, "reply": "Two orders are settled."}
+LONG = ["task", assistant("a"), "long " * 200]
 
 
 def entries(cli):
@@ -58,18 +59,30 @@ def test_a_summary_belongs_only_to_the_next_step(cli, stub):
     assert [turn.summary and turn.summary.call for turn in turns(cli)] == [None, None, 1, None]
 
 
-def test_a_step_after_a_refusal_may_restart_only_its_own_task(cli, stub):
+def test_a_step_after_a_refusal_may_restart_only_its_own_agent(cli, stub):
     server = stub("reply:a", agents=SUB_AGENT, context_window=100)
     chat(server, "task")
     chat(server, "other")
     assert chat(server, "task", assistant("a"), "long " * 200).status == 400
-    for task in ("other", "the next task", "task", "task"):
+    for task in ("other", "in brief", "anew"):
         chat(server, task)
     found = [turn.restarts_from and turn.restarts_from.call for turn in turns(cli)]
-    assert found == [None, None, None, None, None, 0, None]
+    assert found == [None, None, None, None, 0, None]
 
 
-LONG = ["task", assistant("a"), "long " * 200]
+def test_a_restart_is_of_its_own_conversation_though_another_played_the_last_step(cli, stub):
+    server = stub("reply:a", context_window=100)
+    chat(server, "task"), chat(server, *LONG), chat(server, "other"), chat(server, "task")
+    assert turns(cli)[-1].restarts_from.call == 0
+
+
+def test_a_refusal_counts_though_the_system_prompt_has_changed(cli, stub):
+    server = stub("reply:a", rules=[{"when": {"contains": "long"}, "error": "context_length"}])
+    for todo, messages in (("read", ["task"]), ("write", LONG), ("test", ["task"])):
+        chat(server, {"role": "system", "content": f"To do: {todo}"}, *messages)
+    assert turns(cli)[-1].restarts_from.call == 0
+
+
 SUMMARY_FAILS = {"when": {"contains": "Summarise"}, "error": "overloaded"}
 
 
@@ -114,7 +127,7 @@ def test_what_a_retry_loses_after_a_rules_error_is_shown(cli, stub):
     "prompts",
     [
         ("You plan. It is 12:00.", "You help. It is 12:00.", "You plan. It is 12:01."),
-        ("You are worker 1.", "You are worker 2.", "You are worker 1."),
+        ("Plan. Tries: 1", "Help. Tries: 1", "Plan. Tries: 2"),
         ("Plan. Id: 9f1c-ab07", "Help. Id: 77e0-d3d2", "Plan. Id: c4be-105a"),
     ],
 )
