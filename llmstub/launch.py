@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from llmstub.core import clock, errors
-from llmstub.core.collector import collect_less_often
+from llmstub.core.collector import collect_less_often, importing
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError
 from llmstub.log.files import Files
 from llmstub.script import library, loader
@@ -40,7 +40,8 @@ def serve_attached(
     import tempfile
     import threading
 
-    from llmstub.server.process import Server
+    with importing():
+        from llmstub.server.process import Server
 
     with ExitStack() as undo:
         if is_temporary:
@@ -61,8 +62,9 @@ def _stop_when_stdin_closes(server: "Server") -> None:
 
 def serve(settings: Settings, script: Script | None, announce: Announce) -> None:
     """Serve until stopped. A stub that runs already has its script swapped instead."""
-    from llmstub.log.writer import Taken
-    from llmstub.server.process import Server
+    with importing():
+        from llmstub.log.writer import Taken
+        from llmstub.server.process import Server
 
     pauses = clock.backoff(_PATIENCE)
     while True:

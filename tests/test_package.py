@@ -142,3 +142,8 @@ def test_the_wheel_serves_a_shipped_script_in_an_empty_folder(cli, tmp_path_fact
     (dist / "llmstub/steps/qa-f31-tool.yaml").rename(dist / "llmstub/steps/only-in-the-wheel.yaml")
     server = cli.serve("--name", "only-in-the-wheel", env={"PYTHONPATH": str(dist)})
     assert chat(server).message["tool_calls"][0]["function"]["name"] == "terminal"
+
+
+def test_a_command_collects_garbage_again_once_it_has_imported():
+    program = "import gc; from llmstub.cli import main; main(); assert gc.isenabled()"
+    subprocess.run([sys.executable, "-c", program, "schema"], check=True, capture_output=True)

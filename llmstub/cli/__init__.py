@@ -6,12 +6,13 @@ Only the chosen command's module is imported and only its parser is built, to st
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 
 from llmstub import __version__
 from llmstub.cli import output
 from llmstub.cli.parsing import Parser
-from llmstub.core.collector import collect_less_often
+from llmstub.core.collector import collect_less_often, importing
 from llmstub.core.errors import LlmstubError, Unavailable, UsageError, reason
 from llmstub.core.text import quote, suggest
 
@@ -56,12 +57,11 @@ _EXAMPLE = """example:
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        argv = sys.argv[1:]
         collect_less_often()
-    words = list(argv)
+    words = sys.argv[1:] if argv is None else list(argv)
     _open_standard_streams()
     try:
-        code = _dispatch(words)
+        code = _dispatch(words, owns_process=argv is None)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:
@@ -89,12 +89,14 @@ def _open_standard_streams() -> None:
             setattr(sys, name, stream)
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str], owns_process: bool) -> int:
     name = next((name for name in COMMANDS if words[: name.count(" ") + 1] == name.split()), None)
     if name is None:
         return _no_command(words)
     module, function, summary = COMMANDS[name]
-    command: Callable[[Parser], int] = getattr(import_module(f"llmstub.cli.{module}"), function)
+    with importing() if owns_process else nullcontext():
+        commands = import_module(f"llmstub.cli.{module}")
+    command: Callable[[Parser], int] = getattr(commands, function)
     return command(Parser(f"llmstub {name}", summary, words[name.count(" ") + 1 :]))
 
 
