@@ -90,6 +90,15 @@ def test_a_counter_in_the_effects_does_not_move_the_blame_to_a_later_tool():
     assert codes(judged(was_interrupted_earlier, edit_events=edit_events)) == ["effect_skipped"]
 
 
+def test_an_effect_that_lands_in_another_step_does_not_move_the_blame_either():
+    def edit_events(name, events):
+        if name == "1:waiting":
+            events.pop(index_of(events, "effect"))
+            events[index_of(events, "effect")]["call"] = 1
+
+    assert codes(judged(was_interrupted_earlier, edit_events=edit_events)) == ["effect_skipped"]
+
+
 def test_a_report_of_progress_may_stand_still_after_an_interrupted_tool():
     def edit_events(name, events):
         for done, report in enumerate(event for event in events if event["event"] == "effect"):

@@ -173,6 +173,11 @@ def test_an_early_summary_counts_if_it_is_its_own_since_the_harm_and_comes_back(
     assert located(placer, request(oracle, TASK, text)) == after
 
 
+def test_a_summary_does_not_place_a_request_past_steps_that_it_never_got():
+    oracle = oracle_of("Summary")
+    assert twin_of(placer_after(oracle, 1), oracle.run.steps[2].conversation) == 0
+
+
 def test_a_start_over_that_is_due_comes_before_an_open_first_call():
     oracle = oracle_of("StartsOverWhenTold")
     placer = placer_after(oracle, 3)

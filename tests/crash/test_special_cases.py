@@ -287,6 +287,14 @@ def test_a_sub_agent_may_start_anew_but_not_go_back_a_step(after, code):
     assert codes(judged(edit, "LongSubAgent", "3:waiting"))[0] == code
 
 
+def test_a_sub_agent_has_not_begun_anew_because_another_conversation_has():
+    def edit(sent):
+        if sent.is_resumed and not sent.after:
+            sent.line["placed"]["twin"] = None
+
+    assert "messages_lost" in codes(judged(edit, "LongSubAgent", "3:waiting"))
+
+
 def test_a_task_in_tags_is_still_a_task():
     def edit(sent):
         sent.messages[1]["content"] = f"<task_context>{sent.messages[1]['content']}</task_context>"

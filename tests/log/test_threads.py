@@ -334,9 +334,10 @@ def test_a_steps_error_is_retried_under_any_system_prompt(cli, stub):
     assert follows(cli) == [None, 0]
 
 
-def test_a_first_call_is_sent_again_if_its_client_left_a_slow_answer(cli, stub):
+@pytest.mark.parametrize("history", [[], [assistant("a"), "more"]])
+def test_a_task_is_sent_again_if_its_client_left_a_slow_answer(cli, stub, history):
     server = stub("reply:a")
-    chat(server, "task"), chat(server, "task")
+    chat(server, "task", *history), chat(server, "task")
     assert follows(cli, {"event": "ended", "call": 0, "how": "client_left"}) == [None, 0]
 
 
