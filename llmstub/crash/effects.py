@@ -106,9 +106,10 @@ class UsualEffects:
                 yield Shortfall(message, least - happened, self._lacking(name, ours[name]))
 
     def _lacking(self, name: str, ours: list[RunEffect]) -> list[RunEffect]:
-        """The unharmed effects, but for those that a run has both in their step and by their body.
+        """The unharmed effects that may be missing: their step, or their body, has too few here.
 
-        The body alone would not do, as it may hold a counter. A repeatable one has only its body.
+        The body alone would not do, as it may hold a counter. Repeats can fill any step's count,
+        so of a repeatable effect any may be the missing one.
         """
         expected = self._first[name]
         if expected[0].arrival.repeatable:

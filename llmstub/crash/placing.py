@@ -349,10 +349,10 @@ def _times_said(request: Conversation | Call, text: str) -> int:
 
 
 def _may_restart(place: Place, conversation: Conversation, reached: int) -> bool:
+    is_due = place.restarts_at <= reached
     if summary := place.summary:
-        holds_summary = quotes_answer(conversation, summary.step, summary.answer)
-        return place.restarts_at <= reached and holds_summary
-    return place.restarts_at <= reached or _has_its_new_task(place, conversation)
+        return is_due and quotes_answer(conversation, summary.step, summary.answer)
+    return is_due or _has_its_new_task(place, conversation)
 
 
 def _has_its_new_task(place: Place, conversation: Conversation) -> bool:

@@ -39,7 +39,8 @@ def ignore(files: Files) -> None:
         file.write(_OWN_LIST + b"/.gitignore\n")
     with path.open("rb") as file:
         is_long = file.readline() == _OWN_LIST and file.seek(0, os.SEEK_END) > _LONG_LIST
-    # A fixture adds a stub for each test, and none of those is in the list yet.
+    # A fixture adds a stub for each test, and searching a long list for each would be quadratic.
+    # A stub with no folder yet is most likely not listed, and a second entry does no harm.
     if is_long and not os.path.exists(files.folder):
         _append(path, _lines_for(files, prefix))
         return

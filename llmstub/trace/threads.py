@@ -84,28 +84,32 @@ class Threads:
         """Give a call its place, and return the request that it follows."""
         conversation = entry.conversation
         assert conversation
-        outline, ids = _outline(conversation), " ".join(conversation.ids[-_REMEMBERED:])
+        outline = _outline(conversation)
+        ids = " ".join(conversation.ids[-_REMEMBERED:])
         is_side_call = not (entry.is_turn or turn.fails)
         tip = self._best_tip(entry, conversation, outline, ids, is_side_call)
         turn.opening, before = outline.opening, None
         if tip:
             turn.follows, before = tip.turn, tip.entry
-        if tip and tip.step and tip.has_had_answer and _is_refused(turn):
-            self._refused_after.add(tip.step.call if turn.line.position is None else turn.call)
+            self._note_refusal(turn, tip)
+        # A call that a rule failed stays its conversation's, unless it plainly has another purpose.
+        is_failed_side_call = tip and not entry.is_turn and outline.is_aside_from(tip.outline)
         if is_side_call:
             self._side_calls.append(turn)
             if tip and tip.before_rule and outline.repeats(tip.outline):
-                self._take_back(tip.turn, tip.before_rule)
-        # Another call that a rule failed is its conversation's, which will most likely retry it.
-        elif entry.is_turn or not (tip and outline.is_aside_from(tip.outline)):
+                # It retries the call that a rule failed, so that was a side call too.
+                assert tip.turn.conversation
+                self._tips[tip.turn.conversation] = tip.before_rule
+        elif not is_failed_side_call:
             self._find_restart(turn, conversation, tip)
             self._make_tip(self._next_tip(tip, _Tip(turn, outline, entry), ids))
         return self._spool[before] if isinstance(before, int) else before
 
-    def _take_back(self, failed: Turn, real: _Tip) -> None:
-        """A rule has answered the retry of that call, so it was a side call too."""
-        assert failed.conversation
-        self._tips[failed.conversation] = real
+    def _note_refusal(self, turn: Turn, tip: _Tip) -> None:
+        if tip.step and tip.has_had_answer and _is_refused(turn):
+            # The error may itself be a step of the script.
+            last_step = tip.step if turn.line.position is None else turn
+            self._refused_after.add(last_step.call)
 
     def _find_restart(self, turn: Turn, conversation: Conversation, tip: _Tip | None) -> None:
         if turn.line.position is None:
@@ -116,9 +120,13 @@ class Threads:
             is_since = latest and side_call.call > latest.call
             if is_since and quotes_answer(conversation, side_call.step, side_call.answer):
                 turn.summary, turn.restarts_from = side_call, latest
-        for step in (latest, tip and tip.step):
-            if step and step.call in self._refused_after:
-                turn.restarts_from = step
+        if tip and self._was_refused_after(tip.step):
+            turn.restarts_from = tip.step
+        elif self._was_refused_after(latest):  # With another task or prompt, it follows no call.
+            turn.restarts_from = latest
+
+    def _was_refused_after(self, step: Turn | None) -> bool:
+        return step is not None and step.call in self._refused_after
 
     def _next_tip(self, old: _Tip | None, new: _Tip, ids: str) -> _Tip:
         turn = new.turn
@@ -126,13 +134,14 @@ class Threads:
             new.step, new.has_had_answer = old.step, old.has_had_answer
             new.has_returned_ids = old.has_returned_ids or _is_among(old.turn.line.stamp, ids)
             if turn.line.rule is not None:
-                new.before_rule = old.before_rule or self._put_away(old)
+                new.before_rule = old.before_rule or self._spooled(old)
         if turn.line.position is not None:
             new.step = turn
         new.has_had_answer |= not turn.fails
         return new
 
-    def _put_away(self, tip: _Tip) -> _Tip:
+    def _spooled(self, tip: _Tip) -> _Tip:
+        """The same tip, with its request moved out of memory."""
         if isinstance(tip.entry, LogEntry):
             tip.entry = self._spool.append(tip.entry)
         return tip
@@ -144,7 +153,7 @@ class Threads:
         tip.turn.conversation = number
         self._tips.pop(number, None)
         if self._tips:
-            self._put_away(next(reversed(self._tips.values())))
+            self._spooled(next(reversed(self._tips.values())))
         self._tips[number] = tip
         if len(self._tips) > _REMEMBERED:
             self._tips.popitem(last=False)
@@ -209,8 +218,8 @@ class Threads:
             return True
         if turn.waits:  # The client of a call that is still held cannot send another.
             return bool(turn.ending) and not turn.is_answered
-        if turn.fails and tip.outline.answers:  # An error that may pass is no reason to drop them.
-            return tip.step is not None and tip.step.call in self._refused_after
+        if turn.fails and tip.outline.answers:  # A rate limit is no reason to drop a history.
+            return self._was_refused_after(tip.step)
         return not turn.is_answered
 
 
@@ -228,11 +237,17 @@ def _outline(conversation: Conversation) -> _Outline:
     system, messages = split_system(conversation)
     keys = [hash(message_key(message)) for message in messages]
     users = (key for key, message in zip(keys, messages, strict=True) if message.role == "user")
-    role = _role_in(system)
-    has_tools = bool(conversation.tools)
-    return _Outline(hash(system), role, has_tools, keys, next(users, None), conversation.turn)
+    return _Outline(
+        system=hash(system),
+        role=_role_in(system),
+        has_tools=bool(conversation.tools),
+        messages=keys,
+        opening=next(users, None),
+        answers=conversation.turn,
+    )
 
 
 @lru_cache(maxsize=16)
 def _role_in(system: str) -> int:
+    """Runs of hex digits and separators go too, as a UUID has letters among its digits."""
     return hash(re.sub(r"[\da-f:./-]{4,}|\d", "", system))

@@ -61,7 +61,7 @@ class Turn:
     summary: "Turn | None" = field(default=None, repr=False)
     """The side call whose answer it holds in place of its history."""
     restarts_from: "Turn | None" = field(default=None, repr=False)
-    """Its agent's last step, if a summary or a refusal since may have made it drop its history."""
+    """The step before a summary or a refusal that may have made it drop its history."""
     opening: int | None = None
     """A hash of its first user message."""
 

@@ -181,22 +181,6 @@ class SummaryOfTheOlderPart(Summary):
 class StartsOverWhenTooLong(Agent):
     def ask(self, body):
         status, answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
-        if b"context_length_exceeded" in answer:
-            self.history = self.history[:1]
-            self.save()
-            return self.think()
-        if status != 200 or not answer.endswith(b"}"):
-            sys.exit(f"The model answered {status}.")
-        return json.loads(answer)["choices"][0]["message"]
-
-
-class StartsOverWhenTold(StartsOverWhenTooLong):
-    pass
-
-
-class StartsOverAndRetries(Agent):
-    def ask(self, body):
-        status, answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
         if status == 200 and answer.endswith(b"}"):
             return json.loads(answer)["choices"][0]["message"]
         self.on_error(status, answer)
@@ -206,6 +190,20 @@ class StartsOverAndRetries(Agent):
         if b"context_length_exceeded" in answer:
             self.history = self.history[:1]
             self.save()
+        else:
+            self.on_other_error(status)
+
+    def on_other_error(self, status):
+        sys.exit(f"The model answered {status}.")
+
+
+class StartsOverWhenTold(StartsOverWhenTooLong):
+    pass
+
+
+class StartsOverAndRetries(StartsOverWhenTooLong):
+    def on_other_error(self, status):
+        pass
 
 
 class GivesUpForTheNextTask(StartsOverAndRetries):

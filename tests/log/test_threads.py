@@ -230,7 +230,7 @@ def test_a_side_call_is_no_summary_unless_its_answer_comes_back(cli, stub):
     assert turns(cli)[-1].restarts_from is None
 
 
-def test_after_a_kill_an_answered_or_held_call_may_be_sent_again(cli, stub):
+def test_after_a_kill_an_answered_call_may_be_sent_again(cli, stub):
     server = stub("reply:a")
     for _ in range(2):
         chat(server, "example", assistant("answer"), "task")
@@ -248,7 +248,7 @@ def test_after_a_kill_another_system_prompt_is_another_conversation(cli, stub):
     assert follows(cli, {"event": "kill", "call": 1}) == [None, None]
 
 
-def test_a_call_that_hangs_is_not_retried_by_another_client(cli, stub):
+def test_a_call_that_hangs_stays_open_when_the_next_comes(cli, stub):
     server = stub("hang:300", "reply:a")
     with begin(server, chat_body("task")):
         server.wait_for()
